@@ -14,7 +14,7 @@ setup:
 	@# Spark finds pyspark_emberlog by listing the path, and an editable install is not on it.
 	@echo "$(CURDIR)/connectors" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/emberlog-format.pth"
 	@# As an install from a wheel does. Under PYTHONDONTWRITEBYTECODE each process would compile all that it imports.
-	@$(BIN)/python -m compileall -q broker_core connectors emberlog jobs pipelines schema_registry
+	@$(BIN)/python -m compileall -q broker_core common connectors emberlog jobs pipelines schema_registry
 
 demo: setup
 	$(BIN)/emberlog demo

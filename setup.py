@@ -7,7 +7,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
-ROOTS = [".", "broker_core", "schema_registry", "connectors", "pipelines", "jobs"]
+ROOTS = [".", "common", "broker_core", "schema_registry", "connectors", "pipelines", "jobs"]
 FLAGS = ["-O2", "-g0", *shlex.split(os.environ.get("CFLAGS", ""))]  # the last -O wins
 
 kernels = [

@@ -9,7 +9,7 @@ from benchmarks.load import CLIENTS, Payload, load_on, payload
 from benchmarks.results import Comparison, in_turns, percentile
 from benchmarks.rig import Rig, memory_samples
 from benchmarks.servers import KAFKA, Servers
-from emberlog_broker.records.compression import Compression
+from emberlog_common.kafka.records.compression import Compression
 
 _SIZES = {"100 B": 100, "1 KiB": 1024}
 _CODECS = {"plain": Compression.NONE, "lz4": Compression.LZ4}

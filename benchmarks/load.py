@@ -11,8 +11,8 @@ from functools import cache, partial
 
 from benchmarks.servers import Servers, wait_for
 from benchmarks.wire import Connection, RefusedError
-from emberlog_broker.records.compression import Compression
-from emberlog_broker.records.record import Record, build_batch
+from emberlog_common.kafka.records.compression import Compression
+from emberlog_common.kafka.records.record import Record, build_batch
 
 CLIENTS = 6
 BATCH_BYTES = 128 * 1024  # before compression; throughput guides advise a batch.size of 100 to 200 kB

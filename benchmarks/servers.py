@@ -15,8 +15,8 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic, PartitionMetadata
 
 from benchmarks.peers.kafka import Kafka, KafkaCluster
-from emberlog.children import Child
-from emberlog.zookeeper import LocalZooKeeper
+from emberlog.stack.zookeeper import LocalZooKeeper
+from emberlog_common.children import Child
 from tests.support.cluster import lasting_port
 
 T = TypeVar("T")

@@ -3,8 +3,6 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from emberlog_broker.client.security import Security
-from emberlog_broker.clock import wall_clock_ms
 from emberlog_broker.cluster.controller import Controller
 from emberlog_broker.cluster.feed import Feed
 from emberlog_broker.cluster.internal_topic import InternalTopic
@@ -15,12 +13,14 @@ from emberlog_broker.cluster.peers import Peers
 from emberlog_broker.cluster.solo import SoloController
 from emberlog_broker.log import DataDirectory
 from emberlog_broker.monitoring.meter import Meter
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.security.gate import Gate
 from emberlog_broker.security.listener import peer_security
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_broker.tasks import Tasks
+from emberlog_common.clock import wall_clock_ms
+from emberlog_common.kafka.client.security import Security
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 T = TypeVar("T")
 

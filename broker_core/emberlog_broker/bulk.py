@@ -12,14 +12,14 @@ from emberlog_broker.cluster.embedded_store import EmbeddedStore
 from emberlog_broker.cluster.metadata import PartitionState, Topic, check_topic_name
 from emberlog_broker.cluster.store import ALL_BROKERS
 from emberlog_broker.cluster.topic_rules import TopicRules
-from emberlog_broker.errors import EmberlogError
 from emberlog_broker.log import CorruptLogError, DataDirectory, Log, StorageError, journal
 from emberlog_broker.log.files import FilePool, PooledFile
 from emberlog_broker.log.scanning import walk_batches
 from emberlog_broker.log.steps import run_side_by_side
-from emberlog_broker.records.validation import validate_produced
 from emberlog_broker.settings.broker_table import MAX_PARTITIONS_PER_REQUEST
 from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.records.validation import validate_produced
 
 _INTERNAL_TOPICS = ("__consumer_offsets", "__transaction_state", "__cluster_metadata")
 

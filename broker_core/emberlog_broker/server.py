@@ -13,7 +13,6 @@ from typing import NamedTuple, Self
 
 import uvloop
 
-from emberlog_broker.allocator import reuse_buffers
 from emberlog_broker.broker import Broker
 from emberlog_broker.log import DataDirectory, DirectoryConfig
 from emberlog_broker.monitoring.monitor import Monitor
@@ -22,6 +21,7 @@ from emberlog_broker.services import SERVICES
 from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.listeners import Endpoint, advertised, listeners
 from emberlog_broker.settings.resolution import BrokerSettings, nearest_hint
+from emberlog_common.allocator import reuse_buffers
 
 logger = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from emberlog_broker.client.config import Credentials, client_file, credentials_for
-from emberlog_broker.client.errors import ClientConfigError
-from emberlog_broker.client.security import BROKER_NAMES, REGISTRY_NAMES
+from emberlog_common.kafka.client.config import Credentials, client_file, credentials_for
+from emberlog_common.kafka.client.errors import ClientConfigError
+from emberlog_common.kafka.client.security import BROKER_NAMES, REGISTRY_NAMES
 from emberlog_connectors.errors import OptionError
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 
 class OptionError(EmberlogError):

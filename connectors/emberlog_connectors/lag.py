@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from emberlog_broker.client.cluster import ClientSettings, Cluster
-from emberlog_broker.client.config import Credentials, client_file, credentials_for, pinned
-from emberlog_broker.client.errors import AccessError
-from emberlog_broker.client.groups import commit_offsets
-from emberlog_broker.client.security import Security
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.config import Credentials, client_file, credentials_for, pinned
+from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.client.groups import commit_offsets
+from emberlog_common.kafka.client.security import Security
 from emberlog_connectors.credentials import FILE_OPTION
 from emberlog_connectors.source.progress import Progress
 from emberlog_connectors.spark.listening import JsonListener

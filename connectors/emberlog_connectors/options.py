@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TypeVar, overload
 
-from emberlog_broker.client.cluster import ClientSettings
-from emberlog_broker.client.config import Credentials, pinned
-from emberlog_broker.client.connection import parse_addresses
+from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.client.config import Credentials, pinned
+from emberlog_common.kafka.client.connection import parse_addresses
 from emberlog_connectors.credentials import read_credentials
 from emberlog_connectors.errors import OptionError
 

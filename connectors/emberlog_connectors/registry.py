@@ -4,7 +4,7 @@ import json
 from functools import cache
 from typing import Any, NamedTuple
 
-from emberlog_broker.client.config import pinned
+from emberlog_common.kafka.client.config import pinned
 from emberlog_registry.client import RegistryClient
 
 _client = cache(RegistryClient)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from emberlog.admin.placement import Placement
-from emberlog_broker.client.cluster import ClientSettings, Cluster, TopicPartition
-from emberlog_broker.client.connection import Address
-from emberlog_broker.client.errors import raise_on_error
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.codec import Message
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.connection import Address
+from emberlog_common.kafka.client.errors import raise_on_error
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 BROKER_COLUMNS = ("id", "address", "rack", "state", "leaders", "replicas")
 TROUBLE_COLUMNS = ("topic", "partition", "state", "leader", "replicas", "in_sync")

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import TopicPartition
 
 Placement = dict[TopicPartition, list[int]]
 Racks = Mapping[int, str | None]

@@ -2,12 +2,12 @@
 
 import msgspec
 
-from emberlog_broker.client.cluster import Cluster
-from emberlog_broker.client.errors import raise_on_error
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.codec import Message
-from emberlog_broker.protocol.errors import ErrorCode
 from emberlog_broker.security.acls import ANY, Acl
+from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_common.kafka.client.errors import raise_on_error
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode
 
 _NEEDS = "Describe on the cluster"
 _EVERY_ACL = {

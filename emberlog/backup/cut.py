@@ -10,13 +10,13 @@ from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from emberlog.backup.checkpoints import Position, find_checkpoints, position_of
-from emberlog_broker.client.cluster import Cluster, TopicPartition
-from emberlog_broker.client.errors import raise_on_error
-from emberlog_broker.client.reading import LATEST, list_offsets
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.codec import Message
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
-from emberlog_broker.protocol.extensions.coordination import HOLD_COMMITS
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.client.errors import raise_on_error
+from emberlog_common.kafka.client.reading import LATEST, list_offsets
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS
 
 _HOLD_MS = 5000  # at most: it ends as soon as the offsets are noted
 _TRANSACTIONS = "__transaction_state"

@@ -11,11 +11,11 @@ from emberlog_broker.cluster.embedded_store import EmbeddedStore
 from emberlog_broker.cluster.metadata import PartitionState, Topic, check_topic_name
 from emberlog_broker.cluster.store import ALL_BROKERS
 from emberlog_broker.log import DataDirectory, Log, LogConfig, LogError
-from emberlog_broker.records.batch import iter_headers
-from emberlog_broker.records.errors import RecordError
 from emberlog_broker.security.access import NO_ACCESS
 from emberlog_broker.server import serving
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
+from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.records.errors import RecordError
 
 # The broker's own settings decide what to delete, and those are not known here.
 _KEEP_EVERYTHING = {"log.retention.ms": "-1", "log.cleaner.enable": "false"}

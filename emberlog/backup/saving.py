@@ -18,13 +18,13 @@ from emberlog.backup.manifest import (
     log_file,
     write_manifest,
 )
-from emberlog_broker.client.cluster import ClientSettings, Cluster, TopicPartition
-from emberlog_broker.client.errors import raise_on_error
-from emberlog_broker.client.reading import EARLIEST, fetch, list_offsets
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.codec import Message
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
-from emberlog_broker.records.batch import iter_headers
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.errors import raise_on_error
+from emberlog_common.kafka.client.reading import EARLIEST, fetch, list_offsets
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.records.batch import iter_headers
 
 _TOPIC, _BROKER = 2, 4  # kinds of resource
 _SET_ON_TOPIC = 1

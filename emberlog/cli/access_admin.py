@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from emberlog.cli.listing import printable
-from emberlog_broker.client.cluster import ClientSettings, Cluster
-from emberlog_broker.client.errors import raise_on_error
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.codec import Message
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.errors import raise_on_error
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import Message
 
 
 def call(servers: str, api: str, version: int, request: Mapping[str, Any]) -> Message:

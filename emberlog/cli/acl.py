@@ -7,7 +7,7 @@ import typer
 
 from emberlog.cli.listing import print_rows, require_text
 from emberlog.cli.options import DEFAULT_BROKER, AsJson, Broker
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
     from emberlog_broker.security.acls import AclFilter, Operation, Resource

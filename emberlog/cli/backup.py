@@ -9,8 +9,8 @@ import typer
 from emberlog.cli.listing import printable
 from emberlog.cli.options import DEFAULT_BROKER, Broker
 from emberlog.cli.progress import progress_bar
-from emberlog_broker.errors import EmberlogError
-from emberlog_pipelines.defaults import DATA_DIRECTORY
+from emberlog_common.defaults import DATA_DIRECTORY
+from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
     from emberlog.backup.access import SavedAccess

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from emberlog_broker import logs
-from emberlog_broker.web.flags import FormatFlag, LevelFlag
+from emberlog_common import logs
+from emberlog_common.http.flags import FormatFlag, LevelFlag
 
 _ENOUGH_DESCRIPTORS = 65_536
 
@@ -27,7 +27,7 @@ def broker(
     overrides = dict(_setting(text) for text in override or ())
 
     from emberlog_broker.server import Running, serve_until_signalled
-    from emberlog_broker.settings.properties import read_properties
+    from emberlog_common.properties import read_properties
 
     def announce(running: Running) -> None:
         node_id, path = running.broker.node_id, running.broker.directory.path

@@ -8,12 +8,12 @@ import typer
 from emberlog.cli.listing import print_json, print_rows, print_summary, print_table, printable, require_text
 from emberlog.cli.options import DEFAULT_BROKER, AsJson, Broker
 from emberlog.cli.progress import progress_bar
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
     from emberlog.admin.cluster import ClusterState
     from emberlog.admin.placement import Placement
-    from emberlog_broker.client.cluster import Cluster
+    from emberlog_common.kafka.client.cluster import Cluster
 
 app = typer.Typer(no_args_is_help=True, help="See a cluster's health, even out its load, and empty a broker.")
 

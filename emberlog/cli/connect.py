@@ -13,7 +13,7 @@ def connect(
     """Copy a folder, a SQL table or a topic to Parquet, a SQL table, a search index or a topic."""
     import logging
 
-    from emberlog_pipelines.connect.config import load
+    from emberlog_connectors.connect.config import load
 
     for name in ("py4j", "SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)  # each would repeat an error, with a stack trace

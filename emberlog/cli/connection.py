@@ -21,11 +21,11 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from emberlog.cli.listing import printable
 from emberlog.cli.positions import Position
-from emberlog_broker.client.cluster import check_access
-from emberlog_broker.client.config import credentials_for, pinned
-from emberlog_broker.client.errors import DENIED
-from emberlog_broker.client.librdkafka import librdkafka_settings
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import check_access
+from emberlog_common.kafka.client.config import credentials_for, pinned
+from emberlog_common.kafka.client.errors import DENIED
+from emberlog_common.kafka.client.librdkafka import librdkafka_settings
 
 CONNECT_TIMEOUT = 3
 ANSWER_TIMEOUT = 10

@@ -10,10 +10,10 @@ import typer
 
 from emberlog.cli.listing import json_bytes, printable
 from emberlog.cli.options import AsJson
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
-    from emberlog_broker.records.batch import BatchHeader
+    from emberlog_common.kafka.records.batch import BatchHeader
 
 
 def dump(
@@ -49,8 +49,8 @@ def _segments(path: Path) -> list[Path]:
 
 def _batches(segment: Path) -> Iterator[dict[str, Any]]:
     """Stops at a header that makes no sense, because nothing says where the next batch starts."""
-    from emberlog_broker.records.batch import HEADER_SIZE, read_header
-    from emberlog_broker.records.errors import RecordError
+    from emberlog_common.kafka.records.batch import HEADER_SIZE, read_header
+    from emberlog_common.kafka.records.errors import RecordError
 
     try:
         with segment.open("rb") as file:
@@ -72,10 +72,10 @@ def _batches(segment: Path) -> Iterator[dict[str, Any]]:
 
 
 def _describe(data: bytes, header: "BatchHeader") -> dict[str, Any]:
-    from emberlog_broker.records.compression import Compression
-    from emberlog_broker.records.control import read_marker
-    from emberlog_broker.records.errors import RecordError
-    from emberlog_broker.records.record import read_records
+    from emberlog_common.kafka.records.compression import Compression
+    from emberlog_common.kafka.records.control import read_marker
+    from emberlog_common.kafka.records.errors import RecordError
+    from emberlog_common.kafka.records.record import read_records
 
     codecs = {codec.value: codec.name.lower() for codec in Compression}
     batch: dict[str, Any] = {

@@ -17,7 +17,7 @@ def forget(
     from rich.console import Console
 
     from emberlog.cli.connection import Connection
-    from emberlog_broker.client.cluster import ClientSettings
+    from emberlog_common.kafka.client.cluster import ClientSettings
     from emberlog_connectors.personal import notices
     from emberlog_connectors.personal.forgetting import await_erasure, delete_keys
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 _SUFFIX = ".template"
 

@@ -13,11 +13,11 @@ import typer
 
 from emberlog.cli.listing import print_json, print_table
 from emberlog.cli.options import DEFAULT_BROKER, AsJson, Broker
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
     from emberlog_pipelines.app import App
-    from emberlog_pipelines.backtest import Result
+    from emberlog_pipelines.runtime.backtest import Result
 
 
 def retry(
@@ -27,7 +27,7 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Have an App judge its ERROR records again, once its code is mended."""
-    from emberlog_pipelines.retry import retry
+    from emberlog_pipelines.dead_letters.retry import retry
 
     counts = retry(app, bootstrap_servers, dry_run=dry_run)
     rows = [{"check": check, "error": error, "records": count} for (check, error), count in sorted(counts.items())]
@@ -50,7 +50,7 @@ def backtest(
     from rich.console import Console
     from rich.progress import Progress
 
-    from emberlog_pipelines.backtest import backtest
+    from emberlog_pipelines.runtime.backtest import backtest
 
     app = load_app(job, arguments or [])
     judged, changes, listed = 0, Counter[tuple[str, str]](), list[dict[str, Any]]()

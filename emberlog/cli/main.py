@@ -31,7 +31,7 @@ from emberlog.cli import (
     up,
     user,
 )
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 
 def build() -> typer.Typer:

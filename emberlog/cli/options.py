@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from emberlog_pipelines import defaults
+from emberlog_common import defaults
 
 DEFAULT_BROKER = defaults.BROKER
 DEFAULT_REGISTRY = defaults.REGISTRY
@@ -24,7 +24,7 @@ def _use_client_config(path: Path | None) -> None:
     """Through the environment, which commands' defaults, jobs and Spark all read."""
     if path is None:
         return
-    from emberlog_broker.client.config import VARIABLE, client_file
+    from emberlog_common.kafka.client.config import VARIABLE, client_file
 
     os.environ[VARIABLE] = str(path.absolute())
     file = client_file()

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from emberlog.cli.password import read_password
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 
 def passwd(
@@ -15,7 +15,7 @@ def passwd(
     delete: Annotated[bool, typer.Option("--delete", help="Remove the user.")] = False,
 ) -> None:
     """Set a password in a file for --credentials. It is asked for, or read from standard input."""
-    from emberlog_broker.web.credentials import check_name, new_hashes, read_users, write_users
+    from emberlog_common.http.credentials import check_name, new_hashes, read_users, write_users
 
     check_name(user)
     users = read_users(file) if delete or file.exists() else {}

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 _MAX_LENGTH = 1024
 

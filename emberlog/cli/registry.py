@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from emberlog.cli.options import DEFAULT_BROKER, Broker
-from emberlog_broker.web.serving import Serving
+from emberlog_common.http.serving import Serving
 
 
 @Serving.flags

@@ -8,7 +8,7 @@ from typing import Any, Self
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from emberlog.cli.connection import REQUEST_TIMEOUT, CommandError, Connection, explain
-from emberlog_broker.client.errors import DENIED
+from emberlog_common.kafka.client.errors import DENIED
 
 _AFTERMATH = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
 

@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.private import DIRECTORY_MODE, open_private
-from emberlog_pipelines.defaults import DATA_DIRECTORY
+from emberlog_common.defaults import DATA_DIRECTORY
+from emberlog_common.errors import EmberlogError
+from emberlog_common.files import DIRECTORY_MODE, open_private
 
 CONTEXT = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.web.serving import Serving
-from emberlog_pipelines.defaults import DATA_DIRECTORY
+from emberlog_common.defaults import DATA_DIRECTORY
+from emberlog_common.errors import EmberlogError
+from emberlog_common.http.serving import Serving
 
 if TYPE_CHECKING:
-    from emberlog.local_cluster import LocalCluster
-    from emberlog.served_stack import ServedStack
+    from emberlog.stack.cluster import LocalCluster
+    from emberlog.stack.served import ServedStack
 
 
 def _port(help: str) -> Any:
@@ -49,7 +49,7 @@ def up(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
 
-    from emberlog.served_stack import Ports, ServedStack
+    from emberlog.stack.served import Ports, ServedStack
 
     ports = Ports(port, registry_port, console_port, metrics_port)
     with ServedStack(data_dir, ports, brokers, serving, admin or ()) as stack:

@@ -8,7 +8,7 @@ import typer
 from emberlog.cli.listing import print_rows, require_text
 from emberlog.cli.options import DEFAULT_BROKER, AsJson, Broker
 from emberlog.cli.password import read_password
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
     from emberlog_broker.security.access import Access
@@ -81,7 +81,7 @@ def _set_password(name: str, servers: str, offline: Path | None, *, is_new: bool
 def _set_offline(name: str, settings_file: Path, *, is_new: bool) -> str:
     from emberlog_broker.security.credentials import HASHES, Credential
     from emberlog_broker.security.offline import alter_access
-    from emberlog_broker.settings.properties import read_properties
+    from emberlog_common.properties import read_properties
 
     settings, password = read_properties(settings_file), read_password().encode()
     credentials = tuple(Credential.from_password(mechanism, password) for mechanism in HASHES)

@@ -13,9 +13,9 @@ from emberlog.console.applications import Application, lag_by_topic, position
 from emberlog.console.log import MIB, Budget, Log, Ranges
 from emberlog.console.sources import Sources
 from emberlog.console.tally import Kind, Tally
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.client.errors import AccessError
-from emberlog_broker.clock import wall_clock_ms
+from emberlog_common.clock import wall_clock_ms
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.client.errors import AccessError
 
 POINTS = 60
 

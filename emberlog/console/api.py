@@ -15,8 +15,8 @@ from emberlog.console import applications, brokers, dead_letters, groups, journe
 from emberlog.console.activity import Activity
 from emberlog.console.log import MissingError, OfflineError
 from emberlog.console.sources import Sources
-from emberlog_broker.client.errors import AccessError, BrokerUnavailableError
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.errors import AccessError, BrokerUnavailableError
 from emberlog_registry.client import NotFoundError, RegistryUnavailableError
 
 Name = Annotated[str, Query(min_length=1, max_length=1000)]

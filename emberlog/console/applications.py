@@ -6,14 +6,14 @@ import msgspec
 
 from emberlog.console.log import Log, MissingError, Ranges
 from emberlog.console.sources import Sources
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.clock import wall_clock_ms
-from emberlog_broker.errors import EmberlogError
-from emberlog_pipelines import description
-from emberlog_pipelines.description import Description
-from emberlog_pipelines.history import FORMAT_VERSION as NOTE_VERSION
-from emberlog_pipelines.history import Note
-from emberlog_pipelines.plan import own_topic
+from emberlog_common.clock import wall_clock_ms
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_pipelines.planning.plan import own_topic
+from emberlog_pipelines.runtime import description
+from emberlog_pipelines.runtime.description import Description
+from emberlog_pipelines.runtime.history import FORMAT_VERSION as NOTE_VERSION
+from emberlog_pipelines.runtime.history import Note
 
 _PREFIX, _SUFFIX = own_topic("\0", description.PURPOSE).split("\0")
 _SILENT_AFTER_MS = 3500 * description.HEARTBEAT_SECONDS

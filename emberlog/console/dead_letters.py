@@ -11,7 +11,7 @@ from emberlog.console.log import Budget, MissingError
 from emberlog.console.paging import Page, Row, newest, read_page
 from emberlog.console.payloads import Presenter, plain
 from emberlog.console.sources import Sources
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 from emberlog_pipelines.schemas import DEAD_LETTER
 
 PAGE, COUNTED, MOST_REDRIVEN = 100, 1000, 10_000

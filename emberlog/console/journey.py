@@ -15,10 +15,10 @@ from emberlog.console.log import MIB, Budget, Log, Ranges
 from emberlog.console.paging import Filter, Row, newest, within
 from emberlog.console.payloads import Presenter
 from emberlog.console.sources import Sources
-from emberlog_broker.errors import EmberlogError
-from emberlog_pipelines.inputs import Decoders
-from emberlog_pipelines.plan import Input
-from emberlog_pipelines.records import field_as_text
+from emberlog_common.errors import EmberlogError
+from emberlog_pipelines.api.records import field_as_text
+from emberlog_pipelines.planning.inputs import Decoders
+from emberlog_pipelines.planning.plan import Input
 from emberlog_pipelines.schemas import STATUS, VERDICT
 
 SEARCH_BYTES = 256 * MIB

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
 
-from emberlog_broker.client import reading
-from emberlog_broker.client.cluster import Cluster, TopicPartition
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.errors import ProtocolError
-from emberlog_broker.records.columns import AbortedTransactions, Columns, decode_columns
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client import reading
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.protocol.errors import ProtocolError
+from emberlog_common.kafka.records.columns import AbortedTransactions, Columns, decode_columns
 from emberlog_connectors.source.rows import binary, numbers
 
 Ranges = dict[TopicPartition, range]

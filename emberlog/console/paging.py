@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from emberlog.console.log import Budget, Log, Ranges
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import TopicPartition
 
 Row = dict[str, Any]
 Offsets = dict[TopicPartition, int]

@@ -9,7 +9,7 @@ import msgspec
 from emberlog.cli.decoding import RecordDecoder, schema_id_of
 from emberlog.console.paging import Row
 from emberlog.console.sources import Sources
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 Payload = dict[str, Any]
 

@@ -9,9 +9,9 @@ from typing import Self
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from emberlog_broker.client.cluster import ClientSettings, Cluster
-from emberlog_broker.web.server import WebServer
-from emberlog_broker.web.serving import Serving
+from emberlog_common.http.server import WebServer
+from emberlog_common.http.serving import Serving
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
 from emberlog_registry.client import RegistryClient
 
 _STATIC = Path(__file__).with_name("static")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from emberlog.cli.connection import Connection
 from emberlog.cli.decoding import PATIENCE
 from emberlog.console.log import Log
-from emberlog_broker.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
 from emberlog_connectors.formats import Format
 from emberlog_registry.client import RegistryClient
 

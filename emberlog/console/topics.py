@@ -11,11 +11,11 @@ from emberlog.console.log import Budget, Log, MissingError, Ranges
 from emberlog.console.paging import Offsets, parse_cursor, read_page, within
 from emberlog.console.payloads import Presenter
 from emberlog.console.sources import Sources
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.codec import Message
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_connectors.personal.key_topic import TOPIC as KEYS_TOPIC
 
 _TOPIC_RESOURCE, _SET_ON_TOPIC = 2, 1

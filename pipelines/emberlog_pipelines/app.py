@@ -13,23 +13,22 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from emberlog_broker import logs
-from emberlog_broker.errors import EmberlogError
+from emberlog_common import logs
+from emberlog_common.errors import DefinitionError, EmberlogError
+from emberlog_common.kafka.topics import create_topics
 from emberlog_connectors.formats import Format
-from emberlog_pipelines.declarations import check_validator
-from emberlog_pipelines.errors import DefinitionError
-from emberlog_pipelines.plan import Topics, own_topic
-from emberlog_pipelines.preparing import Prepared, prepare, warn_of_disorder
+from emberlog_pipelines.api.validators import Check
+from emberlog_pipelines.planning.declarations import check_validator
+from emberlog_pipelines.planning.plan import Topics, own_topic
+from emberlog_pipelines.planning.validation import Validation
+from emberlog_pipelines.runtime.preparing import Prepared, prepare, warn_of_disorder
 from emberlog_pipelines.settings import Config
-from emberlog_pipelines.topics import create_topics
-from emberlog_pipelines.validation import Validation
-from emberlog_pipelines.validators import Check
 from emberlog_registry.client import without_password
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
 
-    from emberlog_pipelines.streams import Streams
+    from emberlog_pipelines.runtime.streams import Streams
 
 # Set by a tool that loads a job's file for its App: it is called in place of running that App.
 instead_of_running: ContextVar[Callable[[App], None] | None] = ContextVar("instead_of_running", default=None)
@@ -164,10 +163,10 @@ class App:
         if validation := self._prepare():
             warn_of_disorder(validation.planned.plan, self._settings)
 
-        from emberlog_pipelines.description import announced, describe
-        from emberlog_pipelines.driver import Driver
-        from emberlog_pipelines.monitoring.monitor import JobMonitor
-        from emberlog_pipelines.spark.running import Supervised, stop_requests, supervise
+        from emberlog_connectors.spark.running import Supervised, stop_requests, supervise
+        from emberlog_pipelines.runtime.description import announced, describe
+        from emberlog_pipelines.runtime.driver import Driver
+        from emberlog_pipelines.runtime.monitoring.monitor import JobMonitor
 
         with stop_requests() as stop, JobMonitor(self._settings) as monitor:
             if monitor.url and not quiet:
@@ -189,8 +188,8 @@ class App:
         return self._validation
 
     def _open_streams(self) -> Streams:
-        from emberlog_pipelines.driver import source_options
-        from emberlog_pipelines.streams import Streams
+        from emberlog_pipelines.runtime.driver import source_options
+        from emberlog_pipelines.runtime.streams import Streams
 
         self._streams = self._streams or Streams(self.spark, self._settings, source_options(self.name, self._settings))
         return self._streams

@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from emberlog_broker.client.cluster import check_access
-from emberlog_broker.client.config import client_file, pinned
-from emberlog_broker.client.librdkafka import librdkafka_settings, registry_settings
-from emberlog_pipelines import defaults
+from emberlog_common import defaults
+from emberlog_common.kafka.client.cluster import check_access
+from emberlog_common.kafka.client.config import client_file, pinned
+from emberlog_common.kafka.client.librdkafka import librdkafka_settings, registry_settings
 
 
 class ClientConfig:

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import fastavro
 
+from emberlog_common.errors import DefinitionError
 from emberlog_connectors.avro import AvroDecoder, avro_schema
 from emberlog_connectors.formats import Format
+from emberlog_pipelines.api.records import EPOCH, SERIAL
+from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.app import App
-from emberlog_pipelines.errors import DefinitionError
-from emberlog_pipelines.inputs import Decoders, record_type
-from emberlog_pipelines.local import LocalRun
-from emberlog_pipelines.outputs import Outcomes
-from emberlog_pipelines.plan import Input
-from emberlog_pipelines.records import EPOCH, SERIAL
+from emberlog_pipelines.planning.inputs import Decoders, record_type
+from emberlog_pipelines.planning.plan import Input
+from emberlog_pipelines.planning.validation import Validation
+from emberlog_pipelines.runtime.local import LocalRun
+from emberlog_pipelines.stages.outputs import Outcomes
 from emberlog_pipelines.stages.tickets import Arrival, Position, Round
-from emberlog_pipelines.validation import Validation
-from emberlog_pipelines.validators import Check
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

@@ -15,10 +15,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from emberlog_broker.client.config import Endpoint, client_file
-from emberlog_pipelines import defaults
-from emberlog_pipelines.errors import DefinitionError
-from emberlog_pipelines.validators import Check
+from emberlog_common import defaults
+from emberlog_common.errors import DefinitionError
+from emberlog_common.kafka.client.config import Endpoint, client_file
+from emberlog_pipelines.api.validators import Check
 
 CONFIG_VARIABLE = "EMBERLOG_CONFIG"
 MAX_BUCKETS = 1024
@@ -32,7 +32,7 @@ class AppSettings(msgspec.Struct, frozen=True):
 
     bootstrap_servers: str = defaults.BROKER
     registry_url: str = defaults.REGISTRY
-    checkpoints: str = str(defaults.DATA_DIRECTORY / "checkpoints")
+    checkpoints: str = defaults.CHECKPOINTS
     max_offsets_per_trigger: Annotated[int, msgspec.Meta(ge=1)] = 100_000
     buckets: Annotated[int, msgspec.Meta(ge=1, le=MAX_BUCKETS)] | None = None
     direct_reads: bool = True

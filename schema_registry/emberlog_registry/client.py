@@ -12,9 +12,9 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from emberlog_broker.client.config import pinned
-from emberlog_broker.client.errors import AccessError
-from emberlog_broker.client.mismatch import HOW_TO_SET, speaks_tls, tls_refusal
+from emberlog_common.kafka.client.config import pinned
+from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.client.mismatch import HOW_TO_SET, speaks_tls, tls_refusal
 from emberlog_registry.errors import Code, NotFoundError, RegistryError, RegistryUnavailableError
 from emberlog_registry.model import Reference, Schema
 

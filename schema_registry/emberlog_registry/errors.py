@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 
 class Code(IntEnum):

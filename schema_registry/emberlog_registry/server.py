@@ -6,9 +6,9 @@ from typing import Self
 
 from prometheus_client import Metric
 
-from emberlog_broker.web.families import gauge
-from emberlog_broker.web.server import WebServer
-from emberlog_broker.web.serving import Serving
+from emberlog_common.http.families import gauge
+from emberlog_common.http.server import WebServer
+from emberlog_common.http.serving import Serving
 from emberlog_registry.errors import RegistryUnavailableError
 from emberlog_registry.rest.app import build_app
 from emberlog_registry.rest.requests import MAX_BODY_BYTES

@@ -8,8 +8,8 @@ import kafka
 import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
 
-from emberlog_broker.records.batch import iter_headers
-from emberlog_broker.records.compression import Compression
+from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.records.compression import Compression
 from tests.support.requests import fetch
 from tests.support.wire import Wire
 

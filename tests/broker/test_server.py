@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 from tests.support.requests import batch, create, describe, fetch, produce, start_broker, values
 from tests.support.wire import Wire
 

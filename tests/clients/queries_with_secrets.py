@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import emberlog
-from emberlog_pipelines.spark.running import root_cause
+from emberlog_connectors.spark.running import root_cause
 
 folder, job = Path(sys.argv[1]), sys.argv[2]
 options = json.loads((folder / "options.json").read_text())

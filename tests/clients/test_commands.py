@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 
 import emberlog
-from emberlog_broker.client.config import VARIABLE
+from emberlog_common.kafka.client.config import VARIABLE
 from emberlog_orders import schemas
 from emberlog_orders.generator import generate
 from emberlog_orders.publishing import publish_stock

@@ -3,10 +3,10 @@
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from emberlog_broker.client.cluster import ClientSettings, Cluster
-from emberlog_broker.client.errors import AccessError
-from emberlog_broker.client.librdkafka import librdkafka_settings
 from emberlog_broker.security.credentials import Credential
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.client.librdkafka import librdkafka_settings
 from tests.support.clients import properties, reaching
 from tests.support.secured import Authority, SecuredBroker
 

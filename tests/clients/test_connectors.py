@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from emberlog import TopicSink, TopicSource
-from emberlog_broker.client.config import VARIABLE
-from emberlog_pipelines.connect import topic_source
+from emberlog_common.kafka.client.config import VARIABLE
+from emberlog_connectors.topic import source as topic_source
 from tests.support.connect import batch_of
 from tests.support.source import read
 

@@ -10,8 +10,8 @@ from pyspark import TaskContext
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from emberlog import EmberlogError
-from emberlog_broker.client import reading
-from emberlog_broker.client.errors import AccessError
+from emberlog_common.kafka.client import reading
+from emberlog_common.kafka.client.errors import AccessError
 from emberlog_connectors import lag
 from tests.support.clients import properties, write_properties
 from tests.support.commands import Commands

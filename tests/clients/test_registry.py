@@ -1,8 +1,8 @@
 import pytest
 
 import emberlog
-from emberlog_broker.client.config import VARIABLE
-from emberlog_broker.client.errors import AccessError
+from emberlog_common.kafka.client.config import VARIABLE
+from emberlog_common.kafka.client.errors import AccessError
 from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
 from tests.support.clients import REGISTRY_PASSWORD, properties, reaching, snippet

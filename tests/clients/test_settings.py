@@ -8,9 +8,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 import emberlog
-from emberlog_broker.client.cluster import ClientSettings
-from emberlog_broker.client.config import VARIABLE, Credentials, client_file, no_client_config, pinned
-from emberlog_broker.client.sasl import Login, parse_jaas
+from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.client.config import VARIABLE, Credentials, client_file, no_client_config, pinned
+from emberlog_common.kafka.client.sasl import Login, parse_jaas
 from tests.support.clients import write_properties
 
 SECRET = "hunter2"

@@ -8,8 +8,8 @@ from confluent_kafka.admin import AdminClient
 from emberlog import App, Console
 from emberlog.console import activity, applications, dead_letters, journey, quality, tally
 from emberlog.console.log import Budget, Log
-from emberlog_pipelines.description import announced, describe
-from emberlog_pipelines.plan import own_topic
+from emberlog_pipelines.planning.plan import own_topic
+from emberlog_pipelines.runtime.description import announced, describe
 from tests.support.confluent import consume, create_topic, produce
 from tests.support.console import Api
 from tests.support.payments import PAYMENT, Credit

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import emberlog.console
 from emberlog import Console, Serving
 from emberlog.console.schemas import compare
-from emberlog_broker.web.credentials import new_hashes, write_users
+from emberlog_common.http.credentials import new_hashes, write_users
 from emberlog_registry.client import RegistryClient
 from tests.support import avro
 from tests.support.commands import Commands

@@ -32,7 +32,7 @@ from tests.support.waiting import wait_for
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 JOB = Path(__file__).parents[2] / "jobs/order_validation.py"
-EMBERLOG = ["emberlog", "emberlog_broker", "emberlog_registry", "emberlog_connectors", "emberlog_pipelines"]
+EMBERLOG = ["emberlog", *(f"emberlog_{part}" for part in ("common", "broker", "registry", "connectors", "pipelines"))]
 ORDERS, PER_BATCH = 1200, 300
 
 

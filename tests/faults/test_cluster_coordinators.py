@@ -6,14 +6,14 @@ from itertools import count
 
 import pytest
 
-from emberlog_broker.client import reading, writing
-from emberlog_broker.client.cluster import GROUP, TRANSACTION, ClientSettings, TopicPartition
-from emberlog_broker.client.cluster import Cluster as Client
-from emberlog_broker.client.groups import commit_offsets
-from emberlog_broker.client.sink import Attempt, SinkBatch, SinkClient
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
-from emberlog_broker.protocol.extensions.sink import SINK_COMMIT
+from emberlog_common.kafka.client import reading, writing
+from emberlog_common.kafka.client.cluster import GROUP, TRANSACTION, ClientSettings, TopicPartition
+from emberlog_common.kafka.client.cluster import Cluster as Client
+from emberlog_common.kafka.client.groups import commit_offsets
+from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.extensions.sink import SINK_COMMIT
 from tests.support import faults
 from tests.support.cluster import Cluster
 from tests.support.requests import batch, fetch, produce, try_create

@@ -1,6 +1,6 @@
 import pytest
 
-from emberlog_broker.client.cluster import ClientSettings
+from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_connectors.personal.key_topic import TOPIC
 from emberlog_connectors.personal.keys import Keyring
 from tests.support.cluster import Cluster

@@ -11,8 +11,8 @@ import httpx
 import pytest
 import trustme
 
-from emberlog_broker.settings.properties import parse_properties
 from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_common.properties import parse_properties
 from emberlog_pipelines.quality.results import SCHEMA as RESULTS
 from emberlog_pipelines.schemas import DEAD_LETTER
 from tests.manual.reader import lines_of

@@ -8,8 +8,8 @@ import pytest
 
 from emberlog import LocalStack
 from emberlog.backup.checkpoints import Position, copy_checkpoint, position_of
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.protocol.extensions.coordination import HOLD_COMMITS
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS
 from emberlog_registry.client import RegistryClient
 from tests.support.commands import Commands
 from tests.support.requests import batch, create, describe, fetch, list_offset, produce, values

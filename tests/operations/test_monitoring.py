@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from confluent_kafka import Consumer
 
-from emberlog_broker import logs
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.extensions.locate import LOCATE
+from emberlog_common import logs
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.protocol.extensions.locate import LOCATE
 from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
 from tests.support.requests import batch, create, fetch, produce, start_broker

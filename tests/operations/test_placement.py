@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from emberlog.admin.placement import balanced, drained
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import TopicPartition
 
 FOUR = dict.fromkeys([1, 2, 3, 4])
 

@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives import serialization
 from fastapi import FastAPI, Request
 
 from emberlog import EmberlogError, Serving
-from emberlog_broker.web import credentials
-from emberlog_broker.web.exchange import Refusal
-from emberlog_broker.web.guards import Hosts
-from emberlog_broker.web.server import WebServer
+from emberlog_common.http import credentials
+from emberlog_common.http.exchange import Refusal
+from emberlog_common.http.guards import Hosts
+from emberlog_common.http.server import WebServer
 from tests.support.commands import Commands
 from tests.support.scraping import PAGE, Scrape, get
 

@@ -14,9 +14,9 @@ from pyspark.sql import functions as F
 
 from emberlog import PASS, App, ColumnValidator, EmberlogError, Feed, KeyedValidator, Lookup, ReservingValidator, fail
 from emberlog_pipelines import schemas
-from emberlog_pipelines.backtest import Result, backtest
-from emberlog_pipelines.ownership import Ownership
-from emberlog_pipelines.spark.buckets import labels
+from emberlog_pipelines.runtime.backtest import Result, backtest
+from emberlog_pipelines.runtime.ownership import Ownership
+from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_registry.client import RegistryClient
 from tests.support.avro import frame, record, unframe
 from tests.support.commands import Commands

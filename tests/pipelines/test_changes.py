@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from emberlog import EmberlogError, Table
-from emberlog_pipelines.changes import go_on, shape_of
+from emberlog_pipelines.planning.changes import go_on, shape_of
 from tests.support.engine import Engine
 from tests.support.payments import PAYMENT, Credit, Positive, TwiceAtMost
 

@@ -8,13 +8,13 @@ import httpx
 import pytest
 
 from emberlog import PASS, App, EmberlogError, Validator, fail
-from emberlog_broker.client.errors import BrokerUnavailableError
+from emberlog_common.kafka.client.errors import BrokerUnavailableError
+from emberlog_connectors.spark.running import Supervised
 from emberlog_pipelines import schemas
-from emberlog_pipelines.monitoring.monitor import JobMonitor
-from emberlog_pipelines.monitoring.tally import Tally
-from emberlog_pipelines.ownership import Ownership
+from emberlog_pipelines.runtime.monitoring.monitor import JobMonitor
+from emberlog_pipelines.runtime.monitoring.tally import Tally
+from emberlog_pipelines.runtime.ownership import Ownership
 from emberlog_pipelines.settings import AppSettings
-from emberlog_pipelines.spark.running import Supervised
 from emberlog_registry.client import RegistryClient
 from tests.support.avro import frame, record
 from tests.support.confluent import produce

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emberlog import Table
-from emberlog_pipelines.errors import StateError
+from emberlog_common.errors import StateError
 from emberlog_pipelines.stages.tickets import Position
 from emberlog_pipelines.state.clock import LogClock
 from emberlog_pipelines.state.map_kernel import PAGE_BYTES, PagedMap

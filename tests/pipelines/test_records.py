@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 
 from emberlog_connectors.avro import AvroDecoder
-from emberlog_pipelines.records import to_records
+from emberlog_pipelines.api.records import to_records
 from tests.support.avro import frame, record, schemas_with_rows
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emberlog import PASS, Validator, fail, origin
-from emberlog_pipelines.errors import StateError
+from emberlog_common.errors import StateError
 from tests.support.avro import frame, logical, record
 from tests.support.engine import START, Engine
 from tests.support.payments import PAYMENT, Credit, PerShop, Positive, TwiceAtMost, payment, top_up

@@ -9,17 +9,17 @@ import msgspec
 import pytest
 
 from emberlog import PASS, App, Feed, ReservingValidator, Validator, fail
-from emberlog_broker.client.cluster import ClientSettings
+from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_connectors.personal.forgetting import delete_keys
 from emberlog_orders import model, schemas
 from emberlog_orders.publishing import publish_orders
-from emberlog_pipelines.backtest import backtest
-from emberlog_pipelines.history import Note
-from emberlog_pipelines.inputs import Decoders
-from emberlog_pipelines.local import LocalRun
-from emberlog_pipelines.outputs import Encoders
-from emberlog_pipelines.spark.shape import RowShape
-from emberlog_pipelines.spark.source import Reading, ValidationReader
+from emberlog_pipelines.planning.inputs import Decoders
+from emberlog_pipelines.runtime.backtest import backtest
+from emberlog_pipelines.runtime.history import Note
+from emberlog_pipelines.runtime.local import LocalRun
+from emberlog_pipelines.runtime.spark.shape import RowShape
+from emberlog_pipelines.runtime.spark.source import Reading, ValidationReader
+from emberlog_pipelines.stages.outputs import Encoders
 from emberlog_pipelines.stages.tickets import Arrival, Position, Round
 from tests.support.commands import Commands
 from tests.support.confluent import produce

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from emberlog_broker.log.epochs import LeaderEpochs
-from emberlog_broker.records.batch import iter_headers
-from emberlog_broker.records.record import Record, build_batch
+from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.records.record import Record, build_batch
 
 
 class MemoryLog:

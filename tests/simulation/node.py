@@ -11,7 +11,7 @@ from emberlog_broker.cluster.machines.leader import Leader
 from emberlog_broker.cluster.machines.membership import Membership, NodeIdInUseError
 from emberlog_broker.cluster.machines.requests import grant
 from emberlog_broker.cluster.machines.roles import next_role, request_of
-from emberlog_broker.protocol.errors import ProtocolError
+from emberlog_common.kafka.protocol.errors import ProtocolError
 from tests.simulation.memory_log import MemoryLog
 from tests.simulation.world import MAX_LAG, PARTITION, SESSION_TIMEOUT, STORE, policy_of, state_of
 

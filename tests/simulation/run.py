@@ -6,7 +6,7 @@ from itertools import count
 
 from emberlog_broker.cluster.machines import elections, reassignment
 from emberlog_broker.cluster.machines.image import revised
-from emberlog_broker.protocol.errors import ProtocolError
+from emberlog_common.kafka.protocol.errors import ProtocolError
 from tests.simulation.node import Node, Process
 from tests.simulation.world import SESSION_TIMEOUT, STORE, Store, Weather, World, state_of
 

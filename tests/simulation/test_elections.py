@@ -9,7 +9,7 @@ from emberlog_broker.cluster.machines import elections, reassignment
 from emberlog_broker.cluster.machines.control import Control
 from emberlog_broker.cluster.machines.image import Image, Registration
 from emberlog_broker.cluster.machines.membership import Membership, NodeIdInUseError
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from tests.simulation.script import Script
 from tests.simulation.world import SESSION_TIMEOUT, policy_of
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from tests.simulation.script import Script
 from tests.simulation.world import MAX_LAG
 

@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import Producer
 
 import emberlog
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_orders import model
 from emberlog_orders.following import follow
 from emberlog_orders.publishing import publish_orders, publish_stock

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.memory_records import MemoryRecords
 
-from emberlog_broker.records.columns import BinaryColumn, HeadersColumn, TimestampColumn
-from emberlog_broker.records.record import Record
+from emberlog_common.kafka.records.columns import BinaryColumn, HeadersColumn, TimestampColumn
+from emberlog_common.kafka.records.record import Record
 
 HEADER_TYPE = pa.struct([("key", pa.string()), ("value", pa.binary())])
 

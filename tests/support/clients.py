@@ -9,9 +9,9 @@ from unittest import mock
 
 import trustme
 
-from emberlog_broker.client.config import Credentials, pinned
-from emberlog_broker.web.credentials import new_hashes, write_users
-from emberlog_broker.web.serving import Serving
+from emberlog_common.http.credentials import new_hashes, write_users
+from emberlog_common.http.serving import Serving
+from emberlog_common.kafka.client.config import Credentials, pinned
 from emberlog_registry.server import RegistryThread
 from tests.support.commands import Commands
 

@@ -7,8 +7,8 @@ import socket
 import sys
 from contextlib import ExitStack, suppress
 
-from emberlog.children import Child
-from emberlog.zookeeper import LocalZooKeeper
+from emberlog.stack.zookeeper import LocalZooKeeper
+from emberlog_common.children import Child
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for
 from tests.support.wire import Wire

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from typer.testing import CliRunner
 
 from emberlog.cli.main import build
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 
 class Outcome(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from emberlog_pipelines.connect.batch import Batch
+from emberlog_connectors.connect.batch import Batch
 
 
 def batch_of(rows, *, deleted=(), keys=(), number=0, owner="0"):

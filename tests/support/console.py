@@ -3,13 +3,13 @@
 import msgspec
 
 from emberlog import App
-from emberlog_broker.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.topics import create_topics
 from emberlog_connectors.formats import Format
 from emberlog_pipelines import schemas
-from emberlog_pipelines.description import announced, describe
-from emberlog_pipelines.history import Note
-from emberlog_pipelines.plan import own_topic
-from emberlog_pipelines.topics import create_topics
+from emberlog_pipelines.planning.plan import own_topic
+from emberlog_pipelines.runtime.description import announced, describe
+from emberlog_pipelines.runtime.history import Note
 from tests.support import avro
 from tests.support.confluent import produce
 from tests.support.payments import PAYMENT, Positive, TwiceAtMost, payment

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from emberlog import App
 from emberlog_connectors.avro import AvroDecoder
-from emberlog_pipelines.inputs import Decoders
-from emberlog_pipelines.local import LocalRun
+from emberlog_pipelines.planning.inputs import Decoders
+from emberlog_pipelines.runtime.local import LocalRun
 from emberlog_pipelines.stages.tickets import Arrival, Position, Round
 from tests.support.avro import frame, unframe
 

@@ -6,9 +6,9 @@ from itertools import count
 from uuid import UUID
 
 from emberlog_broker.log import DataDirectory, DirectoryConfig, LogConfig, run_steps
-from emberlog_broker.records.batch import iter_headers
-from emberlog_broker.records.control import build_marker
-from emberlog_broker.records.record import Record, build_batch, read_records
+from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.records.control import build_marker
+from emberlog_common.kafka.records.record import Record, build_batch, read_records
 
 TOPIC_ID = UUID(int=0xFBFF << 112 | 7)
 START = 1_700_000_000_000

@@ -2,8 +2,8 @@
 
 import time
 
-from emberlog_broker.records.record import Record, build_batch, iter_records
 from emberlog_broker.server import BrokerThread
+from emberlog_common.kafka.records.record import Record, build_batch, iter_records
 
 
 def start_broker(path, settings=None):

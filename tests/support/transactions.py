@@ -5,11 +5,11 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from itertools import count
 
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.protocol.extensions.sink import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
-from emberlog_broker.records.batch import iter_headers
-from emberlog_broker.records.columns import AbortedTransactions
-from emberlog_broker.records.record import read_records
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.extensions.sink import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
+from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.records.columns import AbortedTransactions
+from emberlog_common.kafka.records.record import read_records
 from tests.support.requests import batch, create, fetch, produce, start_broker
 from tests.support.wire import Wire
 

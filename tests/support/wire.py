@@ -3,8 +3,8 @@
 import socket
 from collections import deque
 
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.framing import INT32, decode_response, encode_request
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.framing import INT32, decode_response, encode_request
 
 
 class Wire:

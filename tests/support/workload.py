@@ -12,11 +12,11 @@ from itertools import count
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from emberlog_broker.client import writing
-from emberlog_broker.client.cluster import ClientSettings, Cluster
-from emberlog_broker.client.cluster import TopicPartition as Name
-from emberlog_broker.client.sink import Attempt, SinkBatch, SinkClient
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client import writing
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import TopicPartition as Name
+from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
 from tests.support.history import History, Outcome, Read
 from tests.support.requests import batch
 from tests.support.waiting import wait_for

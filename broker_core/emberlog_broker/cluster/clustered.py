@@ -22,12 +22,11 @@ from emberlog_broker.cluster.steward import Steward
 from emberlog_broker.cluster.store import StoreError
 from emberlog_broker.cluster.watchdog import Watchdog
 from emberlog_broker.cluster.zookeeper import ZooKeeperStore
-from emberlog_broker.errors import EmberlogError
 from emberlog_broker.log.steps import run_side_by_side
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.security.access import ChangeAccess
 from emberlog_broker.settings.listeners import Endpoint
-from emberlog_broker.settings.setting import SettingError
+from emberlog_common.errors import EmberlogError, SettingError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

@@ -15,11 +15,11 @@ from emberlog_broker.cluster.machines.image import Image, revised
 from emberlog_broker.cluster.metadata import Node, PartitionState, Topic, check_topic_name, new_topic_id, require_topic
 from emberlog_broker.cluster.placement import Assignment, check_partition_limit, first_states, spread
 from emberlog_broker.cluster.store import ALL_BROKERS, ProducerIdStore
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.security.access import ChangeAccess
 from emberlog_broker.settings.listeners import Endpoint, peer_listener
 from emberlog_broker.settings.resolution import BrokerSettings
-from emberlog_broker.settings.setting import SettingError
+from emberlog_common.errors import SettingError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

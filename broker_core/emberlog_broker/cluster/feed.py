@@ -8,8 +8,8 @@ from emberlog_broker.cluster.machines.leader import Leader
 from emberlog_broker.cluster.machines.messages import Answer, Position
 from emberlog_broker.cluster.partition import Partition, refusal
 from emberlog_broker.log import LogError
-from emberlog_broker.protocol.codec import Body, Message
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.codec import Body, Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

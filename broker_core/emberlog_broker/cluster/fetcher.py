@@ -11,12 +11,12 @@ from emberlog_broker.cluster.machines.follower import Effect, Follower, Restart,
 from emberlog_broker.cluster.machines.image import PartitionId
 from emberlog_broker.cluster.machines.messages import Answer, Position
 from emberlog_broker.cluster.partition import Partition
-from emberlog_broker.errors import EmberlogError
+from emberlog_broker.cluster.replicate_api import REPLICATE
 from emberlog_broker.log import Log
-from emberlog_broker.protocol.codec import Message
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
-from emberlog_broker.protocol.extensions.replicate import REPLICATE
-from emberlog_broker.records.batch import read_header
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.records.batch import read_header
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

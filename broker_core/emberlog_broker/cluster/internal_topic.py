@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from emberlog_broker.cluster.partition import Partition
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from uuid import UUID, uuid4
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 MAX_TOPIC_NAME_LENGTH = 249
 NO_LEADER = -1

@@ -15,9 +15,9 @@ from emberlog_broker.cluster.machines.roles import Role
 from emberlog_broker.cluster.metadata import NO_EPOCH, PartitionState
 from emberlog_broker.cluster.topic_rules import TopicRules
 from emberlog_broker.log import FileRange, Log, LogError
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
-from emberlog_broker.records.compression import Buffer
 from emberlog_broker.tasks import Tasks
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.records.compression import Buffer
 
 READ_COMMITTED = 1
 _REPLAY_CHUNK_BYTES = 1 << 20

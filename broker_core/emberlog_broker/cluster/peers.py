@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from emberlog_broker.client.errors import AccessError
-from emberlog_broker.client.sasl import Login, login_calls
-from emberlog_broker.client.security import Security
 from emberlog_broker.cluster.metadata import Node
-from emberlog_broker.protocol.api import Api
-from emberlog_broker.protocol.codec import Message
-from emberlog_broker.protocol.errors import ErrorCode, MalformedMessageError, ProtocolError
-from emberlog_broker.protocol.framing import INT32, decode_response, encode_request
+from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.client.sasl import Login, login_calls
+from emberlog_common.kafka.client.security import Security
+from emberlog_common.kafka.protocol.api import Api
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, MalformedMessageError, ProtocolError
+from emberlog_common.kafka.protocol.framing import INT32, decode_response, encode_request
 
 _CONNECT_TIMEOUT = 5.0
 _MAX_IDLE = 8  # connections kept to each broker

@@ -6,8 +6,8 @@ from itertools import chain, zip_longest
 
 from emberlog_broker.cluster.machines.image import Image
 from emberlog_broker.cluster.metadata import PartitionState
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.settings.broker_table import MAX_PARTITIONS_PER_REQUEST
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 Assignment = Sequence[Sequence[int]]  # each partition's replicas, the preferred leader first
 

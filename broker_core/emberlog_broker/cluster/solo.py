@@ -16,9 +16,9 @@ from emberlog_broker.cluster.machines.membership import unregister
 from emberlog_broker.cluster.metadata import Topic
 from emberlog_broker.cluster.partition import Partition
 from emberlog_broker.cluster.store import StoreError
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.security.access import ChangeAccess
 from emberlog_broker.settings.listeners import Endpoint
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

@@ -13,7 +13,7 @@ from emberlog_broker.cluster.machines.requests import grant
 from emberlog_broker.cluster.replicas import Replicas
 from emberlog_broker.cluster.session import Session
 from emberlog_broker.cluster.zookeeper_link import ZooKeeperAwayError
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

@@ -6,8 +6,8 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from emberlog_broker.cluster.metadata import Topic
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.security.access import NO_ACCESS, Access
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from emberlog_broker.cluster.metadata import Topic
 from emberlog_broker.log import LogConfig
-from emberlog_broker.records.compression import Compression
-from emberlog_broker.records.validation import BatchRules
 from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_common.kafka.records.compression import Compression
+from emberlog_common.kafka.records.validation import BatchRules
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from emberlog_broker.cluster.machines.image import Image, Registration
 from emberlog_broker.cluster.metadata import PartitionState, Topic
 from emberlog_broker.cluster.store import StoreError, decode_versioned
 from emberlog_broker.cluster.zookeeper_link import ZooKeeperLink
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.security.access import NO_ACCESS, Access
 from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _MAX_CHANGE_BYTES = 1_000_000  # ZooKeeper hangs up on a request above a megabyte
 _OPERATION_BYTES = 100

@@ -13,9 +13,9 @@ from kazoo.retry import KazooRetry
 
 from emberlog_broker.cluster.store import StoreError
 from emberlog_broker.cluster.zookeeper_login import ZooKeeperLogin
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.settings.resolution import BrokerSettings
-from emberlog_broker.settings.setting import SettingError
+from emberlog_common.errors import SettingError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 logger = logging.getLogger(__name__)
 

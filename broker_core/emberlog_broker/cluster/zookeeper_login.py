@@ -8,7 +8,7 @@ from kazoo.exceptions import NoNodeError
 from kazoo.security import make_digest_acl
 
 from emberlog_broker.settings.resolution import BrokerSettings
-from emberlog_broker.settings.setting import SettingError
+from emberlog_common.errors import SettingError
 
 
 @dataclass(frozen=True)

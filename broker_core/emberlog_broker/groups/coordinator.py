@@ -9,7 +9,7 @@ from emberlog_broker.cluster.metadata import Topic
 from emberlog_broker.cluster.partition import Partition
 from emberlog_broker.groups.ledger import Ledger
 from emberlog_broker.groups.shard import Shard
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

@@ -24,7 +24,7 @@ from emberlog_broker.groups.messages import (
 )
 from emberlog_broker.groups.roster import Member, Roster
 from emberlog_broker.groups.states import TRANSITIONS, State
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from collections import defaultdict
 from emberlog_broker.groups import records
 from emberlog_broker.groups.offsets import Offsets
 from emberlog_broker.groups.records import GroupRecord, OffsetRecord
-from emberlog_broker.protocol.errors import MalformedMessageError
-from emberlog_broker.records.batch import iter_headers
-from emberlog_broker.records.compression import Buffer
-from emberlog_broker.records.control import read_marker
-from emberlog_broker.records.record import read_records
+from emberlog_common.kafka.protocol.errors import MalformedMessageError
+from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.records.compression import Buffer
+from emberlog_common.kafka.records.control import read_marker
+from emberlog_common.kafka.records.record import read_records
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from emberlog_broker.groups.messages import Identity, MemberSnapshot, Profile, Snapshot
 from emberlog_broker.groups.offsets import Commit, TopicPartition
-from emberlog_broker.protocol.codec import Body, Codec
-from emberlog_broker.protocol.layout import Field, Fields
+from emberlog_common.kafka.protocol.codec import Body, Codec
+from emberlog_common.kafka.protocol.layout import Field, Fields
 
 _OFFSET_KEY_VERSION, _GROUP_KEY_VERSION = 1, 2
 _VALUE_VERSION = 3

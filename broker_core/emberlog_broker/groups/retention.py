@@ -3,9 +3,9 @@
 from emberlog_broker.groups.group import Group
 from emberlog_broker.groups.offsets import Offsets, TopicPartition
 from emberlog_broker.groups.states import State
-from emberlog_broker.protocol.codec import Codec
-from emberlog_broker.protocol.errors import MalformedMessageError
-from emberlog_broker.protocol.layout import Field
+from emberlog_common.kafka.protocol.codec import Codec
+from emberlog_common.kafka.protocol.errors import MalformedMessageError
+from emberlog_common.kafka.protocol.layout import Field
 
 CONSUMER = "consumer"  # the protocol type whose subscriptions we can read
 

@@ -18,8 +18,8 @@ from emberlog_broker.groups.messages import Reply, Store, Waiter
 from emberlog_broker.groups.records import GroupRecord, OffsetRecord
 from emberlog_broker.groups.retention import expired_offsets
 from emberlog_broker.groups.states import State
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
-from emberlog_broker.records.record import Record, build_batch
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.records.record import Record, build_batch
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

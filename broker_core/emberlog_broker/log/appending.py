@@ -5,9 +5,16 @@ from typing import NamedTuple
 
 from emberlog_broker.log.errors import MalformedAppendError
 from emberlog_broker.log.producers import ProducerState
-from emberlog_broker.records.batch import LOG_OVERHEAD, NO_TIMESTAMP, BatchHeader, iter_headers, read_header, stamp
-from emberlog_broker.records.compression import Buffer
-from emberlog_broker.records.control import Marker, read_marker
+from emberlog_common.kafka.records.batch import (
+    LOG_OVERHEAD,
+    NO_TIMESTAMP,
+    BatchHeader,
+    iter_headers,
+    read_header,
+    stamp,
+)
+from emberlog_common.kafka.records.compression import Buffer
+from emberlog_common.kafka.records.control import Marker, read_marker
 
 _PREFIX = struct.Struct(">qii")  # base offset, length and leader epoch: what the checksum leaves out
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from emberlog_broker.log import disk, layout
+from emberlog_broker.log.cleaning import OffsetMap, empty_batch, filter_batch, with_delete_horizon
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.errors import StorageError
 from emberlog_broker.log.files import FilePool
@@ -23,10 +24,9 @@ from emberlog_broker.log.producers import AbortedTransaction, Producer
 from emberlog_broker.log.scanning import walk_batches
 from emberlog_broker.log.segment import Segment
 from emberlog_broker.log.segment_indexes import SegmentIndexes
-from emberlog_broker.private import open_private
-from emberlog_broker.records.batch import BatchHeader, read_header
-from emberlog_broker.records.cleaning import OffsetMap, empty_batch, filter_batch, with_delete_horizon
-from emberlog_broker.records.compression import Buffer
+from emberlog_common.files import open_private
+from emberlog_common.kafka.records.batch import BatchHeader, read_header
+from emberlog_common.kafka.records.compression import Buffer
 
 _BATCHES_PER_TURN = 16
 _WRITE_BUFFER = 1 << 20

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Self
 from uuid import UUID
 
-from emberlog_broker.clock import wall_clock_ms
 from emberlog_broker.log import disk, identity, journal, layout
 from emberlog_broker.log.checkpoints import Checkpoint, CheckpointWriter, PartitionKey, read_checkpoints
 from emberlog_broker.log.config import DirectoryConfig, LogConfig
@@ -22,7 +21,8 @@ from emberlog_broker.log.log import Log, LogContext
 from emberlog_broker.log.maintenance import Maintenance
 from emberlog_broker.log.steps import Steps, Work, off_loop, run_side_by_side, run_steps
 from emberlog_broker.log.trash import Trash
-from emberlog_broker.private import DIRECTORY_MODE, make_directory
+from emberlog_common.clock import wall_clock_ms
+from emberlog_common.files import DIRECTORY_MODE, make_directory
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from emberlog_broker.private import FILE_MODE
-from emberlog_broker.records.compression import Buffer
+from emberlog_common.files import FILE_MODE
+from emberlog_common.kafka.records.compression import Buffer
 
 _MAX_PIECES = 1024  # IOV_MAX
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 
 class LogError(EmberlogError):

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from emberlog_broker.log import disk, layout
 from emberlog_broker.log.errors import DataDirectoryError
-from emberlog_broker.private import FILE_MODE
+from emberlog_common.files import FILE_MODE
 
 FORMAT = 1
 META_PROPERTIES = "meta.properties"

@@ -20,8 +20,8 @@ from emberlog_broker.log.recovery import LogLoader, replay_producers
 from emberlog_broker.log.segment import MAX_RELATIVE_OFFSET, Segment
 from emberlog_broker.log.steps import Steps, off_loop
 from emberlog_broker.log.trash import Trash
-from emberlog_broker.records.batch import NO_TIMESTAMP, require_crc
-from emberlog_broker.records.compression import Buffer
+from emberlog_common.kafka.records.batch import NO_TIMESTAMP, require_crc
+from emberlog_common.kafka.records.compression import Buffer
 
 
 @dataclass

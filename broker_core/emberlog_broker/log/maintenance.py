@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Callable, Mapping
 
-from emberlog_broker.errors import EmberlogError
 from emberlog_broker.log.checkpoints import PartitionKey
 from emberlog_broker.log.cleaner import clean_log, plan_cleaning
 from emberlog_broker.log.config import DirectoryConfig
 from emberlog_broker.log.log import Log, LogContext
 from emberlog_broker.log.retention import enforce_retention
 from emberlog_broker.log.steps import Steps
+from emberlog_common.errors import EmberlogError
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from emberlog_broker.log.errors import (
     OutOfOrderSequenceError,
     ProducerFencedError,
 )
-from emberlog_broker.records.batch import NO_SEQUENCE, BatchHeader, advance_sequence
-from emberlog_broker.records.control import Marker
+from emberlog_common.kafka.records.batch import NO_SEQUENCE, BatchHeader, advance_sequence
+from emberlog_common.kafka.records.control import Marker
 
 REMEMBERED_BATCHES = 5  # as many as a producer may have in flight
 

@@ -11,7 +11,7 @@ from emberlog_broker.log.files import FileRange
 from emberlog_broker.log.producers import AbortedTransaction
 from emberlog_broker.log.recovery import LoadedLog
 from emberlog_broker.log.segment import Segment, segment_number
-from emberlog_broker.records.search import find_timestamp
+from emberlog_common.kafka.records.search import find_timestamp
 
 
 class TimestampOffset(NamedTuple):

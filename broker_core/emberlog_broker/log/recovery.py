@@ -22,9 +22,9 @@ from emberlog_broker.log.producers import ProducerState
 from emberlog_broker.log.scanning import INCOMPLETE, walk_batches, walk_headers
 from emberlog_broker.log.segment import MAX_RELATIVE_OFFSET, Segment, segment_number
 from emberlog_broker.log.snapshots import Snapshots
-from emberlog_broker.private import open_private
-from emberlog_broker.records.batch import HEADER_SIZE, read_header
-from emberlog_broker.records.control import read_marker
+from emberlog_common.files import open_private
+from emberlog_common.kafka.records.batch import HEADER_SIZE, read_header
+from emberlog_common.kafka.records.control import read_marker
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from emberlog_broker.log.errors import CorruptLogError
 from emberlog_broker.log.files import PooledFile, read_exactly
-from emberlog_broker.records.batch import HEADER_SIZE, BatchHeader, read_header, verify_crc
-from emberlog_broker.records.errors import CorruptBatchError
+from emberlog_common.kafka.records.batch import HEADER_SIZE, BatchHeader, read_header, verify_crc
+from emberlog_common.kafka.records.errors import CorruptBatchError
 
 INCOMPLETE = "the file ends inside a batch"
 _HEADERS_CHUNK = 4096 + 2 * HEADER_SIZE  # one read covers the default distance between index entries

@@ -19,8 +19,8 @@ from emberlog_broker.log.files import FilePool, FileRange, PooledFile
 from emberlog_broker.log.index import TRANSACTION_ENTRY, Index
 from emberlog_broker.log.scanning import walk_headers
 from emberlog_broker.log.segment_indexes import SegmentIndexes
-from emberlog_broker.records.batch import BatchHeader
-from emberlog_broker.records.compression import Buffer
+from emberlog_common.kafka.records.batch import BatchHeader
+from emberlog_common.kafka.records.compression import Buffer
 
 logger = logging.getLogger(__name__)
 

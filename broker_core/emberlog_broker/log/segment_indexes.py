@@ -6,7 +6,7 @@ from pathlib import Path
 from emberlog_broker.log import layout
 from emberlog_broker.log.files import FilePool
 from emberlog_broker.log.index import OFFSET_ENTRY, TIME_ENTRY, Index
-from emberlog_broker.records.batch import NO_TIMESTAMP, BatchHeader
+from emberlog_common.kafka.records.batch import NO_TIMESTAMP, BatchHeader
 
 _ENTRIES_PER_WRITE = 512
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeAlias, TypeVar
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 _THREADS = 8
 

@@ -10,8 +10,8 @@ from prometheus_client import Metric
 
 from emberlog_broker.cluster.metadata import NO_LEADER
 from emberlog_broker.monitoring.meter import BUCKET_SECONDS, Meter
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.web.families import counter, gauge, histogram
+from emberlog_common.http.families import counter, gauge, histogram
+from emberlog_common.kafka.protocol.errors import ErrorCode
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

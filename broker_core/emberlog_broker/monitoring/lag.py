@@ -9,9 +9,9 @@ from prometheus_client import Metric
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.groups.offsets import TopicPartition
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.errors import ProtocolError
-from emberlog_broker.web.families import gauge
+from emberlog_common.http.families import gauge
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.errors import ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

@@ -5,9 +5,9 @@ from collections.abc import Callable, Coroutine, Iterator, Sized
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from emberlog_broker.errors import EmberlogError
 from emberlog_broker.monitoring.meter import Meter
-from emberlog_broker.web.serving import Serving, split_listener
+from emberlog_common.errors import EmberlogError
+from emberlog_common.http.serving import Serving, split_listener
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

@@ -13,14 +13,14 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emberlog_broker.errors import EmberlogError
 from emberlog_broker.protocol.entrance import Entrance
-from emberlog_broker.protocol.framing import API_VERSIONS_KEY, REQUEST_HEADER, decode_request, encode_response
 from emberlog_broker.protocol.handler import HANDLERS, TURN_SECONDS, Context, Handler, HangUp
 from emberlog_broker.protocol.handlers.api_versions import unsupported_version
 from emberlog_broker.protocol.inbox import Inbox, MemoryBudget
 from emberlog_broker.protocol.outbox import Outbox
 from emberlog_broker.protocol.tls_socket import TlsSocket
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.protocol.framing import API_VERSIONS_KEY, REQUEST_HEADER, decode_request, encode_response
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

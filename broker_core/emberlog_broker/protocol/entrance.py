@@ -5,13 +5,13 @@ import ssl
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from emberlog_broker.client.stores import plain_reason
 from emberlog_broker.protocol.handler import HangUp
 from emberlog_broker.protocol.inbox import Inbox
 from emberlog_broker.protocol.tls_socket import TlsSocket
 from emberlog_broker.security.listener import Listener
 from emberlog_broker.security.sasl import LoginError
 from emberlog_broker.security.session import ANONYMOUS, Session
+from emberlog_common.kafka.client.stores import plain_reason
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

@@ -6,8 +6,8 @@ from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from emberlog_broker.protocol.api import Api, kafka_api
-from emberlog_broker.protocol.codec import Body, Message
+from emberlog_common.kafka.protocol.api import Api, kafka_api
+from emberlog_common.kafka.protocol.codec import Body, Message
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

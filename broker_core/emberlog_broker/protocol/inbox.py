@@ -2,9 +2,9 @@
 
 import socket
 
-from emberlog_broker.protocol.framing import INT32, REQUEST_HEADER
 from emberlog_broker.protocol.handler import HangUp
 from emberlog_broker.protocol.tls_socket import TlsSocket
+from emberlog_common.kafka.protocol.framing import INT32, REQUEST_HEADER
 
 _READ_BYTES = 120 * 1024  # a connection may hold this much outside the budget
 _READ_AHEAD_BYTES = 1024 * 1024  # after a large request: those behind it then share one read, and one write of answers

@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from emberlog_broker.errors import EmberlogError
 from emberlog_broker.protocol.connection import Connection
 from emberlog_broker.protocol.handlers import register_all
 from emberlog_broker.protocol.inbox import MemoryBudget
 from emberlog_broker.protocol.tls_socket import TlsSocket
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

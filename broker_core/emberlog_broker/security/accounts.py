@@ -20,7 +20,7 @@ class Accounts:
         self._own_decoy_key = secrets.token_bytes(32)
         self._file = None
         if credentials_file:
-            from emberlog_broker.web.credentials import Credentials
+            from emberlog_common.http.credentials import Credentials
 
             self._file = Credentials(Path(credentials_file))
 

@@ -4,7 +4,7 @@ import ipaddress
 from enum import IntEnum
 from typing import NamedTuple, Self, TypeVar
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 WILDCARD = "*"
 EVERY_USER = "User:*"

@@ -8,7 +8,7 @@ import hmac
 import secrets
 from typing import NamedTuple, Self
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 HASHES = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}  # weakest first
 MECHANISM_BY_NUMBER = dict(enumerate(HASHES, 1))

@@ -13,7 +13,7 @@ from emberlog_broker.security.listener import Listener
 from emberlog_broker.security.session import Session
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_broker.settings.resolution import BrokerSettings
-from emberlog_broker.settings.setting import SettingError
+from emberlog_common.errors import SettingError
 
 logger = logging.getLogger(__name__)
 

@@ -5,17 +5,17 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from emberlog_broker.client.errors import ClientConfigError
-from emberlog_broker.client.sasl import parse_jaas, read_login
-from emberlog_broker.client.security import Security, Tls
-from emberlog_broker.client.stores import read_identity, read_trusted
 from emberlog_broker.security.credentials import Credential
 from emberlog_broker.security.principals import PrincipalRules
 from emberlog_broker.security.sasl import PLAIN, LoginError
 from emberlog_broker.security.session import ANONYMOUS
 from emberlog_broker.settings.listeners import protocol_of
 from emberlog_broker.settings.resolution import BrokerSettings
-from emberlog_broker.settings.setting import SettingError
+from emberlog_common.errors import SettingError
+from emberlog_common.kafka.client.errors import ClientConfigError
+from emberlog_common.kafka.client.sasl import parse_jaas, read_login
+from emberlog_common.kafka.client.security import Security, Tls
+from emberlog_common.kafka.client.stores import read_identity, read_trusted
 
 logger = logging.getLogger(__name__)
 

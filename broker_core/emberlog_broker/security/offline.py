@@ -9,9 +9,9 @@ from uuid import uuid4
 from emberlog_broker.cluster.embedded_store import EmbeddedStore
 from emberlog_broker.cluster.store import StoreError
 from emberlog_broker.log import identity, layout
-from emberlog_broker.private import make_directory
 from emberlog_broker.security.access import ChangeAccess
 from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_common.files import make_directory
 
 
 def alter_access(static_settings: Mapping[str, str], change: ChangeAccess) -> str:

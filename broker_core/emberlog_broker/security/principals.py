@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from emberlog_broker.settings.setting import SettingError
+from emberlog_common.errors import SettingError
 
 _RULE = re.compile(r"\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)")
 _JAVA_REPLACEMENT = re.compile(r"\$([0-9])|\\(.)")

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.security.acls import CLUSTER_NAME, OPERATIONS_OF, Operation, Resource, normal_host
 from emberlog_broker.security.sasl import Scram
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.security.gate import Gate

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_broker.settings.security_table import PROTOCOLS
-from emberlog_broker.settings.setting import SettingError
+from emberlog_common.errors import SettingError
 
 _LISTENER = re.compile(r"([\w-]+)://(?:\[([0-9a-zA-Z:.%]+)\]|([\w.-]*)):([0-9]{1,5})")
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")

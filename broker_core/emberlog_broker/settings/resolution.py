@@ -7,8 +7,9 @@ from typing import Any
 
 from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.security_table import is_about_security, listener_setting
-from emberlog_broker.settings.setting import Candidate, Setting, SettingError, Source
+from emberlog_broker.settings.setting import Candidate, Setting, Source
 from emberlog_broker.settings.topic_table import BROKER_SYNONYMS, TOPIC_SETTINGS
+from emberlog_common.errors import SettingError
 
 _SYNONYMS_OF = {name: tuple(synonyms) for synonyms in BROKER_SYNONYMS.values() for name in synonyms}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import SettingError
 
 INT_MAX = 2**31 - 1
 LONG_MAX = 2**63 - 1
@@ -14,10 +14,6 @@ _MAX_LENGTH = 8000  # in UTF-8 this always fits the protocol's strings
 _LARGEST = {"short": 2**15 - 1, "int": INT_MAX, "long": LONG_MAX}
 
 SettingType = Literal["boolean", "string", "int", "short", "long", "double", "list", "password"]
-
-
-class SettingError(EmberlogError):
-    pass
 
 
 class Source(IntEnum):

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
-from emberlog_broker.protocol.extensions.coordination import SINK_AUDIT
-from emberlog_broker.records.batch import advance_sequence
 from emberlog_broker.transactions.leaders import at_each_leader, call_leader
 from emberlog_broker.transactions.state import Producer, TopicPartition
 from emberlog_broker.transactions.storage import by_topic
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.extensions.coordination import SINK_AUDIT
+from emberlog_common.kafka.records.batch import advance_sequence
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 from uuid import UUID
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.transactions.shard import Shard
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

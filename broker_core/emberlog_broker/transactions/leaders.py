@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING
 
-from emberlog_broker.protocol.api import Api
-from emberlog_broker.protocol.codec import Body, Message
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.transactions.state import TopicPartition
+from emberlog_common.kafka.protocol.api import Api
+from emberlog_common.kafka.protocol.codec import Body, Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

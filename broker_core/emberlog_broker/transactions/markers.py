@@ -7,12 +7,12 @@ from weakref import WeakValueDictionary
 
 from emberlog_broker.cluster.partition import Partition
 from emberlog_broker.groups.coordinator import GroupCoordinator
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
-from emberlog_broker.records.control import build_marker
 from emberlog_broker.transactions.leaders import at_each_leader, call_leader, leader_of
 from emberlog_broker.transactions.state import Producer, TopicPartition, Transaction
 from emberlog_broker.transactions.storage import by_topic
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.records.control import build_marker
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

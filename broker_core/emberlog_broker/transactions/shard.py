@@ -11,12 +11,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from emberlog_broker.cluster.partition import Partition
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.transactions import markers, transitions
 from emberlog_broker.transactions.audit import audit
 from emberlog_broker.transactions.ledger import Ledger
 from emberlog_broker.transactions.state import MAX_EPOCH, Changes, Key, Producer, TopicPartition, Transaction
 from emberlog_broker.transactions.storage import decode_changes, encode_changes
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
     from emberlog_broker.broker import Broker

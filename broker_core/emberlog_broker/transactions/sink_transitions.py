@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.transactions.ledger import Ledger
 from emberlog_broker.transactions.state import Changes, Producer, Sink, State, TopicPartition, Transaction
 from emberlog_broker.transactions.transitions import abort_attempt, decide
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 MAX_OPEN_ATTEMPTS = 50_000
 REMEMBERED_RUNS = 32

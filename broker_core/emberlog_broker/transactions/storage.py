@@ -6,12 +6,6 @@ A transaction is Kafka's TransactionLogKey and TransactionLogValue, with tagged 
 import struct
 from collections.abc import Iterable
 
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.codec import Codec
-from emberlog_broker.protocol.errors import MalformedMessageError
-from emberlog_broker.protocol.layout import Field
-from emberlog_broker.records.compression import Buffer
-from emberlog_broker.records.record import Record, build_batch, iter_records
 from emberlog_broker.transactions.state import (
     Changes,
     Entry,
@@ -23,6 +17,12 @@ from emberlog_broker.transactions.state import (
     TopicPartition,
     Transaction,
 )
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.protocol.codec import Codec
+from emberlog_common.kafka.protocol.errors import MalformedMessageError
+from emberlog_common.kafka.protocol.layout import Field
+from emberlog_common.kafka.records.compression import Buffer
+from emberlog_common.kafka.records.record import Record, build_batch, iter_records
 
 TOPIC = "__transaction_state"
 

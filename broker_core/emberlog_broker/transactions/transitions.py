@@ -9,9 +9,9 @@
 from collections.abc import Callable, Set
 from dataclasses import replace
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.transactions.ledger import Ledger
 from emberlog_broker.transactions.state import MAX_EPOCH, Producer, State, TopicPartition, Transaction
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 NewProducerId = Callable[[], int]
 

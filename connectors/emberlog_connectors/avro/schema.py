@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 MAX_DEPTH = 64
 MAX_TYPES = 20_000  # counted after references are expanded, which can double the size at every level

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from emberlog_broker.client.cluster import ClientSettings
+from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats.format import FRAMED, KINDS, STRATEGIES, Format
 from emberlog_connectors.options import Options

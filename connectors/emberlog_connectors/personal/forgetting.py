@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from emberlog_broker.client.cluster import ClientSettings, Cluster
-from emberlog_broker.client.connection import Address
-from emberlog_broker.client.errors import AccessError
-from emberlog_broker.client.reading import LATEST
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.protocol.extensions.locate import LOCATE, machine_identity
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.connection import Address
+from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.client.reading import LATEST
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.extensions.locate import LOCATE, machine_identity
 from emberlog_connectors.personal.key_topic import SETTINGS, TOPIC, configure
 from emberlog_connectors.personal.keys import (
     DIGEST_SIZE,

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from emberlog_broker.client.cluster import ClientSettings
-from emberlog_broker.client.errors import AccessError
-from emberlog_broker.client.librdkafka import librdkafka_settings
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.client.librdkafka import librdkafka_settings
 
 TOPIC = "_emberlog_keys"
 TOMBSTONE_SECONDS = 86_400

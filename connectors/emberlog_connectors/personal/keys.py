@@ -14,13 +14,13 @@ from functools import cache
 from pathlib import Path
 from uuid import UUID
 
-from emberlog_broker.client.cluster import ClientSettings, Cluster, TopicPartition
-from emberlog_broker.client.reading import EARLIEST, LATEST
-from emberlog_broker.client.writing import produce
-from emberlog_broker.clock import wall_clock_ms
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.records.batch import iter_headers
-from emberlog_broker.records.record import Record, build_batch, iter_records
+from emberlog_common.clock import wall_clock_ms
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.client.writing import produce
+from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.records.record import Record, build_batch, iter_records
 from emberlog_connectors.personal.key_topic import TOMBSTONE_SECONDS, TOPIC, ensure_topic
 from emberlog_connectors.source.logs import Access, Logs, Topic
 from emberlog_connectors.source.opening import open_logs

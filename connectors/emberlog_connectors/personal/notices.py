@@ -9,9 +9,9 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from emberlog_broker.client.cluster import ClientSettings, Cluster, TopicPartition
-from emberlog_broker.client.librdkafka import librdkafka_settings
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.librdkafka import librdkafka_settings
 from emberlog_connectors.personal.keys import append, digest
 
 TOPIC = "_emberlog_forgotten"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from emberlog_broker.private import make_directory
+from emberlog_common.files import make_directory
 from emberlog_connectors.search.model import FORMAT_VERSION, Document, Hits, Query, SearchError, Unavailable, words
 
 _APPLICATION_ID = int.from_bytes(b"EmbS")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 FORMAT_VERSION = 1
 MAX_ID_BYTES = 512

@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from emberlog_broker.client import writing
-from emberlog_broker.client.cluster import Cluster, TopicPartition
-from emberlog_broker.client.sink import Attempt, SinkBatch, SinkClient
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.codec import Message
-from emberlog_broker.records.compression import Buffer
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client import writing
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.records.compression import Buffer
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.sink.task import Producer
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 from pyspark.sql.datasource import DataSourceArrowWriter, WriterCommitMessage
 
 from emberlog_broker.bulk import StagedFile, append_files
-from emberlog_broker.client.cluster import TopicPartition
 from emberlog_broker.log.offline import OfflineDirectory
-from emberlog_broker.private import make_directory, open_private
-from emberlog_broker.records.compression import Buffer
+from emberlog_common.files import make_directory, open_private
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.records.compression import Buffer
 from emberlog_connectors.sink.options import SinkOptions
 from emberlog_connectors.sink.rows import RowSplitter
 from emberlog_connectors.sink.task import Producer, TaskWriter

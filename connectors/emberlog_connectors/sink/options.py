@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from emberlog_broker.client.cluster import ClientSettings
-from emberlog_broker.records.compression import Compression
+from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.records.compression import Compression
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.options import read_format
 from emberlog_connectors.options import Options, one_location, read_location

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import types as sql
 
-from emberlog_broker.records.columns import BinaryColumn, HeadersColumn
+from emberlog_common.kafka.records.columns import BinaryColumn, HeadersColumn
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats import Encoder, Format
 from emberlog_connectors.formats.options import keys_location

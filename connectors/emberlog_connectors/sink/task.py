@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.records import batch
-from emberlog_broker.records.columns import encode_batches, partition_keys
-from emberlog_broker.records.compression import Buffer
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.records import batch
+from emberlog_common.kafka.records.columns import encode_batches, partition_keys
+from emberlog_common.kafka.records.compression import Buffer
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.sink.options import SinkOptions
 from emberlog_connectors.sink.rows import RowSplitter, TopicRows

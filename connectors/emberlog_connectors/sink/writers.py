@@ -9,9 +9,9 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql.datasource import DataSourceArrowWriter, DataSourceStreamArrowWriter, WriterCommitMessage
 
-from emberlog_broker.client.cluster import FIRST_CONTACT_SECONDS, ClientSettings, Cluster
-from emberlog_broker.client.sink import Attempt, SinkBatch, SinkClient
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import FIRST_CONTACT_SECONDS, ClientSettings, Cluster
+from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.sink.destinations import AtLeastOnce, Transactional, refuse_stale_checkpoint
 from emberlog_connectors.sink.options import SinkOptions

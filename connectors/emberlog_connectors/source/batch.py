@@ -10,8 +10,8 @@ from contextlib import closing
 import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, InputPartition
 
-from emberlog_broker.client.reading import EARLIEST, LATEST
-from emberlog_broker.records.columns import Columns
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.records.columns import Columns
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.source import loss
 from emberlog_connectors.source.logs import Logs

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.options import Options
 from emberlog_connectors.source.logs import Logs

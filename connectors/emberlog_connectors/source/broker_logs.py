@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from uuid import UUID
 
-from emberlog_broker.client import reading
-from emberlog_broker.client.cluster import ClientSettings, Cluster, TopicPartition
-from emberlog_broker.client.reading import Chunk
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.client import reading
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.reading import Chunk
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_connectors.source.logs import Access, Topic
 
 _MAYBE_DELETED = (ErrorCode.unknown_topic_or_partition, ErrorCode.unknown_topic_id, ErrorCode.inconsistent_topic_id)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from uuid import UUID
 
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.client.reading import EARLIEST, LATEST, Chunk
 from emberlog_broker.log.offline import OfflineDirectory
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST, Chunk
 from emberlog_connectors.source.logs import Access, Topic
 
 _INTERNAL = ("__consumer_offsets", "__transaction_state", "__share_group_state")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 from uuid import UUID
 
-from emberlog_broker.client.cluster import ClientSettings, TopicPartition
-from emberlog_broker.client.reading import Chunk
+from emberlog_common.kafka.client.cluster import ClientSettings, TopicPartition
+from emberlog_common.kafka.client.reading import Chunk
 
 
 @dataclass(frozen=True)

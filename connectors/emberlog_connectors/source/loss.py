@@ -2,7 +2,7 @@
 
 import logging
 
-from emberlog_broker.client.cluster import TopicPartition
+from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_connectors.errors import DataLossError
 
 _logger = logging.getLogger("emberlog.source")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from emberlog_broker.client.cluster import ClientSettings
-from emberlog_broker.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.options import read_format

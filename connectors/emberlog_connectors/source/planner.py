@@ -3,8 +3,8 @@
 import time
 from collections.abc import Collection
 
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_connectors.source import loss
 from emberlog_connectors.source.logs import Logs, Topic
 from emberlog_connectors.source.options import SourceOptions

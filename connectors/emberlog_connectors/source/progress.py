@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_connectors.source.tasks import OffsetRange
 
 FORMAT_VERSION = 1

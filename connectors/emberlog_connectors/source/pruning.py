@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from emberlog_broker.client.cluster import TopicPartition
+from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.source.logs import Logs
 from emberlog_connectors.source.tasks import OffsetRange

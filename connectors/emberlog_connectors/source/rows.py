@@ -9,8 +9,8 @@ from pyspark.sql import types as sql
 from pyspark.sql.datasource import InputPartition
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.records.columns import BinaryColumn, Columns, HeadersColumn
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.records.columns import BinaryColumn, Columns, HeadersColumn
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats import Decoder, Format
 from emberlog_connectors.formats.options import keys_location

@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from emberlog_broker.client.cluster import TopicPartition
-from emberlog_broker.client.reading import EARLIEST, LATEST, Chunk
-from emberlog_broker.records.columns import AbortedTransactions, Columns, decode_columns
-from emberlog_broker.records.errors import RecordError
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST, Chunk
+from emberlog_common.kafka.records.columns import AbortedTransactions, Columns, decode_columns
+from emberlog_common.kafka.records.errors import RecordError
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.source import loss
 from emberlog_connectors.source.logs import Logs

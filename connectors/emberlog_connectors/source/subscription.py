@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from emberlog_broker.client.cluster import TopicPartition
+from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.source.logs import Logs, Topic
 

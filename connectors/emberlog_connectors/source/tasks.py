@@ -11,7 +11,7 @@ from uuid import UUID
 
 from pyspark.sql.datasource import InputPartition
 
-from emberlog_broker.client.cluster import TopicPartition
+from emberlog_common.kafka.client.cluster import TopicPartition
 
 # The planner runs in a process with no SparkContext, so the driver tells it through the environment.
 CORES_VARIABLE = "EMBERLOG_LOCAL_CORES"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pyspark import SparkContext, SparkFiles
 
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 
 
 def share_shipped_code(context: SparkContext) -> None:

@@ -13,8 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.private import DIRECTORY_MODE, open_private
+from emberlog_common.errors import EmberlogError
+from emberlog_common.files import DIRECTORY_MODE, open_private
 
 _OLDEST_JAVA = 17
 _INSTALL_JAVA = "install it with `apt install openjdk-17-jre-headless` or `brew install openjdk@17`"

@@ -9,7 +9,7 @@ import importlib
 import importlib.util
 import sys
 
-from emberlog_broker.allocator import reuse_buffers
+from emberlog_common.allocator import reuse_buffers
 
 _FOR_TASKS = (
     "pandas",

@@ -16,10 +16,10 @@ from great_expectations import expectations as gx
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from emberlog_pipelines.api.records import EPOCH
 from emberlog_pipelines.quality.fields import Fields
 from emberlog_pipelines.quality.patterns import for_java
 from emberlog_pipelines.quality.suite import columns_of
-from emberlog_pipelines.records import EPOCH
 
 Condition = Callable[[Column], Column]
 

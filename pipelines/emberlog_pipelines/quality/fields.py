@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from great_expectations.expectations.expectation import Expectation
 
-from emberlog_pipelines.errors import DefinitionError
+from emberlog_common.errors import DefinitionError
 from emberlog_pipelines.quality.engine import evaluate, problem_of
 from emberlog_pipelines.quality.suite import columns_of, one_line
 

@@ -8,13 +8,13 @@ from great_expectations.expectations.expectation import Expectation
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from emberlog_pipelines.errors import JobError
+from emberlog_common.errors import JobError
+from emberlog_pipelines.api.validators import Audit, Check, ColumnValidator, FrameValidator
+from emberlog_pipelines.api.verdicts import Verdict, error, fail
 from emberlog_pipelines.quality import results
 from emberlog_pipelines.quality.compiler import Condition
 from emberlog_pipelines.quality.engine import evaluate, failing_rows
 from emberlog_pipelines.quality.suite import Suite, describe, is_critical, judges_batch
-from emberlog_pipelines.validators import Audit, Check, ColumnValidator, FrameValidator
-from emberlog_pipelines.verdicts import Verdict, error, fail
 
 _log = logging.getLogger("emberlog.expectations")
 

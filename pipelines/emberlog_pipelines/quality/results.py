@@ -11,9 +11,9 @@ import pandas as pd
 from great_expectations.core import ExpectationValidationResult
 from great_expectations.expectations.expectation import Expectation
 
+from emberlog_pipelines.api.verdicts import storable
 from emberlog_pipelines.quality.engine import problem_of
 from emberlog_pipelines.quality.suite import describe
-from emberlog_pipelines.verdicts import storable
 
 SCHEMA = json.loads(files(__package__).joinpath("batch_results.avsc").read_text())
 

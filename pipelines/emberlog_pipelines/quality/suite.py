@@ -12,7 +12,7 @@ from great_expectations.expectations import expectation as bases
 from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
-from emberlog_pipelines.errors import DefinitionError
+from emberlog_common.errors import DefinitionError
 
 _ROW_BASES = (bases.ColumnMapExpectation, bases.ColumnPairMapExpectation, bases.MulticolumnMapExpectation)
 # These mark rows too, but by looking at other rows or at the column, so the marks would depend on the micro-batch.

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from emberlog_pipelines.errors import DefinitionError
+from emberlog_common.errors import DefinitionError
+from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.quality.compiler import compile_expectation
 from emberlog_pipelines.quality.fields import fields_of, fit
 from emberlog_pipelines.quality.parts import BatchAudit, CompiledExpectation, RowExpectation
 from emberlog_pipelines.quality.suite import Suite, judges_batch, judges_rows, read_suite
-from emberlog_pipelines.validators import Check
 
 
 class ExpectationValidator(Check):

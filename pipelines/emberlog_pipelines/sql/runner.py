@@ -13,15 +13,15 @@ from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.types import StructType
 
+from emberlog_common.kafka.topics import create_topics
 from emberlog_connectors import queries
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.datasource import FORMAT
 from emberlog_connectors.registry import registry_client, value_subject
+from emberlog_connectors.spark.running import Supervised, root_cause, stop_requests, supervise
 from emberlog_pipelines.app import App
-from emberlog_pipelines.spark.running import Supervised, root_cause, stop_requests, supervise
+from emberlog_pipelines.runtime.streams import POSITION_COLUMNS
 from emberlog_pipelines.sql.binding import QueryError, bind, summary
-from emberlog_pipelines.streams import POSITION_COLUMNS
-from emberlog_pipelines.topics import create_topics
 from emberlog_registry.client import NotFoundError
 
 _BAD = "bad"

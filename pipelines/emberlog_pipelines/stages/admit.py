@@ -8,9 +8,10 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from emberlog_pipelines.inputs import Decoders
-from emberlog_pipelines.plan import AUDIT_LANE, Input, Plan
-from emberlog_pipelines.records import field_as_text
+from emberlog_pipelines.api.records import field_as_text
+from emberlog_pipelines.api.verdicts import PASS, Finding, Verdict, finding
+from emberlog_pipelines.planning.inputs import Decoders
+from emberlog_pipelines.planning.plan import AUDIT_LANE, Input, Plan
 from emberlog_pipelines.stages.erred import Erred
 from emberlog_pipelines.stages.tickets import (
     Arrival,
@@ -27,7 +28,6 @@ from emberlog_pipelines.stages.tickets import (
 from emberlog_pipelines.state.clock import LogClock
 from emberlog_pipelines.state.map_kernel import PagedMap
 from emberlog_pipelines.state.store import Store
-from emberlog_pipelines.verdicts import PASS, Finding, Verdict, finding
 
 MAX_ID_LENGTH = 1000
 

@@ -5,12 +5,12 @@ from itertools import groupby
 from operator import attrgetter
 from typing import TypeVar
 
-from emberlog_pipelines.errors import JobError
-from emberlog_pipelines.inputs import Decoders
-from emberlog_pipelines.outputs import Encoders, Outcomes
-from emberlog_pipelines.plan import Plan
+from emberlog_common.errors import JobError
+from emberlog_pipelines.planning.inputs import Decoders
+from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.admit import Admit
 from emberlog_pipelines.stages.judge import Judge
+from emberlog_pipelines.stages.outputs import Encoders, Outcomes
 from emberlog_pipelines.stages.settle import Settle
 from emberlog_pipelines.stages.tickets import Arrival, Item, pack, unpack
 from emberlog_pipelines.state.store import BufferedStore, Store

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from emberlog_pipelines.errors import StateError
+from emberlog_common.errors import StateError
+from emberlog_pipelines.api.verdicts import Finding
 from emberlog_pipelines.stages.tickets import Position
-from emberlog_pipelines.verdicts import Finding
 
 FORMAT_VERSION = 1
 

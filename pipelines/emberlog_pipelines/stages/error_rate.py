@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from emberlog_pipelines.errors import JobError
-from emberlog_pipelines.outputs import Decision
+from emberlog_common.errors import JobError
+from emberlog_pipelines.stages.outputs import Decision
 from emberlog_pipelines.state.store import Store, load, save
 
 WINDOW = 1000

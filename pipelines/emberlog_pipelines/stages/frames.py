@@ -3,10 +3,10 @@
 import pandas as pd
 import pyarrow as pa
 
-from emberlog_pipelines.errors import JobError, StateError
-from emberlog_pipelines.records import to_frame
-from emberlog_pipelines.validators import FrameValidator
-from emberlog_pipelines.verdicts import PASS, Verdict, error, fail
+from emberlog_common.errors import JobError, StateError
+from emberlog_pipelines.api.records import to_frame
+from emberlog_pipelines.api.validators import FrameValidator
+from emberlog_pipelines.api.verdicts import PASS, Verdict, error, fail
 
 # So that a validator that always raises is not called for each record.
 _MAX_FAILURES_IN_A_ROW = 200

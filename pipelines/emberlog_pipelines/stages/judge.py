@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from emberlog_pipelines.errors import StateError
-from emberlog_pipelines.inputs import Decoders
-from emberlog_pipelines.outputs import Encoders
-from emberlog_pipelines.plan import AUDIT_LANE, Plan
-from emberlog_pipelines.records import to_frame
+from emberlog_common.errors import StateError
+from emberlog_pipelines.api.records import to_frame
+from emberlog_pipelines.api.validators import Check, KeyedValidator
+from emberlog_pipelines.api.verdicts import Finding, error, finding
+from emberlog_pipelines.planning.inputs import Decoders
+from emberlog_pipelines.planning.plan import AUDIT_LANE, Plan
+from emberlog_pipelines.stages.outputs import Encoders
 from emberlog_pipelines.stages.tables import lookup_tables
 from emberlog_pipelines.stages.tickets import Entry, Event, Item, Publication, Routed, Ticket, log_position
 from emberlog_pipelines.state.clock import LogClock
 from emberlog_pipelines.state.codec import StateCodec
 from emberlog_pipelines.state.map_kernel import PagedMap
 from emberlog_pipelines.state.store import Store
-from emberlog_pipelines.validators import Check, KeyedValidator
-from emberlog_pipelines.verdicts import Finding, error, finding
 
 
 class Judge:

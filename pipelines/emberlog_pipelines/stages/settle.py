@@ -8,18 +8,18 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
-from emberlog_pipelines.inputs import Decoders
-from emberlog_pipelines.outputs import Decision, Outcomes
-from emberlog_pipelines.plan import Plan
+from emberlog_pipelines.api.validators import Feed, ReservingValidator
+from emberlog_pipelines.api.verdicts import PASS, Finding, error, finding, merged, status_of
+from emberlog_pipelines.planning.inputs import Decoders
+from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.error_rate import watch_errors
 from emberlog_pipelines.stages.judge import attempt
+from emberlog_pipelines.stages.outputs import Decision, Outcomes
 from emberlog_pipelines.stages.tables import lookup_tables
 from emberlog_pipelines.stages.tickets import DeadLetter, Event, Item, Publication, Ticket, log_position
 from emberlog_pipelines.state.clock import LogClock
 from emberlog_pipelines.state.pools import OpenPool, PoolLayout, Pools
 from emberlog_pipelines.state.store import Store
-from emberlog_pipelines.validators import Feed, ReservingValidator
-from emberlog_pipelines.verdicts import PASS, Finding, error, finding, merged, status_of
 
 NOT_APPLIED = "not_applied"
 _CHECK = attrgetter("check")

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from emberlog_pipelines.inputs import Decoders
-from emberlog_pipelines.lookups import lookups_of
-from emberlog_pipelines.plan import Plan
-from emberlog_pipelines.records import to_records
+from emberlog_pipelines.api.lookups import lookups_of
+from emberlog_pipelines.api.records import to_records
+from emberlog_pipelines.planning.inputs import Decoders
+from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.tickets import Entry, Item, Position
 from emberlog_pipelines.state.clock import LogClock
 from emberlog_pipelines.state.map_kernel import PagedMap

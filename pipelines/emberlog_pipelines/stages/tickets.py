@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import msgspec
 
-from emberlog_pipelines.verdicts import Finding
+from emberlog_pipelines.api.verdicts import Finding
 
 # A column validator's (reason, detail), or None if it raised.
 ColumnAnswer = tuple[str | None, str | None] | None

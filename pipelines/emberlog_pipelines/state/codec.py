@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from emberlog_pipelines.errors import StateError
+from emberlog_common.errors import StateError
 
 
 class StateCodec:

@@ -21,7 +21,7 @@ import msgspec
 from cython.cimports.libc.stdint import int64_t, uint32_t
 from cython.cimports.libc.string import memcmp, memcpy
 
-from emberlog_pipelines.errors import StateError
+from emberlog_common.errors import StateError
 from emberlog_pipelines.state.clock import LogClock
 from emberlog_pipelines.state.store import Store, load, load_bytes, save, save_bytes
 

@@ -4,7 +4,7 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-from emberlog_pipelines.errors import StateError
+from emberlog_common.errors import StateError
 
 FORMAT_VERSION = 1
 

@@ -9,12 +9,12 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
-from emberlog_broker.client.cluster import ClientSettings, Cluster, check_access
-from emberlog_broker.client.cluster import TopicPartition as Partition
-from emberlog_broker.client.config import pinned
-from emberlog_broker.client.librdkafka import librdkafka_settings
-from emberlog_broker.client.reading import LATEST, list_offsets
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, check_access
+from emberlog_common.kafka.client.cluster import TopicPartition as Partition
+from emberlog_common.kafka.client.config import pinned
+from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.client.reading import LATEST, list_offsets
 from emberlog_registry.errors import Code, InvalidSchemaError, RegistryError, RegistryUnavailableError
 from emberlog_registry.store.records import Record
 

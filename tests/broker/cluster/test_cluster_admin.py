@@ -5,7 +5,7 @@ from confluent_kafka import ElectionType, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from benchmarks.peers.kafka import run_tool
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.confluent import consume
 from tests.support.requests import batch, create, describe, start_broker, try_create
 from tests.support.waiting import wait_for

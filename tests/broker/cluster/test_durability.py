@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from emberlog_broker.log import disk
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import (
     batch,
     create,

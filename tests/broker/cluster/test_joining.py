@@ -8,7 +8,7 @@ from kazoo.client import KazooClient
 from emberlog_broker.bulk import append_files
 from emberlog_broker.cluster.machines.image import Image, Registration, Status
 from emberlog_broker.cluster.placement import spread
-from emberlog_broker.errors import EmberlogError
+from emberlog_common.errors import EmberlogError
 from tests.support.requests import batch, create, produce, start_broker
 from tests.support.waiting import free_port
 from tests.support.wire import Wire

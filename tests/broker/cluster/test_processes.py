@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.cluster import Cluster
 from tests.support.requests import batch, create, fetch, produce, try_create, values
 from tests.support.waiting import wait_for

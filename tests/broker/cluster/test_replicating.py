@@ -3,9 +3,9 @@ import shutil
 import pytest
 from confluent_kafka import Producer
 
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.protocol.extensions.locate import LOCATE
-from emberlog_broker.records.record import iter_records
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.extensions.locate import LOCATE
+from emberlog_common.kafka.records.record import iter_records
 from tests.support.requests import batch, fetch, list_offset, produce, produce_request, produced
 from tests.support.waiting import wait_for
 

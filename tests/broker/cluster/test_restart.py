@@ -5,8 +5,8 @@ import pytest
 
 from emberlog_broker.cluster.embedded_store import EmbeddedStore
 from emberlog_broker.cluster.internal_topic import java_hash
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import batch, create, describe, fetch, produce, start_broker, values
 from tests.support.wire import Wire
 

@@ -9,7 +9,7 @@ import pytest
 from emberlog_broker.groups.group import Group, GroupRules
 from emberlog_broker.groups.messages import Identity, Join, Joined, Profile, Reply, Sync
 from emberlog_broker.groups.states import State
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 DELAY, SESSION, REBALANCE = 3_000, 10_000, 60_000
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import create, fetch, start_broker, values
 from tests.support.waiting import wait_for
 from tests.support.wire import Wire

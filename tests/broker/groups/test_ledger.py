@@ -11,8 +11,8 @@ from emberlog_broker.groups.messages import Identity, MemberSnapshot, Profile, S
 from emberlog_broker.groups.offsets import Commit, Offsets
 from emberlog_broker.groups.records import GroupRecord, OffsetRecord
 from emberlog_broker.groups.retention import expired_offsets
-from emberlog_broker.records.control import build_marker
-from emberlog_broker.records.record import Record, build_batch
+from emberlog_common.kafka.records.control import build_marker
+from emberlog_common.kafka.records.record import Record, build_batch
 
 T0 = ("t", 0)
 OFFSET_KEY = b"\0\1" + b"\0\1g" + b"\0\1t" + b"\0\0\0\0"

@@ -1,7 +1,7 @@
 import pytest
 
 from emberlog_broker.log import LogError, StorageError
-from emberlog_broker.records.errors import CorruptBatchError
+from emberlog_common.kafka.records.errors import CorruptBatchError
 from tests.support.disks import before_each_change
 from tests.support.logs import EVERYTHING, START, batch, stored_bytes
 

@@ -1,7 +1,7 @@
 import pytest
 
-from emberlog_broker.protocol.errors import ErrorCode
 from emberlog_broker.settings.setting import Source
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import batch, create, describe, fetch, produce, start_broker, try_create, values
 from tests.support.wire import Wire
 

@@ -5,10 +5,10 @@ import uuid
 import pytest
 
 from emberlog_broker.log import FileRange
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.protocol.extensions.locate import LOCATE, machine_identity
-from emberlog_broker.records.control import build_marker
-from emberlog_broker.records.record import iter_records
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.extensions.locate import LOCATE, machine_identity
+from emberlog_common.kafka.records.control import build_marker
+from emberlog_common.kafka.records.record import iter_records
 from tests.support.requests import batch, create, fetch, fetch_request, fetched, list_offset, produce, values
 from tests.support.waiting import wait_for
 

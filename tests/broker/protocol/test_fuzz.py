@@ -2,10 +2,10 @@ import contextlib
 import logging
 import random
 
-from emberlog_broker.protocol.errors import MalformedMessageError
-from emberlog_broker.protocol.framing import INT32, REQUEST_HEADER, decode_request, encode_request
 from emberlog_broker.protocol.handler import HANDLERS
 from emberlog_broker.protocol.handlers import register_all
+from emberlog_common.kafka.protocol.errors import MalformedMessageError
+from emberlog_common.kafka.protocol.framing import INT32, REQUEST_HEADER, decode_request, encode_request
 from tests.support.messages import random_message
 from tests.support.requests import batch, create, fetch, produce, start_broker, values
 from tests.support.wire import Wire

@@ -4,11 +4,11 @@ import struct
 
 import pytest
 
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.protocol.framing import MAX_REQUEST_ITEMS, encode_request
 from emberlog_broker.protocol.handlers import produce as produce_handler
-from emberlog_broker.records.compression import Compression
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.framing import MAX_REQUEST_ITEMS, encode_request
+from emberlog_common.kafka.records.compression import Compression
 from tests.support.requests import (
     batch,
     create,

@@ -3,9 +3,9 @@ import uuid
 
 import pytest
 
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.protocol.framing import decode_response
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.framing import decode_response
 from tests.support.requests import create, describe, start_broker
 from tests.support.wire import Wire
 

@@ -2,10 +2,10 @@ import time
 
 import pytest
 
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.records.batch import read_header
-from emberlog_broker.records.compression import Compression
-from emberlog_broker.records.record import iter_records
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.records.batch import read_header
+from emberlog_common.kafka.records.compression import Compression
+from emberlog_common.kafka.records.record import iter_records
 from tests.support.requests import batch, create, fetch, produce, produce_request, produced, start_broker, values
 from tests.support.wire import Wire
 

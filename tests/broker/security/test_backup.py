@@ -1,6 +1,6 @@
 """A backup of a locked broker."""
 
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.clients import properties, write_properties
 from tests.support.commands import Commands
 from tests.support.requests import create, describe, start_broker

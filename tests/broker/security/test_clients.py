@@ -12,7 +12,7 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support import confluent
 from tests.support.requests import batch, create, describe, fetch, produce, produce_request, try_create, values
 from tests.support.waiting import wait_for

@@ -2,11 +2,11 @@
 
 import pytest
 
-from emberlog_broker.client.errors import AccessError
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.errors import ErrorCode
 from emberlog_broker.server import BrokerThread
-from emberlog_broker.web.credentials import new_hashes, write_users
+from emberlog_common.errors import EmberlogError
+from emberlog_common.http.credentials import new_hashes, write_users
+from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.commands import Commands
 from tests.support.requests import describe
 from tests.support.secured import SecuredBroker, log_in

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from emberlog.children import Child
 from emberlog_broker.security.gate import Gate
 from emberlog_broker.security.listener import peer_security
-from emberlog_broker.settings.properties import parse_properties
 from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_common.children import Child
+from emberlog_common.properties import parse_properties
 from tests.support.waiting import free_port
 
 pytestmark = pytest.mark.slow

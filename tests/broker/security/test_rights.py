@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 
-from emberlog_broker.protocol.errors import ErrorCode
 from emberlog_broker.protocol.handler import HANDLERS, handles
 from emberlog_broker.security.acls import CLUSTER_NAME, Acl, Pattern, Permission, Resource
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.broker.security.rights_table import BEFORE_LOGIN, ROWS, Row
 from tests.broker.security.world import World
 from tests.support.messages import random_message

@@ -5,13 +5,13 @@ import ssl
 
 import pytest
 
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.protocol.extensions.locate import LOCATE
 from emberlog_broker.security.gate import Gate
 from emberlog_broker.security.listener import peer_security
 from emberlog_broker.settings.listeners import Endpoint, listeners
 from emberlog_broker.settings.resolution import BrokerSettings
-from emberlog_broker.settings.setting import SettingError
+from emberlog_common.errors import SettingError
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.extensions.locate import LOCATE
 from tests.support.requests import (
     batch,
     create,

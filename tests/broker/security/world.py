@@ -2,8 +2,8 @@
 
 import asyncio
 
-from emberlog_broker.protocol.extensions.sink import SINK_BEGIN
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
+from emberlog_common.kafka.protocol.extensions.sink import SINK_BEGIN
 from tests.support.requests import batch, create, produce
 
 HOUR = 3_600_000

@@ -5,10 +5,10 @@ import pytest
 
 from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.listeners import Endpoint, advertised, listeners
-from emberlog_broker.settings.properties import parse_properties, read_properties
 from emberlog_broker.settings.resolution import BrokerSettings
-from emberlog_broker.settings.setting import SettingError
 from emberlog_broker.settings.topic_table import TOPIC_SETTINGS
+from emberlog_common.errors import SettingError
+from emberlog_common.properties import parse_properties, read_properties
 
 ROOT = Path(__file__).parents[3]
 

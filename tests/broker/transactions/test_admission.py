@@ -2,9 +2,9 @@
 
 import pytest
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.transactions.admission import Admission
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 @pytest.fixture(autouse=True)

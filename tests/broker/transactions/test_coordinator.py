@@ -2,7 +2,7 @@ import struct
 
 import pytest
 
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import batch, produce
 from tests.support.transactions import STATE, Writer
 from tests.support.waiting import wait_for

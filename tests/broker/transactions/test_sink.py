@@ -1,7 +1,7 @@
 import pytest
 
 from emberlog_broker.log import StorageError
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import create, fetch
 from tests.support.transactions import STATE, Run, Writer
 from tests.support.waiting import wait_for

@@ -1,8 +1,8 @@
 import pytest
 
-from emberlog_broker.records.compression import Compression
-from emberlog_broker.records.control import build_marker
-from emberlog_broker.records.record import Record, build_batch
+from emberlog_common.kafka.records.compression import Compression
+from emberlog_common.kafka.records.control import build_marker
+from emberlog_common.kafka.records.record import Record, build_batch
 from tests.support.commands import Commands
 
 RECORDS = [Record(timestamp=5, key=b"k", value=b"\x1b", headers=[("h", b"\xff")]), Record(timestamp=6)]

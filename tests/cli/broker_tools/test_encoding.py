@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from emberlog_broker.client.cluster import ClientSettings
+from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_connectors.formats import Format
 from emberlog_connectors.personal.forgetting import delete_keys
 from tests.support import avro

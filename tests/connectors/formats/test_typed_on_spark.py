@@ -2,7 +2,7 @@ import datetime as dt
 import json
 from decimal import Decimal
 
-from emberlog_broker.client.cluster import ClientSettings
+from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_connectors.personal.forgetting import delete_keys
 from tests.support import avro
 from tests.support.confluent import produce

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from emberlog import EmberlogError, encrypt_personal
-from emberlog_broker.client.cluster import ClientSettings
+from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_connectors.formats import Format
 from emberlog_connectors.personal import keys
 from emberlog_connectors.personal.forgetting import await_erasure, delete_keys

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from emberlog import EmberlogError
-from emberlog_broker.client import reading
-from emberlog_broker.records.record import Record, build_batch
+from emberlog_common.kafka.client import reading
+from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_connectors.source.tasks import CORES_VARIABLE
 from tests.support.requests import batch, create, produce, start_broker
 from tests.support.source import batch_reader, offsets, read, rows_of, write_transactions

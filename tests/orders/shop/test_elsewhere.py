@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from emberlog import App
-from emberlog_broker.web.credentials import new_hashes, write_users
+from emberlog_common.http.credentials import new_hashes, write_users
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.settings import SearchSettings, Settings
 from tests.support.clients import properties, secured_registry, write_properties

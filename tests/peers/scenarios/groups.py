@@ -1,6 +1,6 @@
 """The classic group protocol and committed offsets."""
 
-from emberlog_broker.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode
 
 SUBSCRIPTION = b"\0\0" + b"\0\0\0\0" + b"\xff\xff\xff\xff"  # version 0, no topics, no user data
 

@@ -3,10 +3,10 @@
 import struct
 import uuid
 
-from emberlog_broker.protocol.api import kafka_api
-from emberlog_broker.records.batch import assemble, iter_headers, read_body, read_header
-from emberlog_broker.records.compression import Compression
-from emberlog_broker.records.record import Record, build_batch, iter_records
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.records.batch import assemble, iter_headers, read_body, read_header
+from emberlog_common.kafka.records.compression import Compression
+from emberlog_common.kafka.records.record import Record, build_batch, iter_records
 from tests.peers.script import EARLIEST, LATEST, MAX_TIMESTAMP, batch
 
 

@@ -17,7 +17,7 @@ from great_expectations.expectations.row_conditions import Column
 
 from emberlog import EmberlogError, ExpectationValidator
 from emberlog.testing import Harness
-from emberlog_pipelines.records import to_frame
+from emberlog_pipelines.api.records import to_frame
 
 SCHEMA = "amount long, price decimal(9, 2), note string, day date, to struct<country: string>"
 POSITIVE = E.ExpectColumnValuesToBeBetween(column="amount", min_value=1)

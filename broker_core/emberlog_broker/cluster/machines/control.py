@@ -12,7 +12,7 @@ from emberlog_broker.cluster.machines import elections, reassignment
 from emberlog_broker.cluster.machines.elections import Policy
 from emberlog_broker.cluster.machines.image import Image, Loss, Status, revised
 from emberlog_broker.cluster.metadata import PartitionState, Topic
-from emberlog_broker.protocol.errors import ProtocolError
+from emberlog_common.kafka.protocol.errors import ProtocolError
 
 
 @dataclass(frozen=True)

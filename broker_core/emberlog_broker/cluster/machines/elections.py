@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from emberlog_broker.cluster.machines.image import Image, Loss
 from emberlog_broker.cluster.metadata import NO_LEADER, PartitionState, Replicas
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 class Policy(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from emberlog_broker.cluster.machines.messages import Answer, LogView, Position, end_of_epoch, last_epoch
 from emberlog_broker.cluster.metadata import NO_EPOCH, PartitionState
-from emberlog_broker.records.compression import Buffer
+from emberlog_common.kafka.records.compression import Buffer
 
 
 class Truncate(NamedTuple):

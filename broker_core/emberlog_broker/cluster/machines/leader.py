@@ -11,7 +11,7 @@ from emberlog_broker.cluster.machines.elections import without
 from emberlog_broker.cluster.machines.image import Image
 from emberlog_broker.cluster.machines.messages import Answer, IsrProposal, LogView, Position, end_of_epoch
 from emberlog_broker.cluster.metadata import NO_EPOCH, PartitionState, Replicas
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _CLOSE_BEHIND_SECONDS = 1.0
 

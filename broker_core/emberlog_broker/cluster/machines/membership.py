@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from emberlog_broker.cluster.machines.image import Image, Loss, Registration, Status
-from emberlog_broker.errors import EmberlogError
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 NOT_REGISTERED = -1
 _LEASE_SHARE = 2 / 3  # of the session timeout, which leaves room for clocks that run apart

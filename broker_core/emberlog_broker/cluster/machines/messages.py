@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from emberlog_broker.cluster.metadata import NO_EPOCH, LogEnd, Replicas
 from emberlog_broker.log.epochs import LeaderEpochs
-from emberlog_broker.records.compression import Buffer
+from emberlog_common.kafka.records.compression import Buffer
 
 
 class LogView(Protocol):

@@ -3,7 +3,7 @@
 from emberlog_broker.cluster.machines.elections import Policy, among, in_next_epoch, with_isr, without
 from emberlog_broker.cluster.machines.image import Image
 from emberlog_broker.cluster.metadata import NO_LEADER, PartitionState, Replicas
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 def begin(state: PartitionState, target: Replicas, image: Image) -> PartitionState:

@@ -3,11 +3,11 @@
 import logging
 from collections import defaultdict
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import ALTER, CLUSTER, DESCRIBE, whole, with_message
 from emberlog_broker.security.access import Access
 from emberlog_broker.security.acls import MATCH, Acl, AclFilter
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 logger = logging.getLogger(__name__)
 

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.handlers.describe_configs import TOPIC_RESOURCE, broker_scope, require_right
 from emberlog_broker.protocol.rights import ALTER_CONFIGS, CHECKED_INSIDE
 from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.setting import as_text
 from emberlog_broker.settings.topic_table import TOPIC_SETTINGS
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _SET, _DELETE, _APPEND, _SUBTRACT = range(4)
 

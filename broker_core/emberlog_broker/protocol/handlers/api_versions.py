@@ -2,9 +2,9 @@
 
 import re
 
-from emberlog_broker.protocol.errors import ErrorCode
 from emberlog_broker.protocol.handler import HANDLERS, Body, Context, Message, handles
 from emberlog_broker.protocol.rights import BEFORE_LOGIN
+from emberlog_common.kafka.protocol.errors import ErrorCode
 
 _SOFTWARE = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?")
 

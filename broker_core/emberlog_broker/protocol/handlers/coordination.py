@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from emberlog_broker.protocol.errors import ProtocolError
-from emberlog_broker.protocol.extensions.coordination import HOLD_COMMITS, SINK_AUDIT
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import ALTER, CLUSTER, CLUSTER_ACTION, whole, with_message
 from emberlog_broker.transactions.audit import audit_here
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_broker.transactions.markers import Marker, write_here
 from emberlog_broker.transactions.state import Producer, TopicPartition
+from emberlog_common.kafka.protocol.errors import ProtocolError
+from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS, SINK_AUDIT
 
 
 def _marked(wanted: Message, codes: Mapping[TopicPartition, int]) -> Body:

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from emberlog_broker.cluster.placement import check_partition_limit
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import ALTER, TOPIC, each, named
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 @handles("create_partitions", 0, 3, needs=each(ALTER, TOPIC, "topics", named, into="results"))

@@ -4,10 +4,10 @@ from collections import Counter
 
 from emberlog_broker.broker import Broker
 from emberlog_broker.cluster.placement import Assignment, check_partition_limit
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.handlers.describe_configs import topic_entries
 from emberlog_broker.protocol.rights import CREATE, DESCRIBE_CONFIGS, TOPIC, each, named
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _USE_DEFAULT = -1
 

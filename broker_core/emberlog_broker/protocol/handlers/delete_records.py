@@ -2,9 +2,9 @@
 
 from emberlog_broker.broker import Broker
 from emberlog_broker.log import LogError
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import DELETE, TOPIC, each, every_partition
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _HIGH_WATERMARK = -1
 

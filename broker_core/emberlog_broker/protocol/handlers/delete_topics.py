@@ -4,9 +4,9 @@ from collections import Counter
 from uuid import UUID
 
 from emberlog_broker.cluster.metadata import Topic
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CHECKED_INSIDE, DELETE, TOPIC
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 @handles("delete_topics", 1, 6, needs=CHECKED_INSIDE)

@@ -1,8 +1,8 @@
 """DescribeCluster."""
 
-from emberlog_broker.protocol.errors import ErrorCode
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import ANY_CLIENT, CLUSTER
+from emberlog_common.kafka.protocol.errors import ErrorCode
 
 _BROKERS, _CONTROLLERS = 1, 2
 

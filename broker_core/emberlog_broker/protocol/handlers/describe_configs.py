@@ -6,7 +6,6 @@ from typing import Any
 from emberlog_broker.broker import Broker
 from emberlog_broker.cluster.metadata import check_topic_name
 from emberlog_broker.cluster.store import ALL_BROKERS
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CHECKED_INSIDE, CLUSTER, DESCRIBE_CONFIGS, TOPIC
 from emberlog_broker.security.acls import Operation
@@ -14,6 +13,7 @@ from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_broker.settings.setting import Candidate, Setting, Source, as_text
 from emberlog_broker.settings.topic_table import TOPIC_SETTINGS
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 TOPIC_RESOURCE, BROKER_RESOURCE = 2, 4
 _TYPE_IDS = {"boolean": 1, "string": 2, "int": 3, "short": 4, "long": 5, "double": 6, "list": 7, "password": 9}

@@ -2,9 +2,9 @@
 
 import shutil
 
-from emberlog_broker.protocol.errors import ErrorCode
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CLUSTER, DESCRIBE, whole
+from emberlog_common.kafka.protocol.errors import ErrorCode
 
 
 @handles("describe_log_dirs", 1, 4, needs=whole(DESCRIBE, CLUSTER))

@@ -1,11 +1,11 @@
 """ListTransactions, DescribeTransactions and DescribeProducers. A sink shows up while it has open attempts."""
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CHECKED_INSIDE, DESCRIBE, READ, TOPIC, TRANSACTIONAL_ID
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_broker.transactions.state import State
 from emberlog_broker.transactions.storage import by_topic
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 # The last two are Kafka's passing states, which no transaction is ever seen in.
 _STATE_LABELS = {*(state.label for state in State), "Dead", "PrepareEpochFence"}

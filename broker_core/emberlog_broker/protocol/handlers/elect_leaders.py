@@ -1,9 +1,9 @@
 """ElectLeaders: back to the preferred replica, or, where there is no leader, to one that may lack records."""
 
 from emberlog_broker.cluster.machines import elections
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import ALTER, CLUSTER, whole, with_message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _ELECTIONS = {0: elections.elect_preferred, 1: elections.elect_unclean}
 

@@ -10,12 +10,12 @@ from itertools import islice
 from emberlog_broker.cluster.partition import READ_COMMITTED, Partition, refusal
 from emberlog_broker.log import FileRange, LogError
 from emberlog_broker.log.scanning import walk_headers
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.outbox import FileRegion
 from emberlog_broker.protocol.rights import CHECKED_INSIDE, READ, TOPIC
-from emberlog_broker.records.batch import HEADER_SIZE
-from emberlog_broker.records.compression import Compression
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.records.batch import HEADER_SIZE
+from emberlog_common.kafka.records.compression import Compression
 
 _FIRST_VERSION_WITH_ZSTD = 10
 _FIRST_VERSION_WITH_TOPIC_IDS = 13

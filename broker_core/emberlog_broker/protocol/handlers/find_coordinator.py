@@ -1,9 +1,9 @@
 """FindCoordinator: which broker leads the internal partition that holds a group or a transactional id."""
 
 from emberlog_broker.groups.coordinator import OFFSETS_TOPIC
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CHECKED_INSIDE, DESCRIBE, GROUP, TRANSACTIONAL_ID
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _TOPIC_BY_KEY_TYPE = {0: OFFSETS_TOPIC, 1: "__transaction_state"}
 _FIRST_BATCHED_VERSION = 4

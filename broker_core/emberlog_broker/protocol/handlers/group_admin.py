@@ -5,7 +5,6 @@ from emberlog_broker.groups.group import Group
 from emberlog_broker.groups.records import OffsetRecord
 from emberlog_broker.groups.retention import CONSUMER, subscribed_topics
 from emberlog_broker.groups.states import State
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import (
     CHECKED_INSIDE,
@@ -19,6 +18,7 @@ from emberlog_broker.protocol.rights import (
     every_partition,
     whole,
 )
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _GROUP_TYPE = "classic"
 

@@ -6,9 +6,9 @@ from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.groups.group import Group
 from emberlog_broker.groups.messages import Identity, Join, Joined, Profile, Sync, Synced
 from emberlog_broker.groups.shard import Shard, monotonic_ms
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import GROUP, READ, whole
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _MEMBER_ID_PREFIX_LENGTH = 1000  # with its random end, an id must still fit in a string of the protocol
 _MEMBER = whole(READ, GROUP, "group_id")

@@ -5,9 +5,9 @@ from collections import Counter
 
 from emberlog_broker.cluster.partition import Partition
 from emberlog_broker.log import LogError
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CLUSTER_ACTION, DESCRIBE, TOPIC, each, every_partition
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL, LATEST_TIERED = -1, -2, -3, -4, -5
 _FIRST_VERSION_WITH = {LATEST: 1, EARLIEST: 1, MAX_TIMESTAMP: 7, EARLIEST_LOCAL: 8, LATEST_TIERED: 9}

@@ -2,10 +2,10 @@
 
 from emberlog_broker.cluster.partition import READ_COMMITTED, Partition
 from emberlog_broker.log import LogError
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
-from emberlog_broker.protocol.extensions.locate import LOCATE, machine_identity
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import READ, TOPIC, whole
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.extensions.locate import LOCATE, machine_identity
 
 
 @handles(LOCATE, 0, 0, needs=whole(READ, TOPIC, "topic"))

@@ -4,10 +4,10 @@ from collections.abc import Awaitable
 
 from emberlog_broker.broker import Broker
 from emberlog_broker.cluster.metadata import NO_LEADER, Topic, check_topic_name
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CHECKED_INSIDE, CLUSTER, CREATE, DESCRIBE, TOPIC
 from emberlog_broker.settings.broker_table import MAX_PARTITIONS_PER_REQUEST
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 @handles("metadata", 0, 13, needs=CHECKED_INSIDE)

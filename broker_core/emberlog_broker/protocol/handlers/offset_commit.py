@@ -8,11 +8,11 @@ from emberlog_broker.groups.messages import Identity
 from emberlog_broker.groups.offsets import Commit, TopicPartition
 from emberlog_broker.groups.records import OffsetRecord
 from emberlog_broker.groups.shard import Shard, Transaction, monotonic_ms
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import GROUP, READ, TOPIC, TRANSACTIONAL_ID, WRITE, each, every_partition, whole
 from emberlog_broker.transactions.admission import COORDINATOR_ERRORS, Admission
 from emberlog_broker.transactions.state import Producer
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 def _refuse(request: Message, error: ProtocolError) -> Body:

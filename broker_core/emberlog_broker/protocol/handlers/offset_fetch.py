@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.groups.offsets import Commit, Offsets
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CHECKED_INSIDE, DESCRIBE, GROUP, TOPIC
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _FIRST_BATCHED_VERSION = 8
 _NO_COMMIT = Commit(-1)

@@ -1,8 +1,8 @@
 """OffsetForLeaderEpoch: where an epoch ended, so that a reader can tell whether the log was cut under it."""
 
-from emberlog_broker.protocol.errors import ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CLUSTER_ACTION, DESCRIBE, TOPIC, each
+from emberlog_common.kafka.protocol.errors import ProtocolError
 
 
 def _refuse(topic: Message, error: ProtocolError) -> Body:

@@ -6,15 +6,15 @@ from contextlib import suppress
 from time import monotonic
 
 from emberlog_broker.cluster.partition import Partition
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import TURN_SECONDS, Body, Context, HangUp, Message, handles
 from emberlog_broker.protocol.rights import CHECKED_INSIDE, TOPIC, TRANSACTIONAL_ID, WRITE
-from emberlog_broker.records.batch import HEADER_SIZE, BatchHeader, read_header
-from emberlog_broker.records.compression import Compression
-from emberlog_broker.records.errors import RecordError
-from emberlog_broker.records.validation import validate_produced
 from emberlog_broker.transactions.admission import COORDINATOR_ERRORS, Admission, Clearance
 from emberlog_broker.transactions.state import Producer
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.records.batch import HEADER_SIZE, BatchHeader, read_header
+from emberlog_common.kafka.records.compression import Compression
+from emberlog_common.kafka.records.errors import RecordError
+from emberlog_common.kafka.records.validation import validate_produced
 
 _ALL = -1
 # With these refusals Kafka tells the log start offset, by which a producer sees whether its records have expired.

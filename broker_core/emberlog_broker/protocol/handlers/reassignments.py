@@ -6,9 +6,9 @@ from emberlog_broker.cluster.machines import reassignment
 from emberlog_broker.cluster.machines.elections import without
 from emberlog_broker.cluster.machines.image import Image
 from emberlog_broker.cluster.metadata import PartitionState
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import ALTER, CLUSTER, DESCRIBE, every_partition, whole, with_message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 def _refuse(request: Message, error: ProtocolError) -> Body:

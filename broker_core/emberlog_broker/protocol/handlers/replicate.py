@@ -1,10 +1,10 @@
 """Replicate: serves a follower."""
 
 from emberlog_broker.cluster.feed import Feed
-from emberlog_broker.protocol.errors import ErrorCode
-from emberlog_broker.protocol.extensions.replicate import REPLICATE
+from emberlog_broker.cluster.replicate_api import REPLICATE
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import CLUSTER, CLUSTER_ACTION, whole
+from emberlog_common.kafka.protocol.errors import ErrorCode
 
 
 @handles(REPLICATE, 0, 0, needs=whole(CLUSTER_ACTION, CLUSTER))

@@ -3,10 +3,10 @@
 import asyncio
 from time import monotonic
 
-from emberlog_broker.protocol.errors import ErrorCode
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import BEFORE_LOGIN
 from emberlog_broker.security.sasl import PLAIN, LoginError, Scram, read_plain, refused
+from emberlog_common.kafka.protocol.errors import ErrorCode
 
 _OUT_OF_TURN = {"error_code": ErrorCode.illegal_sasl_state}
 

@@ -3,11 +3,11 @@
 import logging
 from collections import Counter
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import ALTER, CLUSTER, DESCRIBE, whole, with_message
 from emberlog_broker.security.access import Access
 from emberlog_broker.security.credentials import MECHANISM_BY_NUMBER, Credential, check_user_name, unacceptable
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 logger = logging.getLogger(__name__)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable
 
-from emberlog_broker.protocol.errors import ProtocolError
-from emberlog_broker.protocol.extensions.sink import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import TOPIC, TRANSACTIONAL_ID, WRITE, whole, with_message
 from emberlog_broker.transactions.sink_transitions import Caller
 from emberlog_broker.transactions.sinks import Outcome, Sinks
 from emberlog_broker.transactions.state import Producer
+from emberlog_common.kafka.protocol.errors import ProtocolError
+from emberlog_common.kafka.protocol.extensions.sink import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
 
 _OWNER = whole(WRITE, TRANSACTIONAL_ID, "sink_id", with_message)
 

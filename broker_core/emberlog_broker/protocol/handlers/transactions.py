@@ -1,6 +1,5 @@
 """What a producer asks of its coordinator: InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn and EndTxn."""
 
-from emberlog_broker.protocol.errors import ErrorCode, ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import (
     CHECKED_INSIDE,
@@ -17,6 +16,7 @@ from emberlog_broker.security.acls import Operation
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_broker.transactions.shard import unavailable
 from emberlog_broker.transactions.state import Producer, TopicPartition
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _NO_PRODUCER = {"producer_id": -1, "producer_epoch": -1}
 _FIRST_END_THAT_BUMPS = 5

@@ -1,8 +1,8 @@
 """UnregisterBroker: forgets a broker that has been drained and stopped."""
 
-from emberlog_broker.protocol.errors import ProtocolError
 from emberlog_broker.protocol.handler import Body, Context, Message, handles
 from emberlog_broker.protocol.rights import ALTER, CLUSTER, whole, with_message
+from emberlog_common.kafka.protocol.errors import ProtocolError
 
 
 @handles("unregister_broker", 0, 0, needs=whole(ALTER, CLUSTER, refuse=with_message))

@@ -1,0 +1,21 @@
+"""The errors that a user can cause or mend."""
+
+
+class EmberlogError(Exception):
+    """Its message is one line that names the cause; the command line prints it with no traceback."""
+
+
+class SettingError(EmberlogError):
+    """A setting is unknown or has a wrong value, or its file can't be read."""
+
+
+class DefinitionError(EmberlogError):
+    """An application or a validator is declared wrongly."""
+
+
+class StateError(EmberlogError):
+    """A checkpoint holds something that this code can't go on from."""
+
+
+class JobError(EmberlogError):
+    """A streaming query failed, or must not go on."""

@@ -1,0 +1,137 @@
+"""Runs an HTTP server on a thread."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import uvicorn
+
+from emberlog_common.errors import EmberlogError
+from emberlog_common.http.credentials import Credentials
+from emberlog_common.http.front import Front
+from emberlog_common.http.guards import Hosts
+from emberlog_common.http.probes import Probes
+from emberlog_common.http.serving import Serving
+from emberlog_common.http.tls import certified_names, server_context
+
+logger = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 5  # for requests under way when the server stops
+_BACKLOG = 65535  # for a burst of long-pollers; the system lowers it to its own limit
+
+
+class PortError(EmberlogError):
+    pass
+
+
+class _Uvicorn(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Closing TLS waits for the client's farewell, which an idle client never sends."""
+        stopping = asyncio.ensure_future(super().shutdown(sockets))
+        while not (await asyncio.wait([stopping], timeout=0.1))[0]:
+            for connection in list(self.server_state.connections) if self.config.ssl else ():
+                if connection.transport.is_closing():
+                    connection.transport.abort()
+        await stopping
+
+
+class WebServer:
+    """Entering raises whatever keeps it from serving; afterwards `url` answers."""
+
+    url: str
+
+    def __init__(
+        self,
+        app: Any,
+        serving: Serving,
+        name: str,
+        port: int,
+        ready: Callable[[], object] | None,
+        metrics: Callable[[], Iterable[Any]] | None,
+        max_body_bytes: int,
+    ) -> None:
+        self._app, self._serving, self._name, self._port = app, serving, name, port
+        self._probes, self._max_body_bytes = Probes(ready, metrics), max_body_bytes
+
+    def __enter__(self) -> Self:
+        serving = self._serving
+        tls = server_context(serving)
+        credentials = Credentials(Path(serving.credentials)) if serving.credentials is not None else None
+        with ExitStack() as stack:
+            listener = stack.enter_context(self._listen())
+            address, port = listener.getsockname()[:2]
+            bound = ipaddress.ip_address(address)
+            host = ("::1" if bound.version == 6 else "127.0.0.1") if bound.is_unspecified else serving.host
+            self.url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+            if not bound.is_loopback:
+                self._warn_if_open(f"{address} port {port}")
+            hosts = Hosts([host, *serving.allowed_hosts, *certified_names(serving)], loopback_only=bound.is_loopback)
+            # One thread, so that a flood of wrong passwords takes one core at most, and delays no user who is known.
+            hasher = stack.enter_context(ThreadPoolExecutor(1, "passwords"))
+            config = uvicorn.Config(
+                Front(self._app, hosts, credentials, hasher, self._probes, self._max_body_bytes, serving.only_users),
+                backlog=_BACKLOG,
+                interface="asgi3",
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                timeout_graceful_shutdown=_GRACE_SECONDS,
+            )
+            config.load()
+            config.ssl = tls
+            server = _Uvicorn(config)
+            self._thread = threading.Thread(target=server.run, args=([listener],), name=self._name, daemon=True)
+            self._thread.start()
+            stack.callback(self._thread.join)
+            stack.callback(setattr, server, "should_exit", True)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def wait(self, announcement: str = "") -> None:
+        """Prints the announcement, and returns on Ctrl-C or SIGTERM. For the main thread."""
+        stop = threading.Event()
+        before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            if announcement:
+                print(announcement, flush=True)
+            while not stop.wait(1):
+                if not self.is_alive():
+                    raise EmberlogError(f"the {self._name}'s HTTP server stopped")
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _listen(self) -> socket.socket:
+        host = self._serving.host
+        try:
+            return socket.create_server(
+                (host, self._port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=_BACKLOG
+            )
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        except (OverflowError, TypeError) as error:
+            reason = str(error)
+        raise PortError(f"the {self._name} can't listen on {host}:{self._port}: {reason}")
+
+    def _warn_if_open(self, where: str) -> None:
+        if self._serving.credentials is None:
+            logger.warning("the %s listens on %s with no authentication: anyone there can use it", self._name, where)
+        elif not self._serving.tls_cert:
+            logger.warning("the %s listens on %s without TLS: passwords travel unencrypted", self._name, where)

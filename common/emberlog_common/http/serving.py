@@ -1,0 +1,69 @@
+"""Where an HTTP server listens, and whom it lets in. This module loads nothing heavy, as every command imports it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from emberlog_common.errors import EmberlogError
+
+if TYPE_CHECKING:
+    from emberlog_common.http.server import WebServer
+
+File = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serving:
+    """`tls_cert` and `tls_key` are PEM files; the first may hold both. `credentials` is a file from `emberlog passwd`.
+
+    `allowed_hosts` are the names by which clients reach the server, besides this machine's own.
+    `only_users` lets in fewer users than the file has.
+    """
+
+    host: str = "127.0.0.1"
+    tls_cert: File | None = None
+    tls_key: File | None = None
+    credentials: File | None = None
+    allowed_hosts: Sequence[str] = ()
+    only_users: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("allowed_hosts", "only_users"):
+            if isinstance(getattr(self, name), str):  # its letters would count as names, and a * as every host
+                raise EmberlogError(f"{name} takes a list of names, not a string")
+
+    def server(
+        self,
+        app: Any,
+        *,
+        name: str,
+        port: int = 0,
+        ready: Callable[[], object] | None = None,
+        metrics: Callable[[], Iterable[Any]] | None = None,
+        max_body_bytes: int = 2 * 1024 * 1024,
+    ) -> WebServer:
+        """Serves an ASGI app on a thread while the result is open as a context manager. Port 0 picks a free port.
+
+        It adds `/health`, `/ready` and `/metrics`. `ready` raises while the service can't do its work, and `metrics`
+        gives prometheus-client's metric families. Both are called on worker threads, and may block.
+        """
+        from emberlog_common.http.server import WebServer
+
+        return WebServer(app, self, name, port, ready, metrics, max_body_bytes)
+
+    @staticmethod
+    def flags(command: Callable[..., None]) -> Callable[..., None]:
+        """Gives a Typer command the flags of every Emberlog server, in place of its parameter `serving`."""
+        from emberlog_common.http.flags import with_flags
+
+        return with_flags(command)
+
+
+def split_listener(text: str, setting: str) -> tuple[str, int]:
+    if not (address := re.fullmatch(r"(?:\[([0-9a-zA-Z:.%]+)\]|([\w.-]+)):([0-9]{1,5})", text)):
+        raise EmberlogError(f"invalid value {text!r} for {setting}: expected the form 127.0.0.1:9404")
+    return address[1] or address[2], int(address[3])

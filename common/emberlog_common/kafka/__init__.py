@@ -1,0 +1,1 @@
+"""Kafka's wire protocol and record batches, and the clients that speak them."""

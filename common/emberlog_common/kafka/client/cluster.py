@@ -1,0 +1,189 @@
+"""Finds leaders and coordinators, and tries again while they move or restart."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple, Self, TypeVar
+from uuid import UUID
+
+from emberlog_common.kafka.client.config import credentials_for, pinned
+from emberlog_common.kafka.client.connection import Address, Connection, parse_addresses
+from emberlog_common.kafka.client.errors import BrokerUnavailableError, UnsupportedApiError, raise_on_error
+from emberlog_common.kafka.client.security import Security
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, MalformedMessageError, ProtocolError
+
+T = TypeVar("T")
+
+GROUP, TRANSACTION = 0, 1
+
+# An address that has never answered is probably mistyped, so it gets less patience.
+FIRST_CONTACT_SECONDS = 5.0
+
+
+class TopicPartition(NamedTuple):
+    topic: str
+    partition: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}-{self.partition}"
+
+
+@dataclass(frozen=True)
+class ClientSettings:
+    """Takes its credentials from the client configuration as it is made, unless the address has its own."""
+
+    bootstrap_servers: str
+    client_id: str = "emberlog"
+    request_timeout: float = 30.0
+    patience: float = 60.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bootstrap_servers", pinned(self.bootstrap_servers))
+
+    @property
+    def security(self) -> Security:
+        return credentials_for(self.bootstrap_servers).broker
+
+    def connect(self, address: Address) -> Connection:
+        return Connection(address, self.client_id, self.request_timeout, self.security)
+
+
+@dataclass(frozen=True)
+class TopicMetadata:
+    id: UUID | None
+    is_internal: bool
+    leaders: dict[int, int]
+
+
+class Cluster:
+    def __init__(self, settings: ClientSettings, *, known_to_exist: bool = False) -> None:
+        self.settings = settings
+        self._bootstrap = parse_addresses(settings.bootstrap_servers)
+        self._known_to_exist = known_to_exist
+        self._connections: dict[Address, Connection] = {}
+        self._nodes: dict[int, Address] = {}
+        self._topics: dict[str, TopicMetadata] = {}
+        self._coordinators: dict[tuple[int, str], Address] = {}
+        self._asked: dict[Address, None] = {}  # for metadata, the most recent last
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+        self._topics.clear()
+        self._coordinators.clear()
+
+    def retrying(self, attempt: Callable[[], T]) -> T:
+        """Repeats `attempt`, with fresh connections and metadata, while its failure is one that may pass."""
+        started, pause = time.monotonic(), 0.02
+        while True:
+            try:
+                return attempt()
+            except (OSError, ProtocolError) as failure:
+                if isinstance(failure, ProtocolError) and not _may_pass(failure.code):
+                    raise
+                self.close()
+                patience = self.settings.patience
+                if time.monotonic() - started >= (
+                    patience if self._known_to_exist else min(patience, FIRST_CONTACT_SECONDS)
+                ):
+                    cause = getattr(failure, "strerror", None) or failure
+                    raise BrokerUnavailableError(
+                        f"no broker is serving at {self.settings.bootstrap_servers}: {cause}"
+                    ) from failure
+            time.sleep(pause)
+            pause = min(pause * 2, 0.5)
+
+    def any_broker(self) -> Connection:
+        if self._connections:
+            return next(iter(self._connections.values()))
+        # Brokers take turns, because one that is cut off answers with the leaders of long ago.
+        known = dict.fromkeys([*self._nodes.values(), *self._bootstrap])
+        *others, last = [
+            *(one for one in known if one not in self._asked),
+            *(one for one in self._asked if one in known),
+        ]
+        for address in others:
+            try:
+                return self._ask(address)
+            except OSError:
+                continue
+        return self._ask(last)
+
+    def broker(self, node_id: int) -> Connection:
+        if node_id not in self._nodes:
+            self.metadata([])
+        if node_id not in self._nodes:
+            raise ProtocolError(ErrorCode.network_exception, f"broker {node_id} is not running")
+        return self._connect(self._nodes[node_id])
+
+    def metadata(self, names: Iterable[str] | None = None, *, create: bool = False) -> Message:
+        wanted = None if names is None else [{"name": name} for name in names]
+        request = {"topics": wanted, "allow_auto_topic_creation": create}
+        response = self.any_broker().call(kafka_api("metadata"), 12, request)
+        self._nodes = {broker.node_id: Address(broker.host, broker.port) for broker in response.brokers}
+        return response
+
+    def topics(self, names: Iterable[str] | None = None, *, create: bool = False) -> dict[str, TopicMetadata]:
+        """Asks afresh. None means all topics; one that does not exist is left out."""
+        found, right = {}, "Describe, or Create if it is new," if create else "Describe"
+        for topic in self.metadata(names, create=create).topics:
+            if topic.error_code != ErrorCode.unknown_topic_or_partition:
+                raise_on_error(topic.error_code, f"topic {topic.name}", needs=f"{right} on the topic {topic.name}")
+                leaders = {partition.partition_index: partition.leader_id for partition in topic.partitions}
+                found[topic.name] = TopicMetadata(topic.topic_id, topic.is_internal, leaders)
+        self._topics.update(found)
+        return found
+
+    def leader(self, partition: TopicPartition) -> Connection:
+        topic = self._topics.get(partition.topic) or self.topics([partition.topic]).get(partition.topic)
+        if topic is None or partition.partition not in topic.leaders:
+            raise ProtocolError(ErrorCode.unknown_topic_or_partition, f"{partition} does not exist")
+        address = self._nodes.get(topic.leaders[partition.partition])
+        if address is None:
+            raise ProtocolError(ErrorCode.leader_not_available, f"{partition} has no leader")
+        return self._connect(address)
+
+    def by_leader(self, partitions: Iterable[TopicPartition]) -> dict[Connection, dict[str, list[int]]]:
+        grouped: dict[Connection, dict[str, list[int]]] = {}
+        for partition in partitions:
+            grouped.setdefault(self.leader(partition), {}).setdefault(partition.topic, []).append(partition.partition)
+        return grouped
+
+    def coordinator(self, kind: int, key: str) -> Connection:
+        if (kind, key) not in self._coordinators:
+            found = self.any_broker().call(kafka_api("find_coordinator"), 3, {"key": key, "key_type": kind})
+            needs = f"Read on the group {key}" if kind == GROUP else f"Write on the transactional id {key}"
+            raise_on_error(found.error_code, f"the coordinator of {key}", found.error_message, needs=needs)
+            self._coordinators[kind, key] = Address(found.host, found.port)
+        return self._connect(self._coordinators[kind, key])
+
+    def _ask(self, address: Address) -> Connection:
+        self._asked.pop(address, None)
+        self._asked[address] = None
+        return self._connect(address)
+
+    def _connect(self, address: Address) -> Connection:
+        if address not in self._connections:
+            self._connections[address] = self.settings.connect(address)
+            self._known_to_exist = True
+        return self._connections[address]
+
+
+def check_access(broker: ClientSettings | str) -> None:
+    """Raises AccessError if TLS or the login fails. A broker that is down is left for the caller to find."""
+    settings = ClientSettings(broker) if isinstance(broker, str) else broker
+    with suppress(OSError, MalformedMessageError, UnsupportedApiError), Cluster(settings) as cluster:
+        cluster.metadata([])
+
+
+def _may_pass(code: ErrorCode) -> bool:
+    return code is ErrorCode.concurrent_transactions or (code.retriable and code is not ErrorCode.corrupt_message)

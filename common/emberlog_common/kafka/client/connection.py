@@ -1,0 +1,133 @@
+"""One socket to one broker."""
+
+import socket
+import ssl
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.errors import AccessError, UnsupportedApiError
+from emberlog_common.kafka.client.mismatch import HOW_TO_SET, after_no_greeting, tls_refusal
+from emberlog_common.kafka.client.sasl import Login, login_calls, no_login_wanted
+from emberlog_common.kafka.client.security import Security
+from emberlog_common.kafka.protocol.api import Api, kafka_api
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, MalformedMessageError
+from emberlog_common.kafka.protocol.framing import INT32, decode_response, encode_request
+
+# Something that is not a broker, such as a web server, answers with text that reads as a huge size.
+_MAX_RESPONSE_BYTES = 256 * 1024 * 1024
+_CONNECT_TIMEOUT = 5.0
+_PLAIN_TEXT = Security()
+_FIRST_CALL = 2  # the correlation id that follows the greeting when there is no login
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_addresses(text: str) -> list[Address]:
+    """Reads a `bootstrap.servers` value."""
+    addresses = []
+    for server in text.split(","):
+        host, _, port = server.strip().rpartition("://")[2].rpartition(":")
+        if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+            raise EmberlogError(f"a broker's address is HOST:PORT, not {server.strip()!r}")
+        addresses.append(Address(host.strip("[]"), int(port)))
+    return addresses
+
+
+class Connection:
+    """After an OSError the stream's position is unknown: close the connection."""
+
+    def __init__(self, address: Address, client_id: str, timeout: float, security: Security = _PLAIN_TEXT) -> None:
+        self.address = address
+        self._client_id, self._security, self._peer = client_id, security, f"the broker at {address}"
+        self._correlation_id = 0
+        self._socket = socket.create_connection(address, min(timeout, _CONNECT_TIMEOUT))
+        try:  # a paused broker still accepts connections, so the greeting is part of connecting
+            self._versions = {api.api_key: range(api.min_version, api.max_version + 1) for api in self._greet()}
+            self._socket.settimeout(timeout)
+            if security.login:
+                self._log_in(security.login)
+        except BaseException:
+            self.close()
+            raise
+
+    def supports(self, api: Api, version: int = 0) -> bool:
+        return version in self._versions.get(api.key, ())
+
+    def call(self, api: Api, version: int, body: Mapping[str, Any]) -> Message:
+        if not self.supports(api, version):
+            raise UnsupportedApiError(f"the broker at {self.address} does not have version {version} of {api.name}")
+        try:
+            return self._exchange(api, version, body)
+        except (ConnectionError, ssl.SSLError):
+            if self._correlation_id == _FIRST_CALL and api is not kafka_api("sasl_handshake"):
+                self._refuse_if_login_wanted()
+            raise
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _greet(self) -> Any:
+        tls = self._security.tls
+        try:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if tls:
+                self._socket = tls.context().wrap_socket(self._socket, server_hostname=self.address.host)
+            return self._exchange(kafka_api("api_versions"), 0, {}).api_keys
+        except (ConnectionError, ssl.SSLError, MalformedMessageError) as failure:
+            if refusal := tls_refusal(failure, self._peer) or after_no_greeting(self.address, self._peer, tls):
+                raise refusal from None
+            raise
+
+    def _log_in(self, login: Login) -> None:
+        if not self.supports(kafka_api("sasl_handshake"), 1):
+            raise no_login_wanted(self._peer)
+        calls = login_calls(login, self._peer)
+        with suppress(StopIteration):
+            call = next(calls)
+            while True:
+                call = calls.send(self._exchange(*call))
+
+    def _refuse_if_login_wanted(self) -> None:
+        """A broker that wants a login closes the connection without a word, but names its mechanisms if asked."""
+        mechanisms = ()
+        with (
+            suppress(OSError, EmberlogError),
+            closing(Connection(self.address, self._client_id, _CONNECT_TIMEOUT, self._security)) as again,
+        ):
+            answer = again.call(kafka_api("sasl_handshake"), 1, {"mechanism": ""})
+            mechanisms = answer.mechanisms if answer.error_code == ErrorCode.unsupported_sasl_mechanism else ()
+        if mechanisms:
+            raise AccessError(
+                f"{self._peer} wants a login with {' or '.join(mechanisms)}: "
+                f"set security.protocol to SASL_{self._security.protocol} {HOW_TO_SET}"
+            ) from None
+
+    def _exchange(self, api: Api, version: int, body: Mapping[str, Any]) -> Message:
+        self._correlation_id += 1
+        self._socket.sendall(encode_request(api, version, self._correlation_id, self._client_id, body))
+        (size,) = INT32.unpack(self._receive(INT32.size))
+        if not 0 <= size <= _MAX_RESPONSE_BYTES:
+            raise MalformedMessageError(f"{self.address} does not speak Kafka's protocol")
+        correlation_id, response = decode_response(api, version, self._receive(size))
+        if correlation_id != self._correlation_id:
+            raise MalformedMessageError(f"{self.address} answered another request than the one sent")
+        return response
+
+    def _receive(self, size: int) -> bytearray:
+        buffer = bytearray(size)
+        rest = memoryview(buffer)
+        while rest:
+            received = self._socket.recv_into(rest)
+            if not received:
+                raise ConnectionResetError("the broker closed the connection")
+            rest = rest[received:]
+        return buffer

@@ -1,0 +1,127 @@
+"""Offsets and record batches from a partition's leader."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+from uuid import UUID
+
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.client.errors import raise_on_error
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.extensions.locate import LOCATE, machine_identity
+from emberlog_common.kafka.records.compression import Buffer
+
+LATEST, EARLIEST = -1, -2
+
+_CONSUMER = -1
+
+
+class Chunk(NamedTuple):
+    """Batches from the one that holds the offset asked for. Both ways of reading give this."""
+
+    batches: Buffer
+    aborted: list[tuple[int, int]]  # (producer id, first offset)
+    readable_end: int  # the high watermark, or the last stable offset
+
+
+class FileRange(Protocol):
+    @property
+    def path(self) -> str | os.PathLike[str]: ...
+    @property
+    def device(self) -> int: ...
+    @property
+    def inode(self) -> int: ...
+    @property
+    def position(self) -> int: ...
+    @property
+    def length(self) -> int: ...
+
+
+def list_offsets(cluster: Cluster, times: Mapping[TopicPartition, int], committed: bool) -> dict[TopicPartition, int]:
+    """Each time is LATEST, EARLIEST or milliseconds. A partition with no record at or after its time gives -1."""
+    offsets = {}
+    for leader, topics in cluster.by_leader(times).items():
+        wanted = [
+            {
+                "name": topic,
+                "partitions": [
+                    {"partition_index": index, "timestamp": times[TopicPartition(topic, index)]} for index in indexes
+                ],
+            }
+            for topic, indexes in topics.items()
+        ]
+        request = {"replica_id": _CONSUMER, "isolation_level": int(committed), "topics": wanted}
+        for topic in leader.call(kafka_api("list_offsets"), 6, request).topics:
+            for answer in topic.partitions:
+                partition = TopicPartition(topic.name, answer.partition_index)
+                raise_on_error(answer.error_code, str(partition))
+                offsets[partition] = answer.offset
+    return offsets
+
+
+def fetch(
+    cluster: Cluster, partition: TopicPartition, topic_id: UUID | None, offset: int, max_bytes: int, committed: bool
+) -> Chunk:
+    """Reads over the wire, without waiting. Asks by topic id where it can, so a recreated topic is never mistaken."""
+    leader, api = cluster.leader(partition), kafka_api("fetch")
+    wanted = {"partition": partition.partition, "fetch_offset": offset, "partition_max_bytes": max_bytes}
+    request = {
+        "max_wait": 0,
+        "min_bytes": 1,
+        "max_bytes": max_bytes,
+        "isolation_level": int(committed),
+        "topics": [{"topic": partition.topic, "topic_id": topic_id, "partitions": [wanted]}],
+    }
+    response = leader.call(api, 13 if topic_id and leader.supports(api, 13) else 12, request)
+    raise_on_error(response.error_code, str(partition))
+    answer = response.responses[0].partitions[0]
+    raise_on_error(answer.error_code, str(partition), needs=f"Read on the topic {partition.topic}")
+    aborted = [(each.producer_id, each.first_offset) for each in answer.aborted_transactions or ()]
+    return Chunk(answer.records or b"", aborted, answer.last_stable_offset if committed else answer.high_watermark)
+
+
+def read_directly(
+    cluster: Cluster, partition: TopicPartition, topic_id: UUID | None, offsets: range, max_bytes: int, committed: bool
+) -> Chunk | None:
+    """Reads the leader's own files. None if they are out of reach or no longer the files that it named."""
+    leader = cluster.leader(partition)
+    # Files know nothing of ACLs, so a client that has said who it is reads over the wire.
+    if not leader.supports(LOCATE) or cluster.settings.security.protocol != "PLAINTEXT":
+        return None
+    request = {
+        "topic": partition.topic,
+        "partition": partition.partition,
+        "start_offset": offsets.start,
+        "end_offset": offsets.stop,
+        "isolation_level": int(committed),
+        "max_bytes": max_bytes,
+    }
+    answer = leader.call(LOCATE, 0, request)
+    if answer.error_code in (ErrorCode.cluster_authorization_failed, ErrorCode.topic_authorization_failed):
+        return None
+    if topic_id and answer.topic_id and answer.topic_id != topic_id:
+        raise_on_error(ErrorCode.inconsistent_topic_id, str(partition))
+    raise_on_error(answer.error_code, str(partition))
+    batches = read_ranges(answer.ranges) if answer.machine == machine_identity() else None
+    if batches is None:
+        return None
+    aborted = [(each.producer_id, each.first_offset) for each in answer.aborted_transactions]
+    return Chunk(batches, aborted, answer.last_stable_offset if committed else answer.high_watermark)
+
+
+def read_ranges(ranges: Sequence[FileRange]) -> bytes | None:
+    """None if any file is missing, replaced or shorter than it was."""
+    parts = []
+    for wanted in ranges:
+        try:
+            with open(wanted.path, "rb", buffering=0) as segment:  # noqa: PTH123
+                status = os.fstat(segment.fileno())
+                if (status.st_dev, status.st_ino) != (wanted.device, wanted.inode):
+                    return None
+                parts.append(os.pread(segment.fileno(), wanted.length, wanted.position))
+        except OSError:
+            return None
+        if len(parts[-1]) != wanted.length:
+            return None
+    return b"".join(parts)

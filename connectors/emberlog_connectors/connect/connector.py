@@ -1,0 +1,102 @@
+"""`emberlog.Connector`. Spark is imported only once everything else has been checked."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from emberlog_common import defaults
+from emberlog_common.errors import DefinitionError
+from emberlog_connectors.connect import checkpoint
+from emberlog_connectors.connect.batch import DELETED, ERROR, Location, Sink, with_notes
+from emberlog_connectors.connect.delivery import Delivery, counted
+from emberlog_connectors.connect.disk import made_folder
+from emberlog_connectors.connect.source import Opened, Source
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.streaming.query import StreamingQuery
+
+
+@dataclass(frozen=True)
+class Connector:
+    """Copies a source to a sink, and goes on where it stopped. `name` names its checkpoint."""
+
+    name: str
+    source: Source
+    sink: Sink
+    _: KW_ONLY
+    delete_when: str | None = None
+    checkpoint: Location | None = None
+    dead_letters: Location | None = None
+    poll_seconds: float = 1
+    max_restarts: int = 5
+
+    def run(self, *, once: bool = False, spark: SparkSession | None = None) -> None:
+        """Runs until SIGINT or SIGTERM. With `once` it ends after what is in the source now, and a signal before then
+        raises KeyboardInterrupt.
+        """
+        self._check()
+        source = self.source.open(self.name)
+        with_notes(source.schema)
+        warnings = source.warnings()
+        checkpoints = os.environ.get("EMBERLOG_CHECKPOINTS") or defaults.CHECKPOINTS
+        folder = made_folder(self.checkpoint or f"{checkpoints}/{self.name}", "the checkpoint", private=True)
+        letters = folder / "dead-letters"
+        if self.dead_letters:
+            letters = made_folder(self.dead_letters, "dead_letters", private=True)
+        with checkpoint.held(folder, source.identity) as owner, self.sink.open(source.schema) as write:
+            for line in (f"{source.identity}, checkpoint {folder}", *warnings):
+                self._say(line)
+            may_delete = source.has_tombstones or self.delete_when is not None
+            delivery = Delivery(write, owner, letters, may_delete, not source.keeps_rows, self._say)
+            interrupted = self._stream(source, delivery, folder, once, spark)
+        self._say(f"{counted(delivery.rows, 'row')} written, {counted(delivery.letters, 'dead letter')}")
+        if once and interrupted:
+            raise KeyboardInterrupt
+
+    def _stream(self, source: Opened, delivery: Delivery, folder: Path, once: bool, spark: SparkSession | None) -> bool:
+        from emberlog_connectors.spark.running import Supervised, stop_requests, supervise
+        from emberlog_connectors.spark.session import register, session
+
+        with stop_requests() as stop:
+            if spark is None:
+                spark = session(self.name, conf={"spark.sql.session.timeZone": "UTC"}, log=folder / "spark.log")
+            start = self._starter(self._with_deletes(source.stream(register(spark))), delivery, folder, once)
+            supervise([Supervised(self.name, start, self.max_restarts)], stop, lambda: None)
+        return stop.is_set()
+
+    def _starter(self, rows: DataFrame, delivery: Delivery, folder: Path, once: bool) -> Callable[[], StreamingQuery]:
+        writer = rows.writeStream.queryName(self.name).option("checkpointLocation", str(folder / "spark"))
+        writer = writer.foreachBatch(lambda batch, number: delivery(batch.toArrow(), number))
+        if once:
+            return writer.trigger(availableNow=True).start
+        return writer.trigger(processingTime=f"{round(self.poll_seconds * 1000)} milliseconds").start
+
+    def _with_deletes(self, rows: DataFrame) -> DataFrame:
+        from pyspark.errors import AnalysisException
+        from pyspark.sql import functions as F
+
+        if self.delete_when is None:
+            return rows
+        try:
+            is_deleted = F.when(F.col(DELETED) | F.col(ERROR).isNotNull(), F.col(DELETED))
+            return rows.withColumn(DELETED, is_deleted.when(F.expr(self.delete_when), True).otherwise(False))
+        except AnalysisException as mistake:
+            raise DefinitionError(f"delete_when can't be used: {str(mistake).strip().splitlines()[0]}") from None
+
+    def _check(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", self.name):
+            raise DefinitionError(f"a name is 1 to 100 letters, digits, dots, dashes or underscores: {self.name!r}")
+        if not 0.01 <= self.poll_seconds <= 86_400:
+            raise DefinitionError("poll_seconds must be from 0.01 to 86400")
+        if self.max_restarts < 0:
+            raise DefinitionError("max_restarts can't be negative")
+
+    def _say(self, line: str) -> None:
+        print(f"{self.name}: {line}", file=sys.stderr, flush=True)

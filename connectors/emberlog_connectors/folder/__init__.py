@@ -1,0 +1,1 @@
+"""A folder of text files as a connector's source."""

@@ -1,0 +1,1 @@
+"""Analytical files as a connector's sink."""

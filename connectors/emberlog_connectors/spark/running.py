@@ -1,0 +1,124 @@
+"""Watches an App's queries: restarts one that fails, stops all on a signal, and turns a failure into one line."""
+
+import logging
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException, StreamingQueryException
+from pyspark.sql.streaming.query import StreamingQuery
+
+from emberlog_common import logs
+from emberlog_common.errors import JobError
+from emberlog_common.kafka.client.errors import BrokerUnavailableError
+from emberlog_connectors.lag import publish_progress
+
+# Failures that a second try would only repeat.
+_LASTING = (
+    "DefinitionError",
+    "StateError",
+    "JobError",
+    "DataLossError",
+    "OptionError",
+    "BadDataError",
+    "AvroError",
+    "AccessError",
+)
+_MAX_PAUSE_SECONDS = 60
+_POLL_SECONDS = 0.1
+_POLLS_PER_FENCE_CHECK = 10
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """SIGINT and SIGTERM only set the event: an exception in the middle of a call to the JVM would break the link."""
+    requested = threading.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda *_: requested.set()) for number in numbers}
+    try:
+        yield requested
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Supervised:
+    """One query. Its restarts are counted since it last finished a batch."""
+
+    def __init__(self, name: str, start: Callable[[], StreamingQuery], max_restarts: int) -> None:
+        self.name, self._start, self._max_restarts = name, start, max_restarts
+        self._query: StreamingQuery | None = None
+        self._in_a_row, self._start_at = 0, 0.0
+        self.failures = 0
+        self.trouble: str | None = "it is starting"  # why it is not running
+
+    def is_done(self, check_fence: Callable[[], None]) -> bool:
+        if self._query is None:
+            if time.monotonic() >= self._start_at:
+                check_fence()
+                self._restart()
+            return False
+        if self._query.isActive:
+            return False
+        failure = self._query.exception()
+        if failure is not None:
+            if any(progress.numInputRows for progress in self._query.recentProgress):
+                self._in_a_row = 0
+            self._query = None
+            check_fence()
+            self._failed(failure, *root_cause(str(failure)))
+        return failure is None
+
+    def stop(self) -> None:
+        self.trouble = "it is stopping"
+        if self._query is not None:
+            with suppress(PySparkException, Py4JError, OSError):
+                self._query.stop()
+                # The listener is told later, and the process may be gone by then.
+                if progress := self._query.lastProgress:
+                    publish_progress(progress.json)
+
+    def _restart(self) -> None:
+        try:
+            self._query, self.trouble = self._start(), None
+        except (BrokerUnavailableError, StreamingQueryException) as failure:
+            self._failed(failure, *root_cause(f"{type(failure).__name__}: {failure}"))
+
+    def _failed(self, failure: Exception, kind: str, message: str) -> None:
+        self.failures, self.trouble = self.failures + 1, message
+        if kind in _LASTING or self._in_a_row >= self._max_restarts:
+            raise JobError(f"{self.name} stopped: {message}") from failure
+        pause = min(2**self._in_a_row, _MAX_PAUSE_SECONDS)
+        self._in_a_row, self._start_at = self._in_a_row + 1, time.monotonic() + pause
+        logs.say(f"{self.name} failed, and starts again in {pause} s: {message}", logging.WARNING)
+
+
+def supervise(queries: Sequence[Supervised], stop: threading.Event, check_fence: Callable[[], None]) -> None:
+    """Returns when every query has ended by itself, or `stop` is set."""
+    running, polls = list(queries), 0
+    try:
+        while not stop.is_set() and (running := [query for query in running if not query.is_done(check_fence)]):
+            time.sleep(_POLL_SECONDS)
+            if (polls := polls + 1) % _POLLS_PER_FENCE_CHECK == 0:
+                check_fence()
+    except (Py4JError, OSError) as failure:
+        if not stop.is_set():  # under spark-submit, the signal ends the JVM too
+            raise JobError(f"Spark stopped: {root_cause(str(failure))[1]}") from failure
+    finally:
+        for query in queries:
+            query.stop()
+
+
+def root_cause(report: str) -> tuple[str, str]:
+    """Spark wraps a worker's traceback in several of its own. The last line of that traceback names the cause."""
+    causes = re.findall(
+        r"^(?:: )?(?:\w+\.)*(\w*(?:Error|Exception)): (.+)$", report.split("JVM stacktrace:")[0], re.MULTILINE
+    )
+    if not causes:
+        return "", next(iter(report.strip().splitlines()), "no reason was given")
+    kind, message = causes[-1]
+    return kind, message if kind in _LASTING else f"{kind}: {message}"

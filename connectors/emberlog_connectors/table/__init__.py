@@ -1,0 +1,1 @@
+"""A SQL table as a connector's source or sink."""

@@ -1,0 +1,119 @@
+"""A table's rows to Arrow. They go by way of JSON, whose decoder names each row that does not fit."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import sqlalchemy as sa
+
+from emberlog_common.errors import DefinitionError
+from emberlog_connectors.connect.batch import require_columns
+from emberlog_connectors.formats.json_reading import JsonDecoder
+from emberlog_connectors.formats.shape import Shape, list_of, struct_of
+from emberlog_connectors.formats.spark_schema import ddl_shape
+
+_SIMPLE = (
+    (sa.Boolean, pa.bool_()),
+    (sa.Integer, pa.int64()),
+    (sa.Float, pa.float64()),
+    (sa.Date, pa.date32()),
+    (sa.LargeBinary, pa.binary()),
+)
+_ENCODER = msgspec.json.Encoder(enc_hook=str)
+
+
+class TableColumns:
+    def __init__(self, table: sa.Table, overrides: str | None, is_sqlite: bool) -> None:
+        given = {} if overrides is None else ddl_shape(overrides).fields
+        if overrides is not None and not given:
+            raise DefinitionError("the source's schema must list columns, such as 'price decimal(9,2)'")
+        require_columns("schema", given, table.columns.keys())
+        self._fields = [given.get(column.name) or _shape(column.type, str(column.name)) for column in table.columns]
+        self.type = struct_of(self._fields).type
+        # SQLite's values come as they are stored. The others write JSON, and what Python would round, as text.
+        self._as_text = [
+            not is_sqlite and (isinstance(column.type, sa.JSON) or _is_exotic(column.type) or _is_moment(column.type))
+            for column in table.columns
+        ]
+
+    def selected(self) -> list[sa.ColumnElement[Any]]:
+        columns: list[sa.ColumnElement[Any]] = [sa.column(field.name) for field in self._fields]
+        return [sa.cast(each, sa.Text) if text else each for each, text in zip(columns, self._as_text, strict=True)]
+
+    def decode(self, rows: Sequence[Sequence[Any]]) -> tuple[pa.Array, pa.Array, pa.Array]:
+        """The values, the errors, and each row as JSON."""
+        plans = [(field.name, _converter(field.type)) for field in self._fields]
+        objects = (
+            {name: convert(value) for (name, convert), value in zip(plans, row, strict=False) if value is not None}
+            for row in rows
+        )
+        texts = pa.array(map(_ENCODER.encode, objects), pa.binary(), size=len(rows))
+        return *JsonDecoder(struct_of(self._fields)).decode(texts), texts
+
+
+def _shape(kind: Any, name: str = "") -> Shape:
+    if isinstance(kind, sa.ARRAY):
+        item = list_of(_shape(kind.item_type))
+        return Shape(item.type, item.children, name)
+    for family, simple in _SIMPLE:
+        if isinstance(kind, family):
+            return Shape(simple, name=name)
+    if isinstance(kind, sa.DateTime):
+        return Shape(pa.timestamp("us", "UTC" if kind.timezone else None), name=name)
+    if isinstance(kind, sa.Numeric):
+        precision, scale = (kind.precision, kind.scale or 0) if kind.precision else (38, 18)
+        if 0 <= scale <= precision <= 38:
+            return Shape(pa.decimal128(precision, scale), name=name)
+    return Shape(pa.string(), name=name)
+
+
+def _is_exotic(kind: Any) -> bool:
+    return _shape(kind).type == pa.string() and not isinstance(kind, sa.String)
+
+
+def _is_moment(kind: Any) -> bool:
+    """A driver fails a whole query over one `infinity`."""
+    return isinstance(kind, sa.DateTime | sa.Date)
+
+
+def _converter(kind: pa.DataType) -> Callable[[Any], Any]:
+    if pa.types.is_nested(kind):
+        return _nested
+    if pa.types.is_boolean(kind):
+        return lambda value: bool(value) if value in (0, 1) else value
+    if pa.types.is_string(kind):
+        return _text
+    if pa.types.is_binary(kind):
+        return lambda value: value.encode() if isinstance(value, str) else value
+    return _finite
+
+
+def text_if_valid(data: bytes) -> str | bytes:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+def _text(value: Any) -> Any:
+    if not isinstance(value, bytes):
+        return str(value)
+    return text if isinstance(text := text_if_valid(value), str) else {"base64": value}  # which makes a bad row
+
+
+def _finite(value: Any) -> Any:
+    """JSON would make it a null."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value).replace("nan", "NaN").replace("inf", "Infinity")
+    return value
+
+
+def _nested(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_nested(item) if isinstance(item, list) else _finite(item) for item in value]
+    try:
+        return msgspec.json.decode(value, type=msgspec.Raw)
+    except (msgspec.DecodeError, TypeError):
+        return value

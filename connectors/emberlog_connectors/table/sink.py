@@ -1,0 +1,127 @@
+"""`emberlog.TableSink`. Upserts and deletes by key are safe to repeat, so it needs no table of its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from emberlog_common.errors import DefinitionError
+from emberlog_connectors.connect.batch import KEY, Batch, Key, Names, Write, key_names
+from emberlog_connectors.table.database import Database
+from emberlog_connectors.table.values import bound_type, bound_values, column_type, would_round
+
+_UPSERTING = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
+
+
+@dataclass(frozen=True)
+class TableSink:
+    """Keeps each key's latest row in a table, which it creates if need be. A tombstone deletes its row."""
+
+    url: str = field(repr=False)
+    table: str
+    _: KW_ONLY
+    key: Names = None
+    password: str | None = field(default=None, repr=False)
+
+    @contextmanager
+    def open(self, schema: pa.Schema) -> Iterator[Write]:
+        key = key_names(self.key, schema)
+        columns = pa.schema([(KEY, pa.string()), *schema]) if KEY in key else schema
+        yield _Writer(Database(self.url, self.password, self.table), columns, key).write
+
+
+class _Writer:
+    def __init__(self, database: Database, schema: pa.Schema, key: list[str]) -> None:
+        self._database, self._key, self._names = database, key, schema.names
+        with database.connect() as connection:
+            if (table := database.reflect(connection)) is None:
+                new = (
+                    sa.Column(each.name, column_type(each.type, database.kind), autoincrement=False) for each in schema
+                )
+                primary = sa.PrimaryKeyConstraint(*key)
+                table = sa.Table(database.table, sa.MetaData(), *new, primary, schema=database.namespace)
+                table.create(connection)
+                connection.commit()
+        self._check(table)
+        self._types = {name: table.columns[name].type for name in self._names}
+        # Parameters go by number: a column's name may be anything, even the name that SQLAlchemy gives a parameter.
+        self._marks = {
+            name: sa.bindparam(f"emberlog_{at}", type_=bound_type(self._types[name], database.kind))
+            for at, name in enumerate(self._names)
+        }
+        bare = (sa.column(name, mark.type) for name, mark in self._marks.items())
+        self._table = sa.table(database.table, *bare, schema=database.namespace)
+        self._same_key = sa.and_(*(self._table.c[name] == self._marks[name] for name in key))
+        unique = [each for each in table.constraints if isinstance(each, sa.PrimaryKeyConstraint | sa.UniqueConstraint)]
+        self._can_upsert = database.kind in _UPSERTING and set(key) in [set(each.columns.keys()) for each in unique]
+
+    def write(self, batch: Batch) -> None:
+        given = {name: batch.rows[name].combine_chunks() for name in batch.rows.column_names}
+        given |= dict(zip(self._key, batch.key_columns(self._key), strict=True))
+        columns = [bound_values(given[name], self._types[name], self._database.kind) for name in self._names]
+        marks, deleted = [mark.key for mark in self._marks.values()], batch.deleted.to_pylist()
+        misfits = {
+            row: f"its {name} has more decimal places than the table keeps"
+            for name in self._names
+            for row in would_round(given[name], self._types[name])
+            if not deleted[row]
+        }
+        with self._database.connect() as connection:
+
+            def attempt(rows: list[int]) -> dict[int, str]:
+                """One bad row fails its transaction, so halving finds it."""
+                changes: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
+                for row in rows:
+                    changes[deleted[row]].append(dict(zip(marks, (column[row] for column in columns), strict=True)))
+                try:
+                    with connection.begin():
+                        self._apply(connection, changes[True], changes[False])
+                    return {}
+                except (sa.exc.StatementError, OverflowError) as failure:
+                    if not _is_the_row_s_fault(failure):
+                        raise
+                    if len(rows) == 1:
+                        return {rows[0]: self._database.cause(failure)}
+                return attempt(rows[: len(rows) // 2]) | attempt(rows[len(rows) // 2 :])
+
+            def apply(latest: dict[Key, int]) -> dict[int, str]:
+                refused = {row: misfits[row] for row in latest.values() if row in misfits}
+                return refused | attempt([row for row in latest.values() if row not in refused])
+
+            batch.apply_latest(self._key, apply)
+
+    def _apply(self, connection: sa.Connection, gone: list[dict[str, Any]], kept: list[dict[str, Any]]) -> None:
+        if gone:
+            connection.execute(self._table.delete().where(self._same_key), gone)
+        others = [name for name in self._names if name not in self._key]
+        if kept and self._can_upsert:
+            insert: Any = _UPSERTING[self._database.kind](self._table).values(self._marks)
+            changes = {name: insert.excluded[name] for name in others or self._key}
+            connection.execute(insert.on_conflict_do_update(index_elements=self._key, set_=changes), kept)
+            return
+        update = self._table.update().where(self._same_key).values({n: self._marks[n] for n in others or self._key})
+        for row in kept:
+            if not connection.execute(update, row).rowcount:
+                connection.execute(self._table.insert().values(self._marks), row)
+
+    def _check(self, table: sa.Table) -> None:
+        if missing := [name for name in self._names if name not in table.columns]:
+            remedy = "set key to the columns that tell its rows apart" if missing[0] == KEY else "add it"
+            raise DefinitionError(f"the table {table.name} has no column {missing[0]}: {remedy}")
+        for column in table.columns:
+            is_filled = column.nullable or column.server_default is not None or column is table.autoincrement_column
+            if column.name not in self._names and not is_filled:
+                raise DefinitionError(
+                    f"the table {table.name} needs a value for {column.name}, and the source has none"
+                )
+
+
+def _is_the_row_s_fault(failure: Exception) -> bool:
+    if isinstance(failure, sa.exc.DBAPIError):
+        is_raised_by_trigger = getattr(failure.orig, "sqlstate", None) == "P0001"
+        return is_raised_by_trigger or isinstance(failure, sa.exc.IntegrityError | sa.exc.DataError)
+    return True

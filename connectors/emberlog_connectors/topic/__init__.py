@@ -1,0 +1,1 @@
+"""A topic as a connector's source or sink."""

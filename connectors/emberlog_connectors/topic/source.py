@@ -1,0 +1,86 @@
+"""`emberlog.TopicSource`."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from emberlog_common import defaults
+from emberlog_common.errors import DefinitionError
+from emberlog_common.kafka.topics import partition_counts
+from emberlog_connectors.connect.batch import DELETED, ERROR, KEY, ORIGIN, RAW
+from emberlog_connectors.connect.source import Opened, check_pace
+from emberlog_connectors.credentials import connection_options
+from emberlog_connectors.formats import Format
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+
+@dataclass(frozen=True)
+class TopicEnd:
+    topic: str
+    _: KW_ONLY
+    format: str = "registry"
+    schema: Any = None
+    bootstrap_servers: str = field(default_factory=lambda: os.environ.get(defaults.BROKER_VARIABLE) or defaults.BROKER)
+    registry_url: str = field(
+        default_factory=lambda: os.environ.get(defaults.REGISTRY_VARIABLE) or defaults.REGISTRY, repr=False
+    )
+
+    def _format(self) -> Format:
+        return Format(self.format, self.schema.jsonValue() if hasattr(self.schema, "jsonValue") else self.schema)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopicSource(TopicEnd):
+    """A topic's committed records, from the earliest. A tombstone is a delete."""
+
+    key_format: str = "string"
+    max_rows: int = 100_000
+
+    def open(self, connector: str) -> Opened:
+        check_pace(self.max_rows)
+        if not partition_counts(self.bootstrap_servers, [self.topic]):
+            raise DefinitionError(f"there is no topic {self.topic}")
+        value = self._format().resolve([self.topic], self.registry_url)
+        Format(self.key_format, part="key").resolve([self.topic], self.registry_url)
+        options = {
+            **connection_options(self.bootstrap_servers),
+            "schema.registry.url": self.registry_url,
+            "subscribe": self.topic,
+            "startingOffsets": "earliest",
+            "maxOffsetsPerTrigger": str(self.max_rows),
+            "kafka.group.id": connector,
+            "badRecordColumn": "bad",
+            "key.format": self.key_format,
+            "value.format": value.kind,
+        }
+        if self.schema is not None:
+            options["value.schema"] = value.schema if isinstance(value.schema, str) else json.dumps(value.schema)
+        kind = value.arrow_type()
+        schema = pa.schema(kind if pa.types.is_struct(kind) else [("value", kind)])
+        identity = f"the topic {self.topic}"
+        return Opened(identity, schema, lambda spark: _stream(spark, options), has_tombstones=True, keeps_rows=True)
+
+
+def _stream(spark: SparkSession, options: dict[str, str]) -> DataFrame:
+    from pyspark.sql import functions as F
+
+    records = spark.readStream.format("emberlog").options(**options).load()
+    is_struct = {name: kind.startswith("struct") for name, kind in records.dtypes}
+    key = F.to_json("key") if is_struct["key"] else F.col("key").cast("string")
+    origin, is_tombstone = F.concat_ws("/", "topic", "partition", "offset"), F.col("value").isNull()
+    keyless = F.when(is_tombstone & key.isNull(), "it has neither a key nor a value")
+    return records.select(
+        "value.*" if is_struct["value"] else "value",
+        F.coalesce(key, origin).alias(KEY),
+        is_tombstone.alias(DELETED),
+        origin.alias(ORIGIN),
+        F.coalesce("bad.reason", keyless).alias(ERROR),
+        F.lit(None).cast("binary").alias(RAW),
+    )

@@ -1,0 +1,1 @@
+"""Runs the brokers, the registry and the console on this machine."""

@@ -1,0 +1,39 @@
+"""A compacted topic as a table that validators read.
+
+Its records are kept in the checkpoint like any state, so a replay sees the values that the first run saw, whatever
+compaction has done since. A batch's look-ups see the topic as it was when the batch was planned.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from emberlog_common.errors import DefinitionError
+
+
+@dataclass(eq=False)
+class Lookup:
+    """Give a validator one as an attribute. The topic's keys are read as text."""
+
+    topic: str
+    _: KW_ONLY
+    schema: Any = None
+    format: str | None = None
+    _find: Callable[[str], Any] | None = field(default=None, init=False, repr=False)
+
+    def get(self, key: object, default: Any = None) -> Any:
+        """The latest value of `key`, or `default` if there is none or it was deleted."""
+        if self._find is None:
+            raise DefinitionError(f"the look-up in {self.topic} works only inside check() and apply()")
+        value = None if key is None else self._find(str(key))
+        return default if value is None else value
+
+    def __contains__(self, key: object) -> bool:
+        return self.get(key) is not None
+
+
+def lookups_of(validator: object) -> Iterator[Lookup]:
+    attributes: dict[str, Any] = {}
+    for owner in (*reversed(type(validator).__mro__), validator):
+        attributes.update(vars(owner))
+    return (value for value in attributes.values() if isinstance(value, Lookup))

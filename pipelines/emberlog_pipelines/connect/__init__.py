@@ -1,1 +1,0 @@
-"""Connectors: a source, a sink and the streaming query between them. docs/connectors.md describes them."""

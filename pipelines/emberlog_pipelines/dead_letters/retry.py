@@ -1,0 +1,70 @@
+"""Hands the records whose status is ERROR back to their App, each once."""
+
+from collections import Counter
+from contextlib import closing
+from itertools import islice
+
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.errors import DENIED, AccessError
+from emberlog_common.kafka.client.groups import check_group
+from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.topics import partition_counts
+from emberlog_pipelines.planning.plan import WRAPPING, own_topic
+from emberlog_pipelines.runtime.history import OwnTopic
+from emberlog_pipelines.stages.erred import Erred
+
+_TIMEOUT = 60
+_PER_TRANSACTION = 10_000
+
+
+def retry(app: str, bootstrap_servers: str, *, dry_run: bool) -> Counter[tuple[str, str]]:
+    """Counts by check and error. The copies and the mark of how far they got are committed together."""
+    errors, retries = own_topic(app, "errors"), own_topic(app, "retries")
+    if not partition_counts(bootstrap_servers, [errors]):
+        raise EmberlogError(f"no App named {app} validates anything at {bootstrap_servers}")
+    with Cluster(ClientSettings(bootstrap_servers)) as cluster:
+        check_group(cluster, retries)
+    client = librdkafka_settings(bootstrap_servers) | {"log_level": 0, "log.queue": True}
+    counts: Counter[tuple[str, str]] = Counter()
+    try:
+        with closing(Consumer({**client, "group.id": retries, "enable.auto.commit": False})) as mark:
+            producer = None if dry_run else _producer(client, retries)
+            topic, (reached,) = (
+                OwnTopic(bootstrap_servers, errors),
+                mark.committed([TopicPartition(errors, 0)], _TIMEOUT),
+            )
+            waiting = topic.values(max(reached.offset, 0), topic.end())
+            while some := list(islice(waiting, _PER_TRANSACTION)):
+                records = [(Erred.decode(value), value) for _, value in some]
+                counts.update(
+                    (each.check, each.reason or "")
+                    for erred, _ in records
+                    for each in erred.findings
+                    if each.result == "ERROR"
+                )
+                if producer is not None:
+                    producer.begin_transaction()
+                    for erred, value in records:
+                        producer.produce(retries, value, erred.id)
+                    next_offset = [TopicPartition(errors, 0, some[-1][0] + 1)]
+                    producer.send_offsets_to_transaction(next_offset, mark.consumer_group_metadata(), _TIMEOUT)
+                    producer.commit_transaction(_TIMEOUT)
+    except KafkaException as failure:
+        if resource := DENIED.get(failure.args[0].code()):
+            raise AccessError(
+                f"not authorized on a {resource}: a retry needs Read on the topics and groups, and Write on the topics "
+                f"and transactional ids, that start with {own_topic(app, '')}"
+            ) from None
+        raise EmberlogError(f"the retry stopped, and can be run again: {failure.args[0].str()}") from None
+    return counts
+
+
+def _producer(client: dict[str, object], id: str) -> Producer:
+    """Fences any other retry of this App, before the mark is read."""
+    sizes = {"message.max.bytes": WRAPPING["max.message.bytes"], "batch.size": 1_000_000}
+    producer = Producer({**client, **sizes, "transactional.id": id})
+    producer.init_transactions(_TIMEOUT)
+    return producer

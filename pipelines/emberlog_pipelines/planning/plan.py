@@ -1,0 +1,119 @@
+"""A validation, checked and laid out for the stages. This is what workers receive."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from emberlog_connectors.formats import Format
+from emberlog_pipelines import schemas
+from emberlog_pipelines.api.validators import (
+    Audit,
+    Check,
+    FrameValidator,
+    KeyedValidator,
+    ReservingValidator,
+    Validator,
+)
+
+AUDIT_LANE = -1
+
+# For a topic whose records wrap whole records, and so must be allowed to be larger than one.
+WRAPPING = {"max.message.bytes": str(64 * 1024 * 1024)}
+
+
+def own_topic(app: str, purpose: str) -> str:
+    return f"_emberlog.{app}.{purpose}"
+
+
+@dataclass(frozen=True)
+class Input:
+    """A topic to read: the records, a feed or a look-up. `id` and `pool` name fields."""
+
+    topic: str
+    format: Format
+    id: str | None = None
+    pool: str | None = None
+
+    def body(self, value: bytes) -> bytes:
+        return value[self.format.frame_size :]
+
+
+@dataclass(frozen=True)
+class Output:
+    topic: str
+    schema: Mapping[str, Any] | None
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Topics:
+    into: str
+    verdicts: str
+    dead_letters: str
+    passed: str | None
+    failed: str | None
+    # The App's own.
+    batches: str
+    errors: str
+    retries: str
+
+
+@dataclass(frozen=True)
+class Lane:
+    """The keyed validators that share a key. The stateless ones ride in the first lane."""
+
+    key: str | None
+    keyed: tuple[KeyedValidator, ...]
+    stateless: tuple[Validator, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Input
+    feeds: tuple[Input, ...]
+    lookups: tuple[Input, ...]
+    topics: Topics
+    # Each check in the order declared, with the feeds and look-ups that it can't do without.
+    needs: Mapping[str, tuple[str, ...]]
+    column_checks: tuple[tuple[str, str, int], ...]  # (name, severity, part)
+    lanes: tuple[Lane, ...]
+    frames: tuple[FrameValidator, ...]
+    audits: tuple[Audit, ...]
+    reserving: tuple[ReservingValidator, ...]
+    repeat_window: timedelta
+    max_error_rate: float
+
+    @property
+    def check_names(self) -> tuple[str, ...]:
+        return tuple(self.needs)
+
+    @property
+    def validators(self) -> tuple[Check, ...]:
+        """Those that run in Python."""
+        in_lanes = (validator for lane in self.lanes for validator in (*lane.stateless, *lane.keyed))
+        return (*in_lanes, *self.frames, *self.audits, *self.reserving)
+
+    @property
+    def stateful(self) -> list[KeyedValidator | ReservingValidator]:
+        return [each for each in self.validators if isinstance(each, KeyedValidator | ReservingValidator)]
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return (self.source, *self.feeds, *self.lookups)
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        topics = self.topics
+        reports = {each.feed.reports_topic: schemas.VERDICT for each in self.reserving if each.feed}
+        audits = {self.topic_of(audit): audit.schema for audit in self.audits}
+        return (
+            Output(topics.into, schemas.STATUS, {"cleanup.policy": "compact"}),
+            Output(topics.verdicts, schemas.VERDICT),
+            Output(topics.dead_letters, schemas.DEAD_LETTER, WRAPPING),
+            *(Output(topic, schema) for topic, schema in {**reports, **audits}.items()),
+            *(Output(topic, None, WRAPPING) for topic in (topics.passed, topics.failed) if topic),
+        )
+
+    def topic_of(self, audit: Audit) -> str:
+        return audit.topic or f"{self.source.topic}-quality"

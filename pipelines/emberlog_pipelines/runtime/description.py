@@ -1,0 +1,151 @@
+"""What an App says about itself in `_emberlog.<app>.description`: its graph, and that it is still running.
+
+Only the console reads it, so a job that can't write it warns and goes on.
+"""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from emberlog_common.clock import wall_clock_ms
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client import writing
+from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.records.record import Record, build_batch
+from emberlog_common.kafka.topics import create_topics
+from emberlog_connectors.formats import Format
+from emberlog_pipelines.api import validators
+from emberlog_pipelines.planning.plan import Plan, own_topic
+from emberlog_pipelines.planning.validation import Validation
+
+FORMAT_VERSION = 1
+PURPOSE = "description"
+HEARTBEAT_SECONDS = 10
+
+_SETTINGS = {"cleanup.policy": "compact", "segment.bytes": str(2**20)}
+_TIMEOUT = 3.0
+_KINDS = {
+    validators.ColumnValidator: "column",
+    validators.FrameValidator: "frame",
+    validators.KeyedValidator: "keyed",
+    validators.ReservingValidator: "reserving",
+    validators.Validator: "record",
+}
+_log = logging.getLogger("emberlog.description")
+
+Role = Literal[
+    "source", "feed", "lookup", "status", "verdicts", "dead_letters", "passed", "failed", "reports", "quality", "output"
+]
+
+
+class Port(msgspec.Struct, frozen=True):
+    topic: str
+    role: Role
+
+
+class CheckNode(msgspec.Struct):
+    name: str
+    kind: str
+    severity: str
+    key: str | None
+    needs: tuple[str, ...]  # feeds and look-ups
+
+
+class Description(msgspec.Struct):
+    inputs: list[Port]
+    outputs: list[Port]
+    checks: list[CheckNode] = []
+    id_field: str | None = None
+    source_format: Format | None = None
+    # The topics of `App.read`, `table` and `write`, which no validator sees.
+    stream_inputs: list[str] = []
+    stream_outputs: list[Port] = []
+    host: str = ""
+    started_ms: int = 0
+    state: Literal["running", "stopped", "failed"] = "running"
+    version: int = FORMAT_VERSION
+
+
+def describe(validation: Validation | None, plan: Plan | None, stream_queries: Iterable[str]) -> Description:
+    description = _of_validation(validation, plan) if validation and plan else Description([], [])
+    for kind, _, topic in (name.partition("/") for name in stream_queries):
+        if kind == "writes":
+            description.stream_outputs.append(Port(topic, "output"))
+        else:
+            description.stream_inputs.append(topic)
+            description.stream_outputs.append(Port(f"{topic}-dead-letters", "dead_letters"))
+    return description
+
+
+@contextmanager
+def announced(app: str, bootstrap_servers: str, description: Description) -> Iterator[None]:
+    """Publishes the description now and then for as long as the block runs, and once more with how it ended."""
+    description = replace(description, host=socket.gethostname(), started_ms=wall_clock_ms())
+    topic, done = own_topic(app, PURPOSE), threading.Event()
+
+    def beat() -> None:
+        created = warned = False
+        while True:
+            is_last = done.is_set()
+            try:
+                if not created:
+                    create_topics(bootstrap_servers, {topic: _SETTINGS}, partitions=1)
+                    created = True
+                _publish(bootstrap_servers, topic, description)
+            except EmberlogError as failure:
+                if not warned:
+                    _log.warning("the console may show %s as silent: %s", app, failure)
+                warned = True
+            if is_last:
+                return
+            done.wait(HEARTBEAT_SECONDS)
+
+    heart = threading.Thread(target=beat, name="emberlog-description", daemon=True)
+    heart.start()
+    try:
+        yield
+        description.state = "stopped"
+    except BaseException as ending:
+        description.state = "failed" if isinstance(ending, Exception) else "stopped"
+        raise
+    finally:
+        done.set()
+        heart.join(2 * _TIMEOUT)
+
+
+def _publish(bootstrap_servers: str, topic: str, description: Description) -> None:
+    record = Record(0, wall_clock_ms(), PURPOSE.encode(), msgspec.json.encode(description))
+    with Cluster(ClientSettings(bootstrap_servers, request_timeout=_TIMEOUT, patience=_TIMEOUT)) as cluster:
+        writing.produce(cluster, {TopicPartition(topic, 0): build_batch([record])})
+
+
+def _of_validation(validation: Validation, plan: Plan) -> Description:
+    topics = plan.topics
+    inputs = [
+        Port(plan.source.topic, "source"),
+        *(Port(each.topic, "feed") for each in plan.feeds),
+        *(Port(each.topic, "lookup") for each in plan.lookups),
+    ]
+    outputs = [
+        Port(topics.into, "status"),
+        Port(topics.verdicts, "verdicts"),
+        *([Port(topics.passed, "passed")] if topics.passed else []),
+        *([Port(topics.failed, "failed")] if topics.failed else []),
+        Port(topics.dead_letters, "dead_letters"),
+        *(Port(each.feed.reports_topic, "reports") for each in plan.reserving if each.feed),
+        *(Port(plan.topic_of(each), "quality") for each in plan.audits),
+    ]
+    checks = [_node(each, plan) for each in validation.validators]
+    return Description(inputs, list(dict.fromkeys(outputs)), checks, validation.id, plan.source.format)
+
+
+def _node(check: validators.Check, plan: Plan) -> CheckNode:
+    kind = next((word for base, word in _KINDS.items() if isinstance(check, base)), "expectations")
+    key = check.key if isinstance(check, validators.KeyedValidator | validators.ReservingValidator) else None
+    return CheckNode(check.name, kind, check.severity, key, plan.needs[check.name])

@@ -1,0 +1,72 @@
+"""An App's note of each batch that it published, written in that batch's own commit.
+
+With the notes, a rebuild or a backtest cuts the input where the job cut it, and so comes to the same verdicts.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import msgspec
+
+from emberlog_common.errors import StateError
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.client.reading import LATEST
+from emberlog_connectors.source.opening import open_logs
+from emberlog_connectors.source.options import SourceOptions
+from emberlog_connectors.source.progress import Progress
+from emberlog_connectors.source.rows import binary
+from emberlog_connectors.source.scan import scan
+from emberlog_connectors.source.tasks import OffsetRange, Task
+
+FORMAT_VERSION = 1
+
+
+class Note(msgspec.Struct):
+    position: dict[str, Any]  # the source's offsets at the batch's end
+    checks: list[str]
+    version: int = FORMAT_VERSION
+
+    @property
+    def progress(self) -> Progress:
+        return Progress.from_json(self.position)
+
+
+class OwnTopic:
+    """One of an App's topics that have a single partition."""
+
+    def __init__(self, bootstrap_servers: str, topic: str) -> None:
+        self._partition = TopicPartition(topic, 0)
+        self._options = SourceOptions.parse({"bootstrap.servers": bootstrap_servers, "subscribe": topic})
+
+    def end(self) -> int:
+        """The end of what is committed; 0 if the topic does not exist."""
+        with closing(open_logs(self._options.access)) as logs:
+            return (
+                logs.offsets({self._partition: LATEST})[self._partition] if logs.topics([self._partition.topic]) else 0
+            )
+
+    def values(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+        for _, columns in scan(Task([OffsetRange(self._partition, None, start, end)]), self._options):
+            offsets: Sequence[int] = memoryview(columns.offsets).cast("B").cast("q")
+            yield from zip(offsets, binary(columns.values, columns.row_count).to_pylist(), strict=False)
+
+
+class History(OwnTopic):
+    def notes(self, start: int, end: int) -> Iterator[tuple[int, Note]]:
+        for offset, value in self.values(start, end):
+            note = msgspec.json.decode(value, type=Note)
+            if note.version != FORMAT_VERSION:
+                raise StateError(
+                    f"{self._partition.topic} has format {note.version}, and this Emberlog reads 1: upgrade"
+                )
+            yield offset, note
+
+    def last(self) -> Note | None:
+        end, window = self.end(), 16
+        while end > 0:
+            start = max(end - window, 0)
+            if notes := list(self.notes(start, end)):
+                return notes[-1][1]
+            end, window = start, window * 4
+        return None

@@ -1,0 +1,68 @@
+"""Serves an App's `/health`, `/ready` and `/metrics` from its driver, if `metrics_listener` asks for it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
+
+from pyspark.sql import SparkSession
+
+from emberlog_common.errors import EmberlogError
+from emberlog_common.http.serving import Serving, split_listener
+from emberlog_connectors.spark.running import Supervised
+from emberlog_pipelines.planning.plan import Plan
+from emberlog_pipelines.settings import AppSettings
+
+
+class JobMonitor:
+    """Open it before the App claims its output: a port in use must not stop the driver that is running."""
+
+    def __init__(self, settings: AppSettings) -> None:
+        self._settings = settings
+        self._queries: Sequence[Supervised] = ()
+        self._sources: list[Any] = []
+        self._cleanup = ExitStack()
+        self.url: str | None = None
+
+    def __enter__(self) -> Self:
+        settings = self._settings
+        if settings.metrics_listener:
+            host, port = split_listener(settings.metrics_listener, "metrics_listener")
+            serving = Serving(
+                host=host,
+                tls_cert=settings.metrics_tls_cert,
+                tls_key=settings.metrics_tls_key,
+                credentials=settings.metrics_credentials,
+                allowed_hosts=settings.metrics_allowed_hosts,
+            )
+            server = serving.server(None, name="metrics listener", port=port, ready=self._check, metrics=self._collect)
+            self.url = self._cleanup.enter_context(server).url
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @contextmanager
+    def watching(self, spark: SparkSession, plan: Plan | None, queries: Sequence[Supervised]) -> Iterator[None]:
+        """Enter it before the queries start."""
+        with ExitStack() as stack:
+            if self.url:
+                from emberlog_pipelines.runtime.monitoring.batches import Batches
+                from emberlog_pipelines.runtime.monitoring.tally import Tally
+
+                self._sources = [stack.enter_context(Batches(queries).listening(spark))]
+                if plan:
+                    tally = Tally(plan, self._settings.bootstrap_servers, self._settings.registry_url)
+                    self._sources.append(stack.enter_context(tally.following()))
+                self._queries = queries
+            yield
+
+    def _check(self) -> None:
+        if not self._queries:
+            raise EmberlogError("the job is starting")
+        for query in self._queries:
+            if query.trouble:
+                raise EmberlogError(f"{query.name}: {query.trouble}")
+
+    def _collect(self) -> Iterator[Any]:
+        for source in self._sources:
+            yield from source.families()

@@ -1,0 +1,86 @@
+"""Readies the broker and the registry for a validation."""
+
+import json
+import logging
+from collections.abc import Mapping
+from contextlib import closing
+from typing import NamedTuple
+
+from emberlog_common import logs
+from emberlog_common.kafka.topics import BROKER_DEFAULT, create_topics, partition_counts
+from emberlog_connectors.registry import registry_client, value_subject
+from emberlog_pipelines.planning.declarations import check_shipping
+from emberlog_pipelines.planning.plan import WRAPPING, Plan
+from emberlog_pipelines.planning.validation import Planned, Validation
+from emberlog_pipelines.settings import AppSettings
+
+_SAMPLE = 100
+
+
+class Prepared(NamedTuple):
+    planned: Planned
+    schema_ids: dict[str, int]
+
+
+def plan_against(validation: Validation, settings: AppSettings) -> Planned:
+    """Reads the registry for the schemas that were not given, and writes nothing."""
+    return validation.plan(lambda topic, format: format.resolve([topic], settings.registry_url))
+
+
+def prepare(validation: Validation, settings: AppSettings) -> Prepared:
+    planned = plan_against(validation, settings)
+    plan, servers, url = planned.plan, settings.bootstrap_servers, settings.registry_url
+    for validator in plan.validators:
+        check_shipping(validator)
+
+    wanted: dict[str, Mapping[str, str]] = {source.topic: {} for source in (plan.source, *plan.feeds)}
+    wanted |= {out.topic: out.settings for out in plan.outputs}
+    wanted |= {source.topic: {"cleanup.policy": "compact"} for source in plan.lookups}
+    partitions = partition_counts(servers, [plan.source.topic]).get(plan.source.topic, BROKER_DEFAULT)
+    create_topics(servers, wanted, partitions)
+    create_topics(servers, dict.fromkeys([plan.topics.batches, plan.topics.errors, plan.topics.retries], WRAPPING), 1)
+
+    declared = validation.declared_formats()
+    for source in plan.inputs:
+        if declared[source.topic].schema is not None:
+            source.format.register(source.topic, url)
+    for copy in filter(None, (plan.topics.passed, plan.topics.failed)):
+        plan.source.format.register(copy, url)
+    register = registry_client(url).register
+    ids = {out.topic: register(value_subject(out.topic), json.dumps(out.schema)) for out in plan.outputs if out.schema}
+    return Prepared(planned, ids)
+
+
+def warn_of_disorder(plan: Plan, settings: AppSettings) -> None:
+    """Records of one key are in order only if they share a partition. A sample of the topic shows whether they do."""
+    stateful, topic = plan.stateful, plan.source.topic
+    if not stateful or partition_counts(settings.bootstrap_servers, [topic]).get(topic, 1) == 1:
+        return
+    matching = _fields_equal_to_key(plan, {each.key for each in stateful}, settings)
+    for validator in stateful:
+        if validator.key not in matching:
+            logs.say(
+                f"{validator.name} keeps its state by {validator.key}, which is not known to be the key of "
+                f"{topic}: it sees records in order within each partition only",
+                logging.WARNING,
+                prefix="warning: ",
+            )
+
+
+def _fields_equal_to_key(plan: Plan, paths: set[str], settings: AppSettings) -> set[str]:
+    from emberlog_connectors.source.batch import latest_records
+    from emberlog_connectors.source.rows import binary
+    from emberlog_pipelines.api.records import field_as_text
+    from emberlog_pipelines.planning.inputs import Decoders
+
+    decoders = Decoders.of([plan.source], settings.registry_url, settings.bootstrap_servers)
+    agree, differ = set[str](), set[str]()
+    with closing(latest_records(settings.bootstrap_servers, plan.source.topic, _SAMPLE)) as sample:
+        for columns in sample:
+            keys = binary(columns.keys, columns.row_count).to_pylist()
+            records, _ = decoders.decode(plan.source.topic, binary(columns.values, columns.row_count))
+            for path in paths:
+                for key, text in zip(keys, field_as_text(records, path).to_pylist(), strict=True):
+                    if text is not None:
+                        (agree if key == text.encode() else differ).add(path)
+    return agree - differ

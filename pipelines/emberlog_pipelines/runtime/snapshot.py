@@ -1,0 +1,55 @@
+"""Reads topics in this process, as they are now."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
+
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST
+from emberlog_connectors.formats import Format
+from emberlog_connectors.source.opening import open_logs
+from emberlog_connectors.source.options import SourceOptions
+from emberlog_connectors.source.progress import Offsets
+from emberlog_connectors.source.rows import binary, numbers
+from emberlog_connectors.source.scan import scan
+from emberlog_connectors.source.subscription import partitions_of
+from emberlog_connectors.source.tasks import OffsetRange, Task
+from emberlog_pipelines.stages.tickets import Arrival, Position, Round
+
+_SLICE = 20_000
+
+
+class Snapshot:
+    """A topic that does not exist is empty."""
+
+    def __init__(self, bootstrap_servers: str, names: list[str]) -> None:
+        self._options = SourceOptions.parse({"bootstrap.servers": bootstrap_servers, "subscribe": ",".join(names)})
+        with closing(open_logs(self._options.access)) as logs:
+            partitions = partitions_of(self._options.subscription.find(logs))
+            self.starts, self.ends = (logs.offsets(dict.fromkeys(partitions, at)) for at in (EARLIEST, LATEST))
+
+    def between(self, starts: Offsets, ends: Offsets) -> list[OffsetRange]:
+        return [OffsetRange(each, None, starts[each], end) for each, end in ends.items() if end > starts[each]]
+
+    def arrivals(self, round: Round, ranges: list[OffsetRange]) -> Iterator[Arrival]:
+        for partition, columns in scan(Task(ranges), self._options):
+            count = columns.row_count
+            for offset, micros, key, value in zip(
+                *(numbers(pa.int64(), each, count).to_pylist() for each in (columns.offsets, columns.timestamps)),
+                *(binary(each, count).to_pylist() for each in (columns.keys, columns.values)),
+                strict=True,
+            ):
+                yield Arrival(round, Position(*partition, offset, micros // 1000), key, value)
+
+
+def avro_values(bootstrap_servers: str, registry_url: str, topic: str, schema: Any) -> Iterator[dict[str, Any]]:
+    """Passes over what can't be decoded."""
+    snapshot = Snapshot(bootstrap_servers, [topic])
+    decoder = Format("avro", schema).decoder(registry_url, bootstrap_servers)
+    for whole in snapshot.between(snapshot.starts, snapshot.ends):
+        for part in whole.split(whole.size // _SLICE + 1):
+            values, _ = decoder.decode(
+                pa.array([each.value for each in snapshot.arrivals(Round(), [part])], pa.binary())
+            )
+            yield from values.drop_null().to_pylist()

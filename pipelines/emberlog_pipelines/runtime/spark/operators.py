@@ -1,0 +1,132 @@
+"""Each stage as a `transformWithStateInPandas` operator over one bucket."""
+
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import msgspec
+import pandas as pd
+from pyspark import cloudpickle
+from pyspark.sql import types as sql
+from pyspark.sql.streaming.stateful_processor import MapState, StatefulProcessor, StatefulProcessorHandle
+
+from emberlog_common.errors import DefinitionError
+from emberlog_pipelines.planning.inputs import Decoders
+from emberlog_pipelines.planning.plan import Plan
+from emberlog_pipelines.runtime.spark.buckets import labels
+from emberlog_pipelines.runtime.spark.columns import parse_reasons
+from emberlog_pipelines.stages.chain import Chain, Parcels
+from emberlog_pipelines.stages.outputs import Encoders
+from emberlog_pipelines.stages.tickets import Arrival, Position, Round
+from emberlog_pipelines.state.store import Store
+
+ARRIVAL_COLUMNS = ("round", "topic", "partition", "offset", "micros", "key", "value", "redriven")
+PARCELS = sql.StructType().add("bucket", "integer").add("parcel", "binary")
+RECORDS = sql.StructType().add("topic", "string").add("key", "binary").add("value", "binary").add("reasons", "string")
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """What a worker needs to build the stages."""
+
+    plan: Plan
+    registry_url: str
+    bootstrap_servers: str
+    schema_ids: Mapping[str, int]
+    buckets: int
+
+
+@lru_cache(maxsize=8)
+def _chain(pickled: bytes) -> Chain:
+    """A worker serves many tasks, and builds a query's stages for the first."""
+    try:
+        shipment: Shipment = cloudpickle.loads(pickled)
+    except (ImportError, AttributeError) as missing:
+        raise DefinitionError(
+            f"a worker can't load the validators ({missing}): send their code with --py-files"
+        ) from None
+    decoders = Decoders.of(shipment.plan.inputs, shipment.registry_url, shipment.bootstrap_servers)
+    return Chain(shipment.plan, decoders, Encoders(shipment.plan, shipment.schema_ids), shipment.buckets)
+
+
+class _MapStore:
+    def __init__(self, pages: MapState) -> None:
+        self._pages = pages
+
+    def get(self, name: str, /) -> bytes | None:
+        row = self._pages.getValue((name,))
+        return None if row is None else bytes(row[0])
+
+    def __setitem__(self, name: str, page: bytes, /) -> None:
+        self._pages.updateValue((name,), (page,))
+
+
+class _Operator(StatefulProcessor):
+    """Holds the shipment pickled: Spark also loads an operator on the driver, in a process that lacks `--py-files`."""
+
+    def __init__(self, shipment: bytes) -> None:
+        self._shipment = shipment
+
+    def init(self, handle: StatefulProcessorHandle) -> None:
+        name, page = sql.StructType().add("name", sql.StringType()), sql.StructType().add("page", sql.BinaryType())
+        self._store = _MapStore(handle.getMapState("pages", name, page))
+
+    def handleInputRows(self, key: Any, rows: Iterator[Any], timerValues: Any) -> Iterator[Any]:
+        # A bucket's rows come in chunks and in any order, so a stage takes them all at once.
+        with _fewer_collections():
+            return iter(self._process(_chain(self._shipment), rows, self._store))
+
+    def _process(self, chain: Chain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
+        raise NotImplementedError
+
+
+class AdmitOperator(_Operator):
+    def _process(self, chain: Chain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
+        read_round, read_reasons = cache(msgspec.msgpack.Decoder(Round).decode), cache(parse_reasons)
+        arrivals = [
+            Arrival(
+                read_round(round), Position(topic, index, offset, micros // 1000), key, value, read_reasons(why), again
+            )
+            for chunk in chunks
+            for round, topic, index, offset, micros, key, value, again, why in zip(
+                *(chunk[name].tolist() for name in (*ARRIVAL_COLUMNS, "reasons")), strict=True
+            )
+        ]
+        return _as_rows(chain.admit(arrivals, store), chain.buckets)
+
+
+class JudgeOperator(_Operator):
+    def _process(self, chain: Chain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
+        return _as_rows(chain.judge(_parcels_in(chunks), store), chain.buckets)
+
+
+class SettleOperator(_Operator):
+    def _process(self, chain: Chain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
+        return [
+            pd.DataFrame({"topic": topic, "key": keys, "value": values, "reasons": reasons or ""})
+            for outcomes in chain.settle(_parcels_in(chunks), store)
+            for topic, keys, values, reasons in chain.encoders.encode(outcomes)
+        ]
+
+
+def _parcels_in(chunks: Iterator[pd.DataFrame]) -> Iterator[bytes]:
+    return (parcel for chunk in chunks for parcel in chunk["parcel"])
+
+
+def _as_rows(parcels: Parcels, buckets: int) -> list[pd.DataFrame]:
+    rows = [(labels(buckets)[bucket], parcel) for bucket, parcel in parcels]
+    return [pd.DataFrame(rows, columns=PARCELS.names)] if rows else []
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """A stage makes millions of objects that live to its end, and the collector would walk them again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

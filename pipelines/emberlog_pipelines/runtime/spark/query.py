@@ -1,0 +1,73 @@
+"""Builds a validation's streaming query."""
+
+from typing import Any
+
+import msgspec
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from emberlog_pipelines.api.validators import ColumnValidator
+from emberlog_pipelines.planning.shipping import ship
+from emberlog_pipelines.runtime.history import History
+from emberlog_pipelines.runtime.spark import operators
+from emberlog_pipelines.runtime.spark.buckets import labels
+from emberlog_pipelines.runtime.spark.columns import reasons_column
+from emberlog_pipelines.runtime.spark.operators import Shipment
+from emberlog_pipelines.runtime.spark.shape import RowShape
+from emberlog_pipelines.runtime.spark.source import Reading, ValidationSource
+from emberlog_pipelines.stages.outputs import REASONS_HEADER
+
+_STATE_SERVER = "org.apache.spark.sql.execution.python.streaming.TransformWithStateInPySparkStateServer"
+
+
+def outcomes(
+    spark: SparkSession,
+    shipment: Shipment,
+    column_validators: tuple[ColumnValidator, ...],
+    source_options: dict[str, str],
+    replay_until: int,
+) -> DataFrame:
+    """The stream of records to write."""
+    _quiet_state_server(spark)
+    reading = _reading(shipment, source_options, replay_until)
+    spark.dataSource.register(ValidationSource)
+    source = spark.readStream.format(ValidationSource.name()).schema(reading.shape.schema)
+    records = source.option("reading", msgspec.json.encode(reading).decode()).load()
+    bucket = F.pmod(F.coalesce(F.crc32("route"), F.lit(0)), F.lit(shipment.buckets)).cast("int")
+    stream = records.select(
+        F.get(F.lit(list(labels(shipment.buckets))), bucket).alias("bucket"),
+        *operators.ARRIVAL_COLUMNS,
+        reasons_column(records, column_validators).alias("reasons"),
+    )
+    pickled = ship(shipment)
+    for operator, schema in (
+        (operators.AdmitOperator, operators.PARCELS),
+        (operators.JudgeOperator, operators.PARCELS),
+        (operators.SettleOperator, operators.RECORDS),
+    ):
+        stream = stream.groupBy("bucket").transformWithStateInPandas(operator(pickled), schema, "append", "none")
+    header = F.struct(F.lit(REASONS_HEADER).alias("key"), F.col("reasons").cast("binary").alias("value"))
+    # Never null: for each row that it hands to Python, Spark walks back over all the null lists before it.
+    headers = F.when(F.col("reasons") != "", F.array(header)).otherwise(F.array())
+    return stream.select("topic", "key", "value", headers.alias("headers"))
+
+
+def _reading(shipment: Shipment, options: dict[str, str], replay_until: int) -> Reading:
+    plan, servers = shipment.plan, shipment.bootstrap_servers
+    topics = [*(source.topic for source in plan.inputs), plan.topics.retries]
+    return Reading(
+        options={**options, "subscribe": ",".join(topics), "includeHeaders": str(bool(plan.feeds))},
+        shape=RowShape(plan.inputs, plan.topics.retries, bool(plan.column_checks), shipment.registry_url, servers),
+        needs=dict(plan.needs),
+        reserves=bool(plan.reserving),
+        topics=plan.topics,
+        replay_until=replay_until,
+        last_note=History(servers, plan.topics.batches).last(),
+    )
+
+
+def _quiet_state_server(spark: SparkSession) -> None:
+    """It warns of every page that is looked for and not there yet."""
+    jvm: Any = spark._jvm
+    log4j = jvm.org.apache.logging.log4j
+    log4j.core.config.Configurator.setLevel(_STATE_SERVER, log4j.Level.ERROR)

@@ -1,0 +1,111 @@
+"""Topics as DataFrames and back, for an App that is more than a validation."""
+
+import json
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from emberlog_common.errors import DefinitionError
+from emberlog_common.kafka.topics import create_topics
+from emberlog_connectors import queries
+from emberlog_connectors.credentials import connection_options
+from emberlog_connectors.datasource import FORMAT
+from emberlog_connectors.formats import Format
+from emberlog_pipelines import schemas
+from emberlog_pipelines.planning.plan import WRAPPING
+from emberlog_pipelines.runtime.spark.starting import Query
+from emberlog_pipelines.settings import AppSettings
+
+POSITION_COLUMNS = ("_key", "_partition", "_offset", "_timestamp")
+
+_BAD = "bad"
+
+
+class Streams:
+    """Each write is a query of its own, and so are each topic's dead letters: adding one keeps the others' state."""
+
+    def __init__(self, spark: SparkSession, settings: AppSettings, source_options: dict[str, str]) -> None:
+        self._spark, self._settings, self._source_options = spark, settings, source_options
+        self._servers = connection_options(settings.bootstrap_servers) | {"schema.registry.url": settings.registry_url}
+        self.queries: dict[str, Query] = {}
+        self.outputs: dict[str, dict[str, str]] = {}
+
+    def read(self, topic: str, schema: Any, format: str | None) -> DataFrame:
+        options = self._reading(topic, schema, format, {})
+        records = self._spark.readStream.format(FORMAT).options(**self._source_options, **options).load()
+        self._write_dead_letters(topic, options)
+        return _flatten(records.where(F.col(_BAD).isNull() & F.col("value").isNotNull()))
+
+    def table(self, topic: str, schema: Any, format: str | None) -> DataFrame:
+        options = self._reading(topic, schema, format, {"cleanup.policy": "compact"})
+        self._write_dead_letters(topic, options)
+        records = queries.read(self._spark, {**options, "directReads": str(self._settings.direct_reads)})
+        return _flatten(queries.latest_by_key(records.where(F.col(_BAD).isNull())))
+
+    def write(
+        self, rows: DataFrame, topic: str, key: Column | str | None, schema: Any, format: str | None, mode: str
+    ) -> None:
+        if not rows.isStreaming:
+            raise DefinitionError(f"the DataFrame for {topic} is not a stream: start from App.read")
+        if mode not in ("append", "complete"):
+            raise DefinitionError(
+                f'mode must be "append" or "complete", not {mode!r}: a Python sink has no update mode'
+            )
+        if f"writes/{topic}" in self.queries:
+            raise DefinitionError(f"{topic} is written twice: write the union of the two DataFrames")
+        fields = [rows[f"`{name}`"] for name in rows.columns if name not in POSITION_COLUMNS]
+        if format in ("string", "bytes") and len(fields) != 1:
+            raise DefinitionError(
+                f"the format {format} takes one column, and the DataFrame for {topic} has {len(fields)}"
+            )
+        value = fields[0] if format in ("string", "bytes") else F.struct(*fields)
+        keys = [] if key is None else [(F.col(key) if isinstance(key, str) else key).cast("string").alias("key")]
+        options = {**self._servers, "topic": topic, **_format_options(schema, format)}
+        self.queries[f"writes/{topic}"] = Query(rows.select(*keys, value.alias("value")), options, mode)
+        self.outputs[topic] = {}
+
+    def _reading(self, topic: str, schema: Any, format: str | None, settings: dict[str, str]) -> dict[str, str]:
+        resolved = Format(format or "registry", _plain(schema)).resolve([topic], self._settings.registry_url)
+        create_topics(self._settings.bootstrap_servers, {topic: settings})
+        if schema is not None:
+            resolved.register(topic, self._settings.registry_url)
+        return {**self._servers, "subscribe": topic, "badRecordColumn": _BAD, **_format_options(schema, format)}
+
+    def _write_dead_letters(self, topic: str, options: dict[str, str]) -> None:
+        unpublished = {name: value for name, value in self._source_options.items() if name != "kafka.group.id"}
+        bad = (
+            self._spark.readStream.format(FORMAT)
+            .options(**unpublished, **options)
+            .load()
+            .where(F.col(_BAD).isNotNull())
+        )
+        letter = F.struct(
+            *("topic", "partition", "offset"),
+            F.unix_millis("timestamp").alias("timestamp_ms"),
+            F.col(f"{_BAD}.key").alias("key"),
+            F.col(f"{_BAD}.value").alias("value"),
+            F.lit("undecodable").alias("reason"),
+            F.col(f"{_BAD}.reason").alias("detail"),
+        )
+        letters = bad.select(F.concat_ws("/", "topic", "partition", "offset").alias("key"), letter.alias("value"))
+        target = f"{topic}-dead-letters"
+        writing = {**self._servers, "topic": target, **_format_options(schemas.DEAD_LETTER, None)}
+        self.queries[f"dead-letters/{topic}"] = Query(letters, writing)
+        self.outputs[target] = WRAPPING
+
+
+def _flatten(records: DataFrame) -> DataFrame:
+    value = "value.*" if isinstance(records.schema["value"].dataType, StructType) else "value"
+    position = (F.col("key").cast("string"), F.col("partition"), F.col("offset"), F.col("timestamp"))
+    return records.select(value, *(column.alias(name) for column, name in zip(position, POSITION_COLUMNS, strict=True)))
+
+
+def _plain(schema: Any) -> Any:
+    return schema.jsonValue() if isinstance(schema, StructType) else schema
+
+
+def _format_options(schema: Any, format: str | None) -> dict[str, str]:
+    text = schema if isinstance(schema, str | None) else json.dumps(_plain(schema))
+    return {name: value for name, value in (("value.format", format), ("value.schema", text)) if value}
