@@ -28,7 +28,7 @@ def own_logging():
 
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
-    from emberlog_broker.server import BrokerThread
+    from emberlog_broker.server.running import BrokerThread
 
     listen = {"log.dirs": str(tmp_path_factory.mktemp("broker")), "listeners": "PLAINTEXT://127.0.0.1:0"}
     with BrokerThread(listen) as running:

@@ -8,14 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from emberlog_broker.cluster.embedded_store import EmbeddedStore
-from emberlog_broker.cluster.metadata import PartitionState, Topic, check_topic_name
-from emberlog_broker.cluster.store import ALL_BROKERS
-from emberlog_broker.cluster.topic_rules import TopicRules
-from emberlog_broker.log import CorruptLogError, DataDirectory, Log, StorageError, journal
+from emberlog_broker.log.directory import journal
+from emberlog_broker.log.directory.data_directory import DataDirectory
+from emberlog_broker.log.errors import CorruptLogError, StorageError
 from emberlog_broker.log.files import FilePool, PooledFile
-from emberlog_broker.log.scanning import walk_batches
+from emberlog_broker.log.partition.log import Log
+from emberlog_broker.log.segments.scanning import walk_batches
 from emberlog_broker.log.steps import run_side_by_side
+from emberlog_broker.metadata.embedded_store import EmbeddedStore
+from emberlog_broker.metadata.store import ALL_BROKERS
+from emberlog_broker.metadata.topic_rules import TopicRules
+from emberlog_broker.metadata.topics import PartitionState, Topic, check_topic_name
 from emberlog_broker.settings.broker_table import MAX_PARTITIONS_PER_REQUEST
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import EmberlogError

@@ -7,12 +7,15 @@ from pathlib import Path
 
 from emberlog.backup.files import failing_as, filling, read_file, sync_folders, write_file
 from emberlog.backup.manifest import BackupError, Manifest, SavedPartition, SavedTopic, log_file, read_manifest
-from emberlog_broker.cluster.embedded_store import EmbeddedStore
-from emberlog_broker.cluster.metadata import PartitionState, Topic, check_topic_name
-from emberlog_broker.cluster.store import ALL_BROKERS
-from emberlog_broker.log import DataDirectory, Log, LogConfig, LogError
+from emberlog_broker.log.config import LogConfig
+from emberlog_broker.log.directory.data_directory import DataDirectory
+from emberlog_broker.log.errors import LogError
+from emberlog_broker.log.partition.log import Log
+from emberlog_broker.metadata.embedded_store import EmbeddedStore
+from emberlog_broker.metadata.store import ALL_BROKERS
+from emberlog_broker.metadata.topics import PartitionState, Topic, check_topic_name
 from emberlog_broker.security.access import NO_ACCESS
-from emberlog_broker.server import serving
+from emberlog_broker.server.running import serving
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_common.kafka.records.batch import iter_headers
 from emberlog_common.kafka.records.errors import RecordError

@@ -26,7 +26,7 @@ def broker(
     """Run one broker until Ctrl-C or SIGTERM."""
     overrides = dict(_setting(text) for text in override or ())
 
-    from emberlog_broker.server import Running, serve_until_signalled
+    from emberlog_broker.server.running import Running, serve_until_signalled
     from emberlog_common.properties import read_properties
 
     def announce(running: Running) -> None:

@@ -79,8 +79,8 @@ def _set_password(name: str, servers: str, offline: Path | None, *, is_new: bool
 
 
 def _set_offline(name: str, settings_file: Path, *, is_new: bool) -> str:
+    from emberlog_broker.metadata.offline import alter_access
     from emberlog_broker.security.credentials import HASHES, Credential
-    from emberlog_broker.security.offline import alter_access
     from emberlog_common.properties import read_properties
 
     settings, password = read_properties(settings_file), read_password().encode()

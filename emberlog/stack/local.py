@@ -9,7 +9,7 @@ from typing import Self
 
 from emberlog.stack.cluster import MAX_BROKERS, LocalCluster, broker_count, is_cluster
 from emberlog.stack.security import OWN_LISTENER, Locks
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.server.running import BrokerThread
 from emberlog_common.errors import EmberlogError
 from emberlog_common.http.serving import Serving
 from emberlog_common.kafka.client.config import no_client_config

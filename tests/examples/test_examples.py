@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from emberlog import App
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.server.running import BrokerThread
 from emberlog_registry.server import RegistryThread
 from tests.support.commands import Commands
 from tests.support.confluent import produce

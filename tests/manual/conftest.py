@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.server.running import BrokerThread
 from emberlog_registry.server import RegistryThread
 from tests.manual.blocks import ROWS
 from tests.manual.pages import find

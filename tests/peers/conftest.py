@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.peers.kafka import SMALL_JVM, Kafka
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.server.running import BrokerThread
 
 pytest.register_assert_rewrite("tests.peers.script", "tests.peers.scenarios")
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from emberlog_broker.protocol.handler import HANDLERS
+from emberlog_broker.server.handler import HANDLERS
 from tests.peers.known_differences import KNOWN
 from tests.support.wire import Wire
 

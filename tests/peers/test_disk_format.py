@@ -9,7 +9,7 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from benchmarks.peers.kafka import SMALL_JVM, Kafka, run_tool
-from emberlog_broker.log.offline import OfflineDirectory
+from emberlog_broker.log.directory.offline import OfflineDirectory
 from tests.support.confluent import consume, create_topic
 from tests.support.logs import Bench, decode, stored_headers
 from tests.support.waiting import wait_for

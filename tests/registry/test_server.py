@@ -12,7 +12,7 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.server.running import BrokerThread
 from emberlog_common.errors import EmberlogError
 from emberlog_registry.client import NotFoundError, RegistryClient, RegistryError, RegistryUnavailableError
 from emberlog_registry.server import RegistryThread

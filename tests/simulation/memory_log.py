@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from emberlog_broker.log.epochs import LeaderEpochs
+from emberlog_broker.log.partition.epochs import LeaderEpochs
 from emberlog_common.kafka.records.batch import iter_headers
 from emberlog_common.kafka.records.record import Record, build_batch
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from emberlog_broker.cluster.machines import elections, reassignment
-from emberlog_broker.cluster.machines.image import revised
+from emberlog_broker.metadata.machines import elections, reassignment
+from emberlog_broker.metadata.machines.image import revised
 from emberlog_common.kafka.protocol.errors import ProtocolError
 from tests.simulation.node import Node, Process
 from tests.simulation.world import SESSION_TIMEOUT, STORE, Store, Weather, World, state_of

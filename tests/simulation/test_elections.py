@@ -5,10 +5,10 @@ from uuid import uuid4
 
 import pytest
 
-from emberlog_broker.cluster.machines import elections, reassignment
-from emberlog_broker.cluster.machines.control import Control
-from emberlog_broker.cluster.machines.image import Image, Registration
-from emberlog_broker.cluster.machines.membership import Membership, NodeIdInUseError
+from emberlog_broker.metadata.machines import elections, reassignment
+from emberlog_broker.metadata.machines.control import Control
+from emberlog_broker.metadata.machines.image import Image, Registration
+from emberlog_broker.metadata.machines.membership import Membership, NodeIdInUseError
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from tests.simulation.script import Script
 from tests.simulation.world import SESSION_TIMEOUT, policy_of

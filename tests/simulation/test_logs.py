@@ -2,7 +2,7 @@
 
 import pytest
 
-from emberlog_broker.cluster.machines.elections import in_next_epoch
+from emberlog_broker.metadata.machines.elections import in_next_epoch
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from tests.simulation.script import Script
 

@@ -7,9 +7,9 @@ from random import Random
 from typing import NamedTuple
 from uuid import UUID
 
-from emberlog_broker.cluster.machines.elections import Policy
-from emberlog_broker.cluster.machines.image import Image, PartitionId
-from emberlog_broker.cluster.metadata import PartitionState, Topic
+from emberlog_broker.metadata.machines.elections import Policy
+from emberlog_broker.metadata.machines.image import Image, PartitionId
+from emberlog_broker.metadata.topics import PartitionState, Topic
 
 SESSION_TIMEOUT = 2.0
 MAX_LAG = 1.0

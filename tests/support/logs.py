@@ -5,7 +5,9 @@ from dataclasses import replace
 from itertools import count
 from uuid import UUID
 
-from emberlog_broker.log import DataDirectory, DirectoryConfig, LogConfig, run_steps
+from emberlog_broker.log.config import DirectoryConfig, LogConfig
+from emberlog_broker.log.directory.data_directory import DataDirectory
+from emberlog_broker.log.steps import run_steps
 from emberlog_common.kafka.records.batch import iter_headers
 from emberlog_common.kafka.records.control import build_marker
 from emberlog_common.kafka.records.record import Record, build_batch, read_records

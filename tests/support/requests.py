@@ -2,7 +2,7 @@
 
 import time
 
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.server.running import BrokerThread
 from emberlog_common.kafka.records.record import Record, build_batch, iter_records
 
 

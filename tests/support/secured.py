@@ -8,7 +8,7 @@ import trustme
 
 from emberlog_broker.security.acls import CLUSTER_NAME, Acl, Operation, Pattern, Permission, Resource
 from emberlog_broker.security.credentials import HASHES, Credential
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.server.running import BrokerThread
 from emberlog_common.kafka.client.sasl import Login, login_calls
 from emberlog_common.kafka.client.security import Tls
 from tests.support.wire import Wire

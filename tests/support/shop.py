@@ -12,7 +12,7 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import SerializationContext
 
 from emberlog import App, Serving
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.server.running import BrokerThread
 from emberlog_orders import model
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.following import follow

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from emberlog_broker.cluster.metadata import Topic
-from emberlog_broker.cluster.partition import Partition
-from emberlog_broker.groups.ledger import Ledger
+from emberlog_broker.groups.machines.ledger import Ledger
 from emberlog_broker.groups.shard import Shard
+from emberlog_broker.metadata.topics import Topic
+from emberlog_broker.replication.partition import Partition
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 

@@ -10,19 +10,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emberlog_broker.cluster.partition import Partition
-from emberlog_broker.groups import records
-from emberlog_broker.groups.group import Group, GroupRules
-from emberlog_broker.groups.ledger import Ledger
-from emberlog_broker.groups.messages import Reply, Store, Waiter
-from emberlog_broker.groups.records import GroupRecord, OffsetRecord
-from emberlog_broker.groups.retention import expired_offsets
-from emberlog_broker.groups.states import State
+from emberlog_broker.groups.machines import records
+from emberlog_broker.groups.machines.group import Group, GroupRules
+from emberlog_broker.groups.machines.ledger import Ledger
+from emberlog_broker.groups.machines.messages import Reply, Store, Waiter
+from emberlog_broker.groups.machines.records import GroupRecord, OffsetRecord
+from emberlog_broker.groups.machines.retention import expired_offsets
+from emberlog_broker.groups.machines.states import State
+from emberlog_broker.replication.partition import Partition
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.record import Record, build_batch
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from prometheus_client import Metric
 
-from emberlog_broker.cluster.metadata import NO_LEADER
+from emberlog_broker.metadata.topics import NO_LEADER
 from emberlog_broker.monitoring.meter import BUCKET_SECONDS, Meter
 from emberlog_common.http.families import counter, gauge, histogram
 from emberlog_common.kafka.protocol.errors import ErrorCode
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 
 def broker_families(broker: "Broker", meter: Meter, connections: int, ready: bool) -> Iterator[Metric]:

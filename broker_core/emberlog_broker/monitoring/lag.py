@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from prometheus_client import Metric
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
-from emberlog_broker.groups.offsets import TopicPartition
+from emberlog_broker.groups.machines.offsets import TopicPartition
 from emberlog_common.http.families import gauge
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ProtocolError
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 MAX_SERIES = 10_000  # clients choose the groups' names, and can make any number
 _LATEST = -1

@@ -8,9 +8,9 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from emberlog_broker.cluster.machines.image import Image
-from emberlog_broker.cluster.metadata import Topic, Topics
-from emberlog_broker.protocol.outbox import FileRegion
+from emberlog_broker.metadata.machines.image import Image
+from emberlog_broker.metadata.topics import Topic, Topics
+from emberlog_broker.server.outbox import FileRegion
 
 BUCKET_SECONDS = (0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 

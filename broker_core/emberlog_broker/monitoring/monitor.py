@@ -10,7 +10,7 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.http.serving import Serving, split_listener
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 T = TypeVar("T")
 

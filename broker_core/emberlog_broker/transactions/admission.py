@@ -7,17 +7,17 @@ from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from emberlog_broker.cluster.partition import Partition
+from emberlog_broker.replication.partition import Partition
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_broker.transactions.leaders import call_leader, leader_of
+from emberlog_broker.transactions.machines.state import Producer, TopicPartition
 from emberlog_broker.transactions.markers import MarkerWatch, Unmarked
-from emberlog_broker.transactions.state import Producer, TopicPartition
 from emberlog_broker.transactions.storage import TOPIC, by_topic
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 COORDINATOR_ERRORS = (
     ErrorCode.coordinator_load_in_progress,

@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from emberlog_broker.transactions.leaders import at_each_leader, call_leader
-from emberlog_broker.transactions.state import Producer, TopicPartition
+from emberlog_broker.transactions.machines.state import Producer, TopicPartition
 from emberlog_broker.transactions.storage import by_topic
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions.coordination import SINK_AUDIT
 from emberlog_common.kafka.records.batch import advance_sequence
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 
 async def audit(

@@ -4,17 +4,18 @@ from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from emberlog_broker.cluster.partition import Partition
-from emberlog_broker.transactions import markers, sink_transitions, transitions
+from emberlog_broker.replication.partition import Partition
+from emberlog_broker.transactions import markers
 from emberlog_broker.transactions.holds import Holds
+from emberlog_broker.transactions.machines import sink_transitions, transitions
+from emberlog_broker.transactions.machines.state import Producer, State, TopicPartition, Transaction
 from emberlog_broker.transactions.producer_ids import ProducerIds
 from emberlog_broker.transactions.shard import Shard
-from emberlog_broker.transactions.state import Producer, State, TopicPartition, Transaction
 from emberlog_broker.transactions.storage import TOPIC
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 _START_UP_WAIT_SECONDS = 2
 

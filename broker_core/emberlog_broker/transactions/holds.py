@@ -9,7 +9,7 @@ from emberlog_broker.transactions.shard import Shard
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 MAX_HOLD_MS = 10_000
 

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING
 
-from emberlog_broker.transactions.state import TopicPartition
+from emberlog_broker.transactions.machines.state import TopicPartition
 from emberlog_common.kafka.protocol.api import Api
 from emberlog_common.kafka.protocol.codec import Body, Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 _TIMEOUT_MS = 10_000
 _RECHECK_SECONDS = 0.1

@@ -5,17 +5,17 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
-from emberlog_broker.cluster.partition import Partition
 from emberlog_broker.groups.coordinator import GroupCoordinator
+from emberlog_broker.replication.partition import Partition
 from emberlog_broker.transactions.leaders import at_each_leader, call_leader, leader_of
-from emberlog_broker.transactions.state import Producer, TopicPartition, Transaction
+from emberlog_broker.transactions.machines.state import Producer, TopicPartition, Transaction
 from emberlog_broker.transactions.storage import by_topic
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.control import build_marker
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 

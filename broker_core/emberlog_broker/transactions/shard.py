@@ -10,16 +10,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from emberlog_broker.cluster.partition import Partition
-from emberlog_broker.transactions import markers, transitions
+from emberlog_broker.replication.partition import Partition
+from emberlog_broker.transactions import markers
 from emberlog_broker.transactions.audit import audit
-from emberlog_broker.transactions.ledger import Ledger
-from emberlog_broker.transactions.state import MAX_EPOCH, Changes, Key, Producer, TopicPartition, Transaction
+from emberlog_broker.transactions.machines import transitions
+from emberlog_broker.transactions.machines.ledger import Ledger
+from emberlog_broker.transactions.machines.state import MAX_EPOCH, Changes, Key, Producer, TopicPartition, Transaction
 from emberlog_broker.transactions.storage import decode_changes, encode_changes
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 

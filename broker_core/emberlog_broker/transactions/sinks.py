@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Set
 from typing import TYPE_CHECKING, NamedTuple
 
-from emberlog_broker.transactions import sink_transitions
 from emberlog_broker.transactions.audit import audit
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
+from emberlog_broker.transactions.machines import sink_transitions
+from emberlog_broker.transactions.machines.sink_transitions import Caller
+from emberlog_broker.transactions.machines.state import Changes, Producer, TopicPartition, Transaction
 from emberlog_broker.transactions.shard import Shard
-from emberlog_broker.transactions.sink_transitions import Caller
-from emberlog_broker.transactions.state import Changes, Producer, TopicPartition, Transaction
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.batch import advance_sequence
 
 if TYPE_CHECKING:
-    from emberlog_broker.broker import Broker
+    from emberlog_broker.server.broker import Broker
 
 MAX_ID_BYTES = 255
 

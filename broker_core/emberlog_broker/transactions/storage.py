@@ -6,7 +6,7 @@ A transaction is Kafka's TransactionLogKey and TransactionLogValue, with tagged 
 import struct
 from collections.abc import Iterable
 
-from emberlog_broker.transactions.state import (
+from emberlog_broker.transactions.machines.state import (
     Changes,
     Entry,
     Key,

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql.datasource import DataSourceArrowWriter, WriterCommitMessage
 
 from emberlog_broker.bulk import StagedFile, append_files
-from emberlog_broker.log.offline import OfflineDirectory
+from emberlog_broker.log.directory.offline import OfflineDirectory
 from emberlog_common.files import make_directory, open_private
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.records.compression import Buffer

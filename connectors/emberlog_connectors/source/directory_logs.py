@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from uuid import UUID
 
-from emberlog_broker.log.offline import OfflineDirectory
+from emberlog_broker.log.directory.offline import OfflineDirectory
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST, Chunk
 from emberlog_connectors.source.logs import Access, Topic

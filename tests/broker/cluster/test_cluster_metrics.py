@@ -1,4 +1,4 @@
-from emberlog_broker.cluster.machines.membership import Membership
+from emberlog_broker.metadata.machines.membership import Membership
 from tests.support.requests import batch
 from tests.support.scraping import Scrape, get
 from tests.support.waiting import wait_for

@@ -6,8 +6,8 @@ import pytest
 from kazoo.client import KazooClient
 
 from emberlog_broker.bulk import append_files
-from emberlog_broker.cluster.machines.image import Image, Registration, Status
-from emberlog_broker.cluster.placement import spread
+from emberlog_broker.metadata.machines.image import Image, Registration, Status
+from emberlog_broker.metadata.machines.placement import spread
 from emberlog_common.errors import EmberlogError
 from tests.support.requests import batch, create, produce, start_broker
 from tests.support.waiting import free_port
@@ -101,7 +101,7 @@ def test_an_absent_zookeeper_is_named(tmp_path):
 def test_a_single_broker_does_not_load_kazoo(tmp_path):
     code = """if True:
         import sys
-        from emberlog_broker.server import BrokerThread
+        from emberlog_broker.server.running import BrokerThread
         with BrokerThread({"log.dirs": sys.argv[1], "listeners": "PLAINTEXT://127.0.0.1:0"}):
             print("kazoo" in sys.modules)
     """

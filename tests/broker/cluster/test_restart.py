@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from emberlog_broker.cluster.embedded_store import EmbeddedStore
-from emberlog_broker.cluster.internal_topic import java_hash
+from emberlog_broker.metadata.embedded_store import EmbeddedStore
+from emberlog_broker.replication.internal_topic import java_hash
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import batch, create, describe, fetch, produce, start_broker, values

@@ -6,9 +6,9 @@ from itertools import count
 
 import pytest
 
-from emberlog_broker.groups.group import Group, GroupRules
-from emberlog_broker.groups.messages import Identity, Join, Joined, Profile, Reply, Sync
-from emberlog_broker.groups.states import State
+from emberlog_broker.groups.machines.group import Group, GroupRules
+from emberlog_broker.groups.machines.messages import Identity, Join, Joined, Profile, Reply, Sync
+from emberlog_broker.groups.machines.states import State
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 DELAY, SESSION, REBALANCE = 3_000, 10_000, 60_000

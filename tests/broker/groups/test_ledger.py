@@ -4,13 +4,13 @@ import struct
 
 import pytest
 
-from emberlog_broker.groups import records
-from emberlog_broker.groups.group import Group, GroupRules
-from emberlog_broker.groups.ledger import Ledger
-from emberlog_broker.groups.messages import Identity, MemberSnapshot, Profile, Snapshot
-from emberlog_broker.groups.offsets import Commit, Offsets
-from emberlog_broker.groups.records import GroupRecord, OffsetRecord
-from emberlog_broker.groups.retention import expired_offsets
+from emberlog_broker.groups.machines import records
+from emberlog_broker.groups.machines.group import Group, GroupRules
+from emberlog_broker.groups.machines.ledger import Ledger
+from emberlog_broker.groups.machines.messages import Identity, MemberSnapshot, Profile, Snapshot
+from emberlog_broker.groups.machines.offsets import Commit, Offsets
+from emberlog_broker.groups.machines.records import GroupRecord, OffsetRecord
+from emberlog_broker.groups.machines.retention import expired_offsets
 from emberlog_common.kafka.records.control import build_marker
 from emberlog_common.kafka.records.record import Record, build_batch
 

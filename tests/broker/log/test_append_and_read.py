@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from emberlog_broker.log import BatchTooLargeError, LogError, OffsetOutOfRangeError
+from emberlog_broker.log.errors import BatchTooLargeError, LogError, OffsetOutOfRangeError
 from emberlog_common.kafka.records.batch import iter_headers
 from tests.support.batches import peer_decode
 from tests.support.logs import EVERYTHING, START, batch, stored_headers

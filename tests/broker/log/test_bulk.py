@@ -4,8 +4,8 @@ from itertools import count
 import pytest
 
 from emberlog_broker.bulk import StagedFile, append_files
-from emberlog_broker.log import DataDirectory
-from emberlog_broker.log.offline import OfflineDirectory
+from emberlog_broker.log.directory.data_directory import DataDirectory
+from emberlog_broker.log.directory.offline import OfflineDirectory
 from emberlog_common.errors import EmberlogError
 from tests.support.disks import before_each_change
 from tests.support.logs import batch, decode

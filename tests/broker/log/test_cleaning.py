@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from emberlog_broker.log.cleaning import OffsetMap, empty_batch, filter_batch, with_delete_horizon
+from emberlog_broker.log.cleanup.cleaning import OffsetMap, empty_batch, filter_batch, with_delete_horizon
 from emberlog_common.kafka.records import batch
 from emberlog_common.kafka.records.control import Marker, build_marker, read_marker
 from emberlog_common.kafka.records.record import Record, build_batch, iter_records

@@ -4,7 +4,9 @@ from uuid import uuid4
 
 import pytest
 
-from emberlog_broker.log import DataDirectory, DataDirectoryError, LogConfig, StorageError
+from emberlog_broker.log.config import LogConfig
+from emberlog_broker.log.directory.data_directory import DataDirectory
+from emberlog_broker.log.errors import DataDirectoryError, StorageError
 from tests.support.logs import TOPIC_ID, batch, read_all
 
 

@@ -2,7 +2,8 @@ from uuid import uuid4
 
 import pytest
 
-from emberlog_broker.log import StorageError, run_steps
+from emberlog_broker.log.errors import StorageError
+from emberlog_broker.log.steps import run_steps
 from tests.support.logs import batch
 
 SIZE = len(batch(b"x"))

@@ -7,8 +7,8 @@ from confluent_kafka import KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from emberlog_broker.bulk import StagedFile, append_files
-from emberlog_broker.log.offline import OfflineDirectory
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.log.directory.offline import OfflineDirectory
+from emberlog_broker.server.running import BrokerThread
 from tests.support.confluent import consume, create_topic, produce
 from tests.support.logs import batch
 from tests.support.waiting import wait_for

@@ -3,8 +3,9 @@ from uuid import uuid4
 
 import pytest
 
-from emberlog_broker.log import CorruptLogError, DataDirectoryError, StorageError, run_steps
-from emberlog_broker.log.offline import OfflineDirectory
+from emberlog_broker.log.directory.offline import OfflineDirectory
+from emberlog_broker.log.errors import CorruptLogError, DataDirectoryError, StorageError
+from emberlog_broker.log.steps import run_steps
 from tests.support.disks import before_each_change
 from tests.support.logs import START, TOPIC_ID, decode, file_contents
 

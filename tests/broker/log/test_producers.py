@@ -3,13 +3,13 @@ import struct
 import pytest
 from crc32c import crc32c
 
-from emberlog_broker.log import (
+from emberlog_broker.log.directory.offline import OfflineDirectory
+from emberlog_broker.log.errors import (
     CoordinatorFencedError,
     InvalidTransactionStateError,
     OutOfOrderSequenceError,
     ProducerFencedError,
 )
-from emberlog_broker.log.offline import OfflineDirectory
 from tests.support.logs import START, batch
 
 

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from emberlog_broker.log import CorruptLogError, DataDirectory
+from emberlog_broker.log.directory.data_directory import DataDirectory
+from emberlog_broker.log.errors import CorruptLogError
 from tests.support.logs import START, Bench, batch, file_contents, stored_bytes
 
 SIZE = len(batch(b"x"))

@@ -1,6 +1,6 @@
 import pytest
 
-from emberlog_broker.log import LogError, StorageError
+from emberlog_broker.log.errors import LogError, StorageError
 from emberlog_common.kafka.records.errors import CorruptBatchError
 from tests.support.disks import before_each_change
 from tests.support.logs import EVERYTHING, START, batch, stored_bytes

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from emberlog_broker.log import OffsetOutOfRangeError, run_steps
+from emberlog_broker.log.errors import OffsetOutOfRangeError
+from emberlog_broker.log.steps import run_steps
 from tests.support.disks import before_each_change
 from tests.support.logs import EVERYTHING, START, batch
 

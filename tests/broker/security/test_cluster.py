@@ -9,9 +9,9 @@ from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError, NoNodeError
 
 from emberlog.stack.zookeeper import LocalZooKeeper
-from emberlog_broker.cluster.store import StoreError
+from emberlog_broker.metadata.offline import alter_access
+from emberlog_broker.metadata.store import StoreError
 from emberlog_broker.security.credentials import Credential
-from emberlog_broker.security.offline import alter_access
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support import confluent
 from tests.support.requests import batch, create, describe, fetch, produce, start_broker, values

@@ -2,7 +2,7 @@
 
 import pytest
 
-from emberlog_broker.server import BrokerThread
+from emberlog_broker.server.running import BrokerThread
 from emberlog_common.errors import EmberlogError
 from emberlog_common.http.credentials import new_hashes, write_users
 from emberlog_common.kafka.client.errors import AccessError

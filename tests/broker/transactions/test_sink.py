@@ -1,6 +1,6 @@
 import pytest
 
-from emberlog_broker.log import StorageError
+from emberlog_broker.log.errors import StorageError
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import create, fetch
 from tests.support.transactions import STATE, Run, Writer

@@ -5,10 +5,10 @@ from itertools import count
 
 import pytest
 
-from emberlog_broker.transactions import sink_transitions, transitions
-from emberlog_broker.transactions.ledger import Ledger
-from emberlog_broker.transactions.sink_transitions import Caller
-from emberlog_broker.transactions.state import MAX_EPOCH, Producer, State, Transaction
+from emberlog_broker.transactions.machines import sink_transitions, transitions
+from emberlog_broker.transactions.machines.ledger import Ledger
+from emberlog_broker.transactions.machines.sink_transitions import Caller
+from emberlog_broker.transactions.machines.state import MAX_EPOCH, Producer, State, Transaction
 from emberlog_broker.transactions.storage import UnreadableStateError, decode_changes, encode_changes
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.record import Record, build_batch

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from emberlog_broker.log.cleaning import OffsetMap, filter_batch, with_delete_horizon
+from emberlog_broker.log.cleanup.cleaning import OffsetMap, filter_batch, with_delete_horizon
 from emberlog_common.kafka.records import batch
 from emberlog_common.kafka.records.columns import decode_columns, encode_batches, partition_keys
 from emberlog_common.kafka.records.compression import compress

@@ -1,1 +1,0 @@
-"""The logic of the controller, leaders and followers. It is given the time, and does no I/O."""

@@ -1,0 +1,226 @@
+"""A locked data directory and its logs. Entries that are not its own are left alone."""
+
+import logging
+import os
+import re
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Self
+from uuid import UUID
+
+from emberlog_broker.log import disk, layout
+from emberlog_broker.log.checkpoints import Checkpoint, CheckpointWriter, PartitionKey, read_checkpoints
+from emberlog_broker.log.cleanup.maintenance import Maintenance
+from emberlog_broker.log.config import DirectoryConfig, LogConfig
+from emberlog_broker.log.directory import identity, journal
+from emberlog_broker.log.errors import OffsetOutOfRangeError, StorageError
+from emberlog_broker.log.files import FilePool
+from emberlog_broker.log.partition.log import Log, LogContext
+from emberlog_broker.log.segments.trash import Trash
+from emberlog_broker.log.steps import Steps, Work, off_loop, run_side_by_side, run_steps
+from emberlog_common.clock import wall_clock_ms
+from emberlog_common.files import DIRECTORY_MODE, make_directory
+
+logger = logging.getLogger(__name__)
+
+_DELETED_FOLDER = re.compile(r".+\.[0-9a-f]{32}" + layout.DELETED_FOLDER)
+_CLEAN_STOP = b'{"version":0,"brokerEpoch":-1}'
+
+
+@contextmanager
+def _as_storage_error(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError.of(action, path, error) from error
+
+
+class DataDirectory:
+    def __init__(
+        self,
+        path: Path | str,
+        *,
+        node_id: int | None = None,
+        cluster_id: str | None = None,
+        config: DirectoryConfig | None = None,
+        clock: Callable[[], int] = wall_clock_ms,
+    ) -> None:
+        self.path, self.config = Path(path).absolute(), config or DirectoryConfig()
+        self.logs: dict[PartitionKey, Log] = {}
+        self._closed = False
+        self._writer = CheckpointWriter(self.path)
+        self._context = LogContext(FilePool(self.config.max_open_files), Trash(), clock, self._save_checkpoints_now)
+        self.traffic = self._context.traffic
+        self._maintenance = Maintenance(self.logs, self.config, self._context, self._save_checkpoints)
+        self._maintaining, self._cleaning = threading.Lock(), threading.Lock()
+        with _as_storage_error("use the data directory", self.path):
+            make_directory(self.path)
+            self._lock = identity.lock(self.path)
+            try:
+                self.node_id, self.cluster_id = identity.claim(self.path, node_id, cluster_id)
+                self._start()
+            except BaseException:
+                self._release()
+                raise
+
+    def _start(self) -> None:
+        self._checkpoints = read_checkpoints(self.path)
+        self.was_clean = (self.path / layout.CLEAN_STOP).exists()
+        if self.was_clean:
+            (self.path / layout.CLEAN_STOP).unlink()
+            disk.sync(self.path)
+        for entry in self.path.iterdir():
+            if _DELETED_FOLDER.fullmatch(entry.name):
+                self._context.trash.add(entry, due=0)
+        if end_offsets := journal.read(self.path):
+            logger.warning("undoing an unfinished append to %s", self.path)
+            self.undo_append(end_offsets)
+
+    def undo_append(self, end_offsets: Mapping[PartitionKey, int]) -> None:
+        for (topic, partition), end_offset in end_offsets.items():
+            if topic_id := layout.read_topic_id(layout.partition_folder(self.path, topic, partition)):
+                self.open_log(topic, partition, topic_id, LogConfig()).truncate_to(end_offset)
+        journal.end(self.path)
+
+    def take_cluster_id(self, cluster_id: str) -> None:
+        with _as_storage_error("write to", self.path):
+            identity.write_properties(self.path, self.node_id, cluster_id)
+        self.cluster_id = cluster_id
+
+    def stored_partitions(self) -> list[layout.StoredPartition]:
+        with _as_storage_error("list", self.path):
+            return layout.stored_partitions(self.path)
+
+    def open_log(
+        self, topic: str, partition: int, topic_id: UUID, config: LogConfig, *, replicated: bool = False
+    ) -> Log:
+        """Recover it or create it. A folder left by an earlier topic of that name is set aside."""
+        key, folder = (topic, partition), layout.partition_folder(self.path, topic, partition)
+        if (log := self.logs.get(key)) and log.topic_id == topic_id:
+            log.config = config
+            return log
+        with _as_storage_error("open", folder):
+            stored_id = layout.read_topic_id(folder)
+            if stored_id not in (None, topic_id):
+                self._set_aside(key, folder, stored_id)
+            if not folder.exists():
+                self._create_folder(key, folder, topic_id)
+            elif stored_id is None:
+                disk.write_tail(folder / layout.PARTITION_METADATA, layout.partition_metadata(topic_id))
+            checkpoint = self._checkpoints.get(key, Checkpoint())
+            if replicated and checkpoint.high_watermark is None:  # nothing is known to be committed
+                checkpoint = checkpoint._replace(high_watermark=0)
+            identified = layout.StoredPartition(topic, partition, topic_id)
+            log = Log(folder, identified, config, checkpoint, self._context, clean_stop=self.was_clean)
+        if stored_id != topic_id or not log.flushed_offset:
+            log.durability.mark(folder / layout.PARTITION_METADATA, folder, self.path)
+        self.logs[key] = log
+        if log.flushed_offset < (checkpoint.recovery_point or 0) or log.cleaned_offset < (
+            checkpoint.cleaned_offset or 0
+        ):
+            self._save_checkpoints_now()  # they vouch for offsets that will be written anew
+        return log
+
+    def _create_folder(self, key: PartitionKey, folder: Path, topic_id: UUID) -> None:
+        if any(self._checkpoints.get(key, ())):
+            self._save_checkpoints_now()  # or a crash would give the new log the old one's offsets
+        self._checkpoints.pop(key, None)
+        folder.mkdir(DIRECTORY_MODE)
+        try:
+            disk.write_tail(folder / layout.PARTITION_METADATA, layout.partition_metadata(topic_id))
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+    def _set_aside(self, key: PartitionKey, folder: Path, stored_id: UUID) -> None:
+        if log := self.logs.pop(key, None):
+            self._checkpoints[key] = log.checkpoint()
+            log.close()
+        stray = folder.rename(folder.with_name(f"{folder.name[:200]}.{stored_id.hex}-stray"))
+        logger.warning("%s held an earlier topic of that name, and is now %s", folder, stray.name)
+
+    def delete_log(self, topic: str, partition: int) -> None:
+        """The folder is renamed at once, and removed by `maintain` after the delay."""
+        key, folder = (topic, partition), layout.partition_folder(self.path, topic, partition)
+        due, files = self._context.clock(), []
+        if log := self.logs.pop(key, None):
+            self._checkpoints[key] = log.checkpoint()
+            due, files = due + log.config.file_delete_delay_ms, [segment.file for segment in log.segments]
+            log.close()
+        with _as_storage_error("delete", folder), suppress(FileNotFoundError):
+            self._context.trash.add_folder(folder, due, files)
+
+    def delete_records(self, log: Log, offset: int) -> Steps:
+        """Raise the log start offset, durably. Retention then removes the segments below it."""
+        if not 0 <= offset <= log.high_watermark:
+            raise OffsetOutOfRangeError(f"offset {offset} is outside {log}, whose watermark is {log.high_watermark}")
+        log.durability.require_sound()
+        log.advance_log_start_offset(offset)
+        yield from self._save_checkpoints()
+
+    def maintain(self) -> Steps:
+        """Flushes, retention, producer expiry, deletion and checkpoints, as they fall due. Call it often."""
+        return self._until_closed(self._maintenance.maintain(), self._maintaining)
+
+    def clean(self) -> Steps:
+        """Compaction, as it falls due. It may take long, so call it from a task of its own."""
+        return self._until_closed(self._maintenance.clean(), self._cleaning)
+
+    def _until_closed(self, steps: Steps, running: threading.Lock) -> Steps:
+        def guarded(work: Work) -> None:
+            with running:
+                if not self._closed:
+                    work()
+
+        try:
+            while not self._closed and (work := next(steps, None)):
+                yield partial(guarded, work)
+        finally:
+            steps.close()
+
+    def _save_checkpoints(self) -> Steps:
+        """A deleted log's entry is remembered until the files are rid of it."""
+        unopened = {key: checkpoint for key, checkpoint in self._checkpoints.items() if key not in self.logs}
+        kept = {key: row for key, row in unopened.items() if layout.partition_folder(self.path, *key).exists()}
+        yield from off_loop(self._writer.prepare(kept | {key: log.checkpoint() for key, log in self.logs.items()}))
+        for key in unopened.keys() - kept.keys():
+            if self._checkpoints.get(key) is unopened[key]:
+                del self._checkpoints[key]
+
+    def _save_checkpoints_now(self) -> None:
+        run_steps(self._save_checkpoints())
+
+    def close(self) -> None:
+        """What cannot be made durable is logged, and checked at the next start."""
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            for log in self.logs.values():
+                log.generation += 1
+            with self._maintaining, self._cleaning:
+                for error in run_side_by_side([log.prepare_to_close() for log in self.logs.values()]):
+                    logger.error("%s", error)
+                run_steps(self._context.trash.empty(self._context.clock()))
+                self._save_checkpoints_now()
+                disk.write_atomically(self.path / layout.CLEAN_STOP, _CLEAN_STOP)
+        except (OSError, StorageError) as error:
+            logger.error("%s did not stop cleanly: %s", self.path, error)
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        for log in self.logs.values():
+            log.close()
+        self._context.pool.close()
+        os.close(self._lock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

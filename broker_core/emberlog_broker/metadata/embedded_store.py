@@ -1,0 +1,132 @@
+"""A single broker's metadata: small JSON files under `metadata/` in its data directory.
+
+One file per topic keeps the cost of a change constant. Deleting a topic is a rename, which works on a full disk.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+from uuid import UUID
+
+import msgspec
+
+from emberlog_broker.log.disk import sync, write_atomically
+from emberlog_broker.metadata.store import CLUSTER_FILE, StoredMetadata, StoreError, decode_versioned
+from emberlog_broker.metadata.topics import PartitionState, Topic
+from emberlog_broker.security.access import NO_ACCESS, Access
+
+T = TypeVar("T")
+
+
+class _Partition(msgspec.Struct):
+    leader: int
+    leader_epoch: int
+    replicas: tuple[int, ...]
+    isr: tuple[int, ...]
+
+
+class _TopicFile(msgspec.Struct):
+    version: Literal[1]
+    name: str
+    topic_id: UUID
+    configs: dict[str, str]
+    partitions: list[_Partition]
+
+
+class _BrokerConfigsFile(msgspec.Struct):
+    version: Literal[1]
+    configs: dict[str, dict[str, str]]
+
+
+class _ProducerIdsFile(msgspec.Struct):
+    version: Literal[1]
+    next_id: int
+
+
+class EmbeddedStore:
+    """Each change is atomic, and durable when its call returns. A failure raises StoreError."""
+
+    def __init__(self, data_directory: Path) -> None:
+        self._folder = data_directory / "metadata"
+        self._broker_configs = self._folder / "broker-configs.json"
+        self._producer_ids = self._folder / "producer-ids.json"
+        self._access = self._folder / "access.json"
+        self._one_at_a_time = asyncio.Lock()
+
+    async def load(self) -> StoredMetadata:
+        return await self._run(self._load)
+
+    async def save_topic(self, topic: Topic) -> None:
+        partitions = [_Partition(*state[:4]) for state in topic.partitions]
+        await self._save(self._path(topic), _TopicFile(1, topic.name, topic.topic_id, dict(topic.configs), partitions))
+
+    async def delete_topic(self, topic: Topic) -> None:
+        """From now on the topic loads as a deleted one, until `forget_topic`."""
+
+        def mark() -> None:
+            self._path(topic).rename(self._path(topic, "deleted"))
+            sync(self._folder)
+
+        await self._run(mark)
+
+    async def forget_topic(self, topic: Topic) -> None:
+        await self._run(self._path(topic, "deleted").unlink)
+
+    async def save_broker_configs(self, configs: Mapping[str, Mapping[str, str]]) -> None:
+        await self._save(self._broker_configs, _BrokerConfigsFile(1, {key: dict(configs[key]) for key in configs}))
+
+    async def save_access(self, access: Access) -> None:
+        data = access.encode()
+        await self._run(lambda: write_atomically(self._access, data))
+
+    async def reserve_producer_ids(self, count: int) -> int:
+        def reserve() -> int:
+            first = _read(self._producer_ids, _ProducerIdsFile).next_id if self._producer_ids.exists() else 0
+            write_atomically(self._producer_ids, msgspec.json.encode(_ProducerIdsFile(1, first + count)))
+            return first
+
+        return await self._run(reserve)
+
+    def _load(self) -> StoredMetadata:
+        if ((directory := self._folder.parent) / CLUSTER_FILE).exists():
+            raise StoreError(f"{directory} belongs to a cluster: only a broker with zookeeper.connect can use it")
+        if not self._folder.exists():
+            self._folder.mkdir(0o700)
+            sync(self._folder.parent)
+        configs = _read(self._broker_configs, _BrokerConfigsFile).configs if self._broker_configs.exists() else {}
+        access = _read(self._access, Access) if self._access.exists() else NO_ACCESS
+        return StoredMetadata(self._topics("json"), self._topics("deleted"), configs, access)
+
+    def _topics(self, suffix: str) -> list[Topic]:
+        files = (_read(path, _TopicFile) for path in self._folder.glob(f"topic-*.{suffix}"))
+        return [
+            Topic(
+                file.name,
+                file.topic_id,
+                tuple(PartitionState(*msgspec.structs.astuple(state)) for state in file.partitions),
+                file.configs,
+            )
+            for file in sorted(files, key=lambda file: file.name)
+        ]
+
+    def _path(self, topic: Topic, suffix: str = "json") -> Path:
+        return self._folder / f"topic-{topic.topic_id.hex}.{suffix}"
+
+    async def _save(self, path: Path, content: Any) -> None:
+        await self._run(lambda: write_atomically(path, msgspec.json.encode(content)))
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        async with self._one_at_a_time:
+            running = asyncio.get_running_loop().run_in_executor(None, work)
+            try:
+                return await asyncio.shield(running)
+            except asyncio.CancelledError:
+                await asyncio.wait([running])  # no write may outlast the directory's lock
+                raise
+            except OSError as error:
+                raise StoreError(f"cannot use the metadata in {self._folder}: {error.strerror}") from error
+
+
+def _read(path: Path, layout: type[T]) -> T:
+    return decode_versioned(path.read_bytes(), layout, str(path))

@@ -1,0 +1,46 @@
+"""What the two metadata stores share."""
+
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from emberlog_broker.metadata.topics import Topic
+from emberlog_broker.security.access import NO_ACCESS, Access
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+
+T = TypeVar("T")
+
+CLUSTER_FILE = "metadata/cluster.json"  # in a data directory that has joined a cluster
+ALL_BROKERS = ""  # the scope of dynamic settings for the whole cluster; any other scope is a node id
+
+
+class StoreError(ProtocolError):
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorCode.kafka_storage_error, message)
+
+
+@dataclass(frozen=True)
+class StoredMetadata:
+    topics: list[Topic]
+    deleted_topics: list[Topic]  # deleted, but their logs may still be there
+    broker_configs: dict[str, dict[str, str]]  # by scope
+    access: Access = NO_ACCESS
+
+
+class ProducerIdStore(Protocol):
+    async def reserve_producer_ids(self, count: int) -> int:
+        """The first id of a block that is never handed out again."""
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def decode_versioned(data: bytes, layout: type[T], where: str) -> T:
+    try:
+        if (version := msgspec.json.decode(data, type=_Versioned).version) != 1:
+            raise StoreError(f"{where} has format version {version}, and this Emberlog reads version 1: upgrade it")
+        return msgspec.json.decode(data, type=layout)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise StoreError(f"{where} is damaged: {error}") from None

@@ -1,0 +1,145 @@
+"""The connection to ZooKeeper: kazoo's threads, brought onto the loop, and its failures, put into words."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from kazoo.client import KazooClient
+from kazoo.exceptions import KazooException, NoAuthError, NoNodeError, RolledBackError
+from kazoo.retry import KazooRetry
+
+from emberlog_broker.metadata.store import StoreError
+from emberlog_broker.metadata.zookeeper.login import ZooKeeperLogin
+from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_common.errors import SettingError
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+
+logger = logging.getLogger(__name__)
+
+_CONNECT = re.compile(r"((?:(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?(?:,\s*|(?=/|$)))+)((?:/[\w-][\w.-]*)*)/?")
+
+
+class ZooKeeperAwayError(ProtocolError):
+    """A change that fails this way may still have been made."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorCode.request_timed_out, message)
+
+
+class _KazooLog(logging.Logger):
+    """Kazoo tells nobody but its log which session timeout the server has granted."""
+
+    granted_ms: int | None = None
+
+    def log(self, level: int, msg: object, *args: Any, **options: Any) -> None:
+        if "negotiated session timeout" in str(msg):
+            self.granted_ms = args[2]
+        super().log(level, msg, *args, **options)
+
+
+class ZooKeeperLink:
+    def __init__(self, settings: BrokerSettings) -> None:
+        match = _CONNECT.fullmatch(connect := settings["zookeeper.connect"])
+        if (
+            not match
+            or match[1].rstrip().endswith(",")
+            or any(int(p) > 65535 for p in re.findall(r":(\d+)(?:,|$)", match[1]))
+        ):
+            raise SettingError(f"invalid value {connect[:100]!r} for zookeeper.connect: expected HOST:PORT,...[/PATH]")
+        self.on_change: Callable[[], object] = lambda: None
+        self._hosts, self._root = match[1].replace(" ", ""), f"{match[2]}/emberlog"
+        self._timeout = settings["zookeeper.session.timeout.ms"] / 1000
+        self._login = ZooKeeperLogin.from_settings(settings)
+        self._log = _KazooLog(f"{__name__}.kazoo", logging.ERROR)  # it warns of every attempt to reconnect
+        self._log.parent = logger
+        retry = KazooRetry(max_tries=-1, delay=0.05, max_delay=0.5)
+        options = self._login.client_options() if self._login else {}
+        self._client = KazooClient(self._hosts, self._timeout, connection_retry=retry, logger=self._log, **options)
+
+    async def open(self, patience_ms: int) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._client.add_listener(self._changed)
+        connected = self._client.start_async()
+        deadline = self._loop.time() + patience_ms / 1000
+        while not connected.is_set():
+            if self._loop.time() > deadline:
+                raise ZooKeeperAwayError(f"cannot reach ZooKeeper at {self._hosts} (zookeeper.connect)")
+            await asyncio.sleep(0.01)
+        self._check_session_timeout()
+        if self._login and self._login.locks:
+            await self._lock_tree(self._login)
+
+    async def close(self) -> None:
+        """Ends the session, which tells the other brokers at once."""
+
+        def close() -> None:
+            self._client.stop()
+            self._client.close()
+
+        self.on_change = lambda: None
+        await asyncio.get_running_loop().run_in_executor(None, close)
+
+    async def _lock_tree(self, login: ZooKeeperLogin) -> None:
+        try:
+            count = await self._loop.run_in_executor(None, login.lock_tree, self._client, self._root, self._timeout)
+        except (KazooException, self._client.handler.timeout_exception) as error:
+            raise self._failure(error) from None
+        if count:
+            logger.warning(
+                "locked %d open znodes under %s: only brokers with the login can use them", count, self._root
+            )
+
+    def _failure(self, error: Exception) -> ProtocolError:
+        if isinstance(error, NoAuthError):
+            problem = "zookeeper.auth.username and zookeeper.auth.password are missing or wrong"
+            return StoreError(f"ZooKeeper at {self._hosts} refuses access to {self._root}: {problem}")
+        return ZooKeeperAwayError(f"ZooKeeper at {self._hosts} did not answer: {type(error).__name__}")
+
+    def _check_session_timeout(self) -> None:
+        """A read renews the lease, which would outlast a session shorter than the one asked for."""
+        granted_ms = self._log.granted_ms
+        if granted_ms is not None and granted_ms < int(self._timeout * 1000):
+            raise SettingError(
+                f"ZooKeeper at {self._hosts} grants sessions of {granted_ms} ms at most: "
+                "lower zookeeper.session.timeout.ms, or raise its maxSessionTimeout"
+            )
+
+    async def _commit(self, transaction: Any, lost_race: type[Exception]) -> bool:
+        outcomes = await self._ask(transaction.commit_async)
+        error = next((o for o in outcomes if isinstance(o, Exception) and not isinstance(o, RolledBackError)), None)
+        if error is not None and not isinstance(error, lost_race):
+            raise StoreError(f"ZooKeeper refused a change to {self._root}: {type(error).__name__}")
+        return error is None
+
+    async def _ask(self, send: Callable[[], Any]) -> Any:
+        return (await self._ask_all(lambda: [send()]))[0]
+
+    async def _ask_all(self, send: Callable[[], list[Any]]) -> list[Any]:
+        if not self._client.connected:
+            raise ZooKeeperAwayError(f"ZooKeeper at {self._hosts} is out of reach")
+        try:
+            async with asyncio.timeout(self._timeout):
+                results = send()
+                for result in reversed(results):
+                    if not result.ready():
+                        await self._completion(result)
+                return [result.get_nowait() for result in results]
+        except NoNodeError:
+            raise
+        except (KazooException, TimeoutError) as error:
+            raise self._failure(error) from None
+
+    async def _completion(self, result: Any) -> None:
+        done = asyncio.Event()
+        result.rawlink(lambda _: self._on_loop(done.set))
+        await done.wait()
+
+    def _changed(self, _: object) -> None:
+        self._on_loop(self.on_change)
+
+    def _on_loop(self, callback: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # kazoo's threads may outlast the loop
+            self._loop.call_soon_threadsafe(callback)

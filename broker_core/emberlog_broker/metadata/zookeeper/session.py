@@ -1,0 +1,58 @@
+"""This broker's session with ZooKeeper: reads the metadata, renews the lease, and makes changes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from time import monotonic
+
+from emberlog_broker.metadata.machines.image import Change, Image
+from emberlog_broker.metadata.store import StoreError
+from emberlog_broker.metadata.zookeeper.link import ZooKeeperAwayError
+from emberlog_broker.metadata.zookeeper.store import ZooKeeperStore
+
+
+class Session:
+    def __init__(self, store: ZooKeeperStore, cluster_id: str) -> None:
+        self.on_read: Callable[[Image, float], object] = lambda image, asked_at: None
+        self.apply: Callable[[Image], Awaitable[object]] | None = None
+        self._store, self._cluster_id = store, cluster_id
+        self._latest: Image | None = None
+        self._applied: Image | None = None
+        self._applying, self._changing = asyncio.Lock(), asyncio.Lock()
+
+    async def read(self) -> Image:
+        """Does not wait for the broker to act on it, so that opening many logs cannot cost the lease."""
+        asked_at = monotonic()
+        image = await self._store.read()
+        if image is None or image.cluster_id != self._cluster_id:
+            raise StoreError(f"ZooKeeper no longer holds cluster {self._cluster_id}")
+        self._latest = image
+        self.on_read(image, asked_at)
+        return image
+
+    async def catch_up(self, *, again: bool = False) -> Image:
+        """The current image, once the broker has acted on it."""
+        image = await self.read()
+        async with self._applying:
+            image = self._latest or image
+            if self.apply and (again or image is not self._applied):
+                await self.apply(image)
+                self._applied = image
+        return image
+
+    async def change(self, change: Change) -> bool:
+        """Compare-and-set, begun anew whenever another broker gets in between. False if there was nothing to do."""
+        async with self._changing:
+            while True:
+                before = await self.catch_up()
+                if (after := change(before)) is before:
+                    return False
+                if await self._store.commit(before, after):
+                    with suppress(ZooKeeperAwayError):
+                        await self.catch_up()
+                    return True
+
+    async def change_fully(self, change: Change) -> None:
+        """For a change that may be too large to make at once."""
+        while await self.change(change):
+            pass

@@ -1,0 +1,65 @@
+"""What coordinators ask of leaders (WriteTxnMarkers, SinkAudit), and what a backup asks of them (HoldCommits)."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from emberlog_broker.server.handler import Body, Context, Message, handles
+from emberlog_broker.server.rights import ALTER, CLUSTER, CLUSTER_ACTION, whole, with_message
+from emberlog_broker.transactions.audit import audit_here
+from emberlog_broker.transactions.coordinator import TransactionCoordinator
+from emberlog_broker.transactions.machines.state import Producer, TopicPartition
+from emberlog_broker.transactions.markers import Marker, write_here
+from emberlog_common.kafka.protocol.errors import ProtocolError
+from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS, SINK_AUDIT
+
+
+def _marked(wanted: Message, codes: Mapping[TopicPartition, int]) -> Body:
+    topics = [
+        {
+            "name": topic.name,
+            "partitions": [
+                {"partition_index": index, "error_code": codes[topic.name, index]} for index in topic.partition_indexes
+            ],
+        }
+        for topic in wanted.topics
+    ]
+    return {"producer_id": wanted.producer_id, "topics": topics}
+
+
+def _refuse_markers(request: Message, error: ProtocolError) -> Body:
+    return {"markers": [_marked(wanted, defaultdict(lambda: error.code)) for wanted in request.markers]}
+
+
+@handles("write_txn_markers", 1, 1, needs=whole(CLUSTER_ACTION, CLUSTER, refuse=_refuse_markers, or_on_cluster=ALTER))
+async def write_txn_markers(context: Context, request: Message) -> Body:
+    results = []
+    for wanted in request.markers:
+        producer = Producer(wanted.producer_id, wanted.producer_epoch)
+        names = {(topic.name, index) for topic in wanted.topics for index in topic.partition_indexes}
+        marker = Marker(producer, wanted.transaction_result, wanted.coordinator_epoch)
+        codes = await write_here(context.broker, marker, names)
+        results.append(_marked(wanted, codes))
+    return {"markers": results}
+
+
+@handles(SINK_AUDIT, 0, 0, needs=whole(CLUSTER_ACTION, CLUSTER))
+async def sink_audit(context: Context, request: Message) -> Body:
+    names = {(topic.name, index) for topic in request.topics for index in topic.partitions}
+    producers = [Producer(one.producer_id, one.producer_epoch) for one in request.producers]
+    try:
+        return {"record_counts": await audit_here(context.broker, names, producers, fsync=request.fsync)}
+    except ProtocolError as error:
+        return {"error_code": error.code}
+
+
+@handles(HOLD_COMMITS, 0, 0, needs=whole(CLUSTER_ACTION, CLUSTER, refuse=with_message))
+async def hold_commits(context: Context, request: Message) -> Body:
+    coordinator = context.broker.service(TransactionCoordinator)
+    try:
+        if request.duration_ms:
+            held = await coordinator.holds.begin(request.hold_id, request.duration_ms, coordinator.shards)
+        else:
+            held = coordinator.holds.end(request.hold_id)
+    except ProtocolError as error:
+        return {"error_code": error.code, "error_message": str(error)}
+    return {"partitions": [shard.index for shard in held]}

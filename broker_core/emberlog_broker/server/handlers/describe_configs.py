@@ -1,0 +1,99 @@
+"""DescribeConfigs: a topic's or a broker's settings, and where each value comes from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from emberlog_broker.metadata.store import ALL_BROKERS
+from emberlog_broker.metadata.topics import check_topic_name
+from emberlog_broker.security.acls import Operation
+from emberlog_broker.server.broker import Broker
+from emberlog_broker.server.handler import Body, Context, Message, handles
+from emberlog_broker.server.rights import CHECKED_INSIDE, CLUSTER, DESCRIBE_CONFIGS, TOPIC
+from emberlog_broker.settings.broker_table import BROKER_SETTINGS
+from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_broker.settings.setting import Candidate, Setting, Source, as_text
+from emberlog_broker.settings.topic_table import TOPIC_SETTINGS
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+
+TOPIC_RESOURCE, BROKER_RESOURCE = 2, 4
+_TYPE_IDS = {"boolean": 1, "string": 2, "int": 3, "short": 4, "long": 5, "double": 6, "list": 7, "password": 9}
+
+
+@handles("describe_configs", 1, 4, needs=CHECKED_INSIDE)
+async def describe_configs(context: Context, request: Message) -> Body:
+    await context.broker.controller.refresh_if_possible()
+    results = []
+    for resource in {(r.resource_type, r.resource_name): r for r in request.resources}.values():
+        result = {"resource_type": resource.resource_type, "resource_name": resource.resource_name}
+        try:
+            require_right(context, DESCRIBE_CONFIGS, resource)
+            entries = _entries(context.broker, resource)
+        except ProtocolError as error:
+            results.append(result | {"error_code": error.code, "error_message": str(error)})
+            continue
+        if keys := set(resource.configuration_keys or ()):
+            entries = [entry for entry in entries if entry["name"] in keys]
+        for entry in entries:
+            if not request.include_synonyms:
+                del entry["synonyms"]
+            if not request.include_documentation:
+                del entry["documentation"]
+        results.append(result | {"configs": entries})
+    return {"results": results}
+
+
+def require_right(context: Context, operation: Operation, resource: Message) -> None:
+    if resource.resource_type == TOPIC_RESOURCE:
+        context.session.require(operation, TOPIC, resource.resource_name)
+    else:
+        context.session.require(operation, CLUSTER)
+
+
+def broker_scope(broker: Broker, resource: Message) -> str:
+    """The scope that a resource other than a topic names."""
+    if resource.resource_type != BROKER_RESOURCE:
+        raise ProtocolError(ErrorCode.invalid_request, "only topics and brokers have settings")
+    if resource.resource_name not in (ALL_BROKERS, str(broker.node_id)):
+        problem = f"this is broker {broker.node_id}, not {resource.resource_name[:100]!r}"
+        raise ProtocolError(ErrorCode.invalid_request, problem)
+    return str(resource.resource_name)
+
+
+def topic_entries(settings: BrokerSettings, configs: Mapping[str, str]) -> list[Body]:
+    values = settings.for_topic(configs)
+    return [
+        _entry(setting, values[name], settings.topic_candidates(name, configs), read_only=False)
+        for name, setting in sorted(TOPIC_SETTINGS.items())
+    ]
+
+
+def _entries(broker: Broker, resource: Message) -> list[Body]:
+    settings = broker.settings
+    if resource.resource_type == TOPIC_RESOURCE:
+        check_topic_name(resource.resource_name)
+        return topic_entries(settings, broker.topics.require(resource.resource_name).configs)
+    if broker_scope(broker, resource) == ALL_BROKERS:
+        configs = broker.controller.broker_configs.get(ALL_BROKERS, {})
+        return [
+            _entry(BROKER_SETTINGS[name], text, [Candidate(name, text, Source.ALL_BROKERS)], read_only=False)
+            for name, text in sorted(configs.items())
+        ]
+    return [
+        _entry(setting, settings[name], settings.candidates(name), read_only=not setting.dynamic)
+        for name, setting in sorted(BROKER_SETTINGS.items())
+    ]
+
+
+def _entry(setting: Setting, value: Any, candidates: list[Candidate], *, read_only: bool) -> Body:
+    if secret := setting.type == "password":
+        value, candidates = None, [candidate._replace(value=None) for candidate in candidates]
+    return {
+        "name": setting.name,
+        "value": as_text(value),
+        "is_sensitive": secret,
+        "read_only": read_only,
+        "config_source": candidates[0].source if candidates else Source.DEFAULT,
+        "config_type": _TYPE_IDS[setting.type],
+        "documentation": setting.doc,
+        "synonyms": [{"name": c.name, "value": as_text(c.value), "source": c.source} for c in candidates],
+    }

@@ -1,0 +1,239 @@
+"""Fetch: whole batches below the watermark, as file regions. With too little to give, it waits for more.
+
+Every request is a full one: the answer's session id of 0 tells clients that there are no fetch sessions.
+"""
+
+import asyncio
+from collections.abc import Awaitable
+from itertools import islice
+
+from emberlog_broker.log.errors import LogError
+from emberlog_broker.log.files import FileRange
+from emberlog_broker.log.segments.scanning import walk_headers
+from emberlog_broker.replication.partition import READ_COMMITTED, Partition, refusal
+from emberlog_broker.server.handler import Body, Context, Message, handles
+from emberlog_broker.server.outbox import FileRegion
+from emberlog_broker.server.rights import CHECKED_INSIDE, READ, TOPIC
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.records.batch import HEADER_SIZE
+from emberlog_common.kafka.records.compression import Compression
+
+_FIRST_VERSION_WITH_ZSTD = 10
+_FIRST_VERSION_WITH_TOPIC_IDS = 13
+_COPIED_RANGE_BYTES = 16 * 1024  # below this, one write of a copy beats a write, a sendfile and a write
+_COPIED_ANSWER_BYTES = 256 * 1024
+_WITH_EMPTY_ABORTED = {
+    ErrorCode.unknown_topic_or_partition,
+    ErrorCode.unknown_topic_id,
+    ErrorCode.topic_authorization_failed,
+}
+
+
+@handles("fetch", 4, 17, needs=CHECKED_INSIDE)
+def fetch(context: Context, request: Message) -> Body | Awaitable[Body]:
+    if context.version >= 7 and request.session_epoch > 0:
+        return {"error_code": ErrorCode.fetch_session_id_not_found}
+    reading = _Reading(context, request)
+    if request.max_wait > 0 and not reading.is_enough():
+        return _Wait(context, request, reading).answer
+    return _after_prefetch(context, reading) if reading.cold else reading.body
+
+
+async def _after_prefetch(context: Context, reading: "_Reading") -> Body:
+    await context.broker.off_loop(reading.prefetch)
+    return reading.body
+
+
+class _Reading:
+    """One pass over the requested partitions."""
+
+    def __init__(self, context: Context, request: Message) -> None:
+        self._context = context
+        self._isolation_level = request.isolation_level
+        self._min_bytes = request.min_bytes
+        self._room = min(request.max_bytes, context.broker.settings["fetch.max.bytes"])
+        self._urgent = False  # waiting would not improve the answer
+        self._copied = 0
+        self.size = 0
+        self.partitions: dict[Partition, Message] = {}  # with what was asked of each
+        self._sizes: dict[Partition, int] = {}
+        self.cold: list[FileRange] = []  # not in the page cache, so sending them now would block the loop
+        self.body = {"responses": [self._read_topic(topic) for topic in request.topics]}
+
+    def is_enough(self) -> bool:
+        return self._urgent or self.size >= self._min_bytes or not self.partitions
+
+    def may_be_enough_with(self, changed: set[Partition]) -> bool:
+        """Measures only these partitions anew, so that a wait on thousands costs little per append."""
+        for partition in changed:
+            wanted, end = self.partitions[partition], partition.visible_end(self._isolation_level)
+            if partition.closed or (self._min_bytes <= 1 and end > wanted.fetch_offset):
+                return True
+            try:
+                found = partition.read(wanted.fetch_offset, wanted.partition_max_bytes, end)
+            except ProtocolError:
+                return True
+            if found:
+                self.size += found.length - self._sizes.get(partition, 0)
+                self._sizes[partition] = found.length
+                self._urgent |= found.next_offset < end
+        return self.is_enough()
+
+    def prefetch(self) -> None:
+        for found in self.cold:
+            found.prefetch()
+
+    def _read_topic(self, wanted: Message) -> Body:
+        if self._context.version < _FIRST_VERSION_WITH_TOPIC_IDS:
+            return {"topic": wanted.topic, "partitions": self._answers(wanted.topic, wanted.partitions)}
+        topic = self._context.broker.topics.by_id(wanted.topic_id)
+        if topic is None:
+            answers = [self._failed(p, ErrorCode.unknown_topic_id) for p in wanted.partitions]
+        else:
+            answers = self._answers(topic.name, wanted.partitions)
+        return {"topic_id": wanted.topic_id, "partitions": answers}
+
+    def _answers(self, topic: str, partitions: list[Message]) -> list[Body]:
+        try:
+            self._context.session.require(READ, TOPIC, topic)
+        except ProtocolError as error:
+            return [self._failed(wanted, error.code) for wanted in partitions]
+        return [self._answer(topic, wanted) for wanted in partitions]
+
+    def _answer(self, topic: str, wanted: Message) -> Body:
+        try:
+            return self._read(self._context.broker.partition(topic, wanted.partition), wanted)
+        except LogError as error:
+            return self._failed(wanted, refusal(error).code)
+        except ProtocolError as error:
+            return self._failed(wanted, error.code)
+
+    def _read(self, partition: Partition, wanted: Message) -> Body:
+        version, log, offset = self._context.version, partition.log, wanted.fetch_offset
+        if version >= 9:
+            partition.check_epoch(wanted.current_leader_epoch)
+        if version < _FIRST_VERSION_WITH_ZSTD and partition.rules.batches.compression == Compression.ZSTD:
+            raise ProtocolError(ErrorCode.unsupported_compression_type)
+        answer: Body = {
+            "partition_index": wanted.partition,
+            "high_watermark": log.high_watermark,
+            "last_stable_offset": log.last_stable_offset,
+            "log_start_offset": log.log_start_offset,
+            "aborted_transactions": () if self._isolation_level == READ_COMMITTED else None,
+            "records": b"",
+        }
+        self.partitions[partition] = wanted
+        if version >= 12 and wanted.last_fetched_epoch >= 0 and (diverging := _divergence(partition, wanted)):
+            self._urgent = True
+            return answer | {"diverging_epoch": diverging}
+        end = partition.visible_end(self._isolation_level)
+        if offset == end or (self.size and self._room <= 0 and log.log_start_offset <= offset < end):
+            return answer
+        found = self._find(partition, offset, min(wanted.partition_max_bytes, self._room), end)
+        if found is None:
+            return answer
+        if self._isolation_level == READ_COMMITTED:
+            answer["aborted_transactions"] = [
+                {"producer_id": aborted.producer_id, "first_offset": aborted.first_offset}
+                for aborted in log.aborted_transactions(offset, found.next_offset)
+            ]
+        answer["records"] = self._records(found)
+        self._sizes[partition] = found.length
+        self.size += found.length
+        self._room -= found.length
+        self._urgent |= found.next_offset < end
+        return answer
+
+    def _find(self, partition: Partition, offset: int, max_bytes: int, end: int) -> FileRange | None:
+        """Passes over what compaction has emptied: librdkafka fails after some ten answers that hold no record."""
+        found = partition.read(offset, max_bytes, end, at_least_one=not self.size)
+        while found and found.next_offset < end and _is_emptied(found):
+            if not (following := partition.read(found.next_offset, max_bytes, end, at_least_one=not self.size)):
+                break
+            found = following
+        return found
+
+    def _records(self, found: FileRange) -> bytes | FileRegion:
+        if not found.is_cached():
+            self.cold.append(found)
+        elif found.length < _COPIED_RANGE_BYTES and self._copied < _COPIED_ANSWER_BYTES:
+            self._copied += found.length
+            return found.read()
+        return FileRegion(found)
+
+    def _failed(self, wanted: Message, code: ErrorCode) -> Body:
+        self._urgent = True
+        return {
+            "partition_index": wanted.partition,
+            "error_code": code,
+            "high_watermark": -1,
+            "aborted_transactions": () if code in _WITH_EMPTY_ABORTED else None,  # as Kafka has it
+            "records": b"",
+        }
+
+
+def _is_emptied(found: FileRange) -> bool:
+    if found.length % HEADER_SIZE:
+        return False
+    headers = islice(walk_headers(found.file, found.position), found.length // HEADER_SIZE)
+    return all(header.size == HEADER_SIZE for _, header in headers)
+
+
+def _divergence(partition: Partition, wanted: Message) -> Body | None:
+    """Where the fetcher's log parts from ours, if it does."""
+    ours = partition.end_offset_for_epoch(wanted.last_fetched_epoch)
+    if ours is None or wanted.fetch_offset < partition.log_start_offset:
+        raise ProtocolError(ErrorCode.offset_out_of_range)
+    epoch, end_offset = ours
+    if epoch < wanted.last_fetched_epoch or end_offset < wanted.fetch_offset:
+        return {"epoch": epoch, "end_offset": end_offset}
+    return None
+
+
+class _Wait:
+    """A fetch that is answered when enough has arrived, or when its time is up."""
+
+    def __init__(self, context: Context, request: Message, first: _Reading) -> None:
+        self._context, self._request, self._first = context, request, first
+        self._loop = context.broker.tasks.loop
+        self._changed: set[Partition] = set()  # since the last look
+        self._first_is_current = self._waiting = True
+        self._timer = self._loop.call_later(request.max_wait / 1000, self._look, True)
+        self.answer: asyncio.Future[Body] = self._loop.create_future()
+        self.answer.add_done_callback(self._stop_waiting)
+        for partition in first.partitions:
+            partition.watchers.add(self._on_change)
+
+    def _on_change(self, partition: Partition) -> None:
+        if not self._changed:  # one look serves all the appends of this turn of the loop
+            self._loop.call_soon(self._look, False)
+        self._changed.add(partition)
+        self._first_is_current = False
+
+    def _look(self, time_is_up: bool) -> None:
+        changed, self._changed = self._changed, set()
+        if not self._waiting or self.answer.done():
+            return
+        try:
+            if not (time_is_up or self._first.may_be_enough_with(changed)):
+                return
+            reading = self._first if self._first_is_current else _Reading(self._context, self._request)
+        except Exception as error:
+            self.answer.set_exception(error)
+            return
+        self._stop_waiting()
+        if reading.cold:
+            self._loop.run_in_executor(None, reading.prefetch).add_done_callback(lambda _: self._give(reading))
+        else:
+            self._give(reading)
+
+    def _give(self, reading: _Reading) -> None:
+        if not self.answer.done():
+            self.answer.set_result(reading.body)
+
+    def _stop_waiting(self, _: object = None) -> None:
+        if self._waiting:
+            self._waiting = False
+            self._timer.cancel()
+            for partition in self._first.partitions:
+                partition.watchers.discard(self._on_change)

@@ -1,0 +1,65 @@
+"""ListOffsets: the first offset, the last, or the first at or after a time."""
+
+import asyncio
+from collections import Counter
+
+from emberlog_broker.log.errors import LogError
+from emberlog_broker.replication.partition import Partition
+from emberlog_broker.server.handler import Body, Context, Message, handles
+from emberlog_broker.server.rights import CLUSTER_ACTION, DESCRIBE, TOPIC, each, every_partition
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+
+LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL, LATEST_TIERED = -1, -2, -3, -4, -5
+_FIRST_VERSION_WITH = {LATEST: 1, EARLIEST: 1, MAX_TIMESTAMP: 7, EARLIEST_LOCAL: 8, LATEST_TIERED: 9}
+_FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE = 5
+
+
+# A coordinator asks the leaders, to report its groups' lag.
+@handles("list_offsets", 1, 10, needs=each(DESCRIBE, TOPIC, "topics", every_partition, or_on_cluster=CLUSTER_ACTION))
+async def list_offsets(context: Context, request: Message) -> Body:
+    asked = Counter((topic.name, wanted.partition_index) for topic in request.topics for wanted in topic.partitions)
+    topics = []
+    for topic in request.topics:
+        answers = []
+        for wanted in {wanted.partition_index: wanted for wanted in topic.partitions}.values():
+            if asked[topic.name, wanted.partition_index] > 1:
+                answer: Body = {"error_code": ErrorCode.invalid_request}
+            else:
+                answer = _answer(context, topic.name, wanted, request.isolation_level)
+            answers.append(answer | {"partition_index": wanted.partition_index})
+            if wanted.timestamp not in (LATEST, EARLIEST):
+                await asyncio.sleep(0)  # a search reads the disk: let others in between
+        topics.append({"name": topic.name, "partitions": answers})
+    return {"topics": topics}
+
+
+def _answer(context: Context, topic: str, wanted: Message, isolation_level: int) -> Body:
+    if wanted.timestamp < 0 and context.version < _FIRST_VERSION_WITH.get(wanted.timestamp, context.version + 1):
+        return {"error_code": ErrorCode.unsupported_version}
+    try:
+        partition = context.broker.partition(topic, wanted.partition_index)
+        partition.check_epoch(wanted.current_leader_epoch)
+        found = _find(partition, wanted.timestamp, partition.visible_end(isolation_level))
+        if not partition.knows_watermark and (wanted.timestamp in (LATEST, MAX_TIMESTAMP) or not found):
+            known = context.version >= _FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE
+            return {"error_code": ErrorCode.offset_not_available if known else ErrorCode.leader_not_available}
+        return found
+    except ProtocolError as error:
+        return {"error_code": error.code}
+    except LogError as error:
+        return {"error_code": error.error_code}
+
+
+def _find(partition: Partition, timestamp: int, end: int) -> Body:
+    log = partition.log
+    if timestamp == LATEST:
+        return {"offset": end, "leader_epoch": partition.leader_epoch}
+    if timestamp in (EARLIEST, EARLIEST_LOCAL):
+        epoch = log.epochs.epoch_at(log.log_start_offset)
+        return {"offset": log.log_start_offset, "leader_epoch": partition.leader_epoch if epoch is None else epoch}
+    if timestamp == LATEST_TIERED:
+        return {}
+    found = log.offset_of_max_timestamp(end) if timestamp == MAX_TIMESTAMP else log.offset_for_timestamp(timestamp, end)
+    if found is None:
+        return {}
+    return found._asdict()

@@ -1,0 +1,116 @@
+"""Metadata: brokers, topics and leaders. Asking for a topic may create it."""
+
+from collections.abc import Awaitable
+
+from emberlog_broker.metadata.topics import NO_LEADER, Topic, check_topic_name
+from emberlog_broker.server.broker import Broker
+from emberlog_broker.server.handler import Body, Context, Message, handles
+from emberlog_broker.server.rights import CHECKED_INSIDE, CLUSTER, CREATE, DESCRIBE, TOPIC
+from emberlog_broker.settings.broker_table import MAX_PARTITIONS_PER_REQUEST
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+
+
+@handles("metadata", 0, 13, needs=CHECKED_INSIDE)
+def metadata(context: Context, request: Message) -> Body | Awaitable[Body]:
+    broker = context.broker
+    creates = request.allow_auto_topic_creation and broker.settings["auto.create.topics.enable"]
+    if request.topics and (creates or broker.controller.clustered):
+        names = (wanted.name for wanted in request.topics if wanted.name is not None and wanted.topic_id is None)
+        missing = [name for name in dict.fromkeys(names) if broker.topics.get(name) is None]
+        if missing := [name for name in missing if context.session.may(DESCRIBE, TOPIC, name)]:
+            return _find_and_answer(context, request, missing, creates)
+    return _answer(context, request, {})
+
+
+async def _find_and_answer(context: Context, request: Message, missing: list[str], creates: bool) -> Body:
+    broker, settings, failures = context.broker, context.broker.settings, {}
+    try:
+        await broker.controller.refresh()  # another broker may have just created them
+    except ProtocolError:
+        return _answer(context, request, dict.fromkeys(missing, ErrorCode.leader_not_available))
+    missing = [name for name in missing if creates and broker.topics.get(name) is None]
+    for name in missing[: MAX_PARTITIONS_PER_REQUEST // settings["num.partitions"]]:
+        try:
+            if not context.session.may(CREATE, CLUSTER):
+                context.session.require(CREATE, TOPIC, name)
+            if name in broker.internal_topics:
+                await broker.internal_topics[name].ensure()
+            else:
+                assignment = broker.controller.assign(
+                    settings["num.partitions"], settings["default.replication.factor"]
+                )
+                await broker.controller.create_topic(name, assignment, {})
+        except ProtocolError as error:
+            failures[name] = error.code
+    return _answer(context, request, failures)
+
+
+def _answer(context: Context, request: Message, failures: dict[str, ErrorCode]) -> Body:
+    broker = context.broker
+    if request.topics is None or (context.version == 0 and not request.topics):
+        topics = [describe_topic(broker, topic) for topic in visible_topics(context)]
+    else:
+        topics = _requested(context, request.topics, failures)
+    if request.include_topic_authorized_operations:
+        for topic in topics:
+            if topic.get("error_code") != ErrorCode.topic_authorization_failed:
+                topic["topic_authorized_operations"] = context.session.operations(TOPIC, topic.get("name", ""))
+    body = {
+        "brokers": [node._asdict() for node in broker.nodes(context.listener)],
+        "cluster_id": broker.cluster_id,
+        "controller_id": broker.controller.controller_id,
+        "topics": topics,
+    }
+    if 8 <= context.version <= 10 and request.include_cluster_authorized_operations:
+        body["cluster_authorized_operations"] = context.session.operations(CLUSTER)
+    return body
+
+
+def visible_topics(context: Context) -> list[Topic]:
+    return [topic for topic in context.broker.topics if context.session.may(DESCRIBE, TOPIC, topic.name)]
+
+
+def _requested(context: Context, wanted_topics: list[Message], failures: dict[str, ErrorCode]) -> list[Body]:
+    broker, session, answers = context.broker, context.session, []
+    for wanted in dict.fromkeys(wanted.topic_id or wanted.name for wanted in wanted_topics):
+        by_name = isinstance(wanted, str)
+        topic = broker.topics.get(wanted) if by_name else broker.topics.by_id(wanted)
+        name, asked = topic.name if topic else wanted, {"name" if by_name else "topic_id": wanted}
+        if (topic or by_name) and not session.may(DESCRIBE, TOPIC, name):
+            answers.append(asked | {"error_code": session.refusal(DESCRIBE, TOPIC, name).code})
+        elif topic:
+            answers.append(describe_topic(broker, topic))
+        else:
+            code = (failures.get(name) or why_absent(name)) if by_name else ErrorCode.unknown_topic_id
+            answers.append(asked | {"error_code": code})
+    return answers
+
+
+def why_absent(name: str) -> ErrorCode:
+    try:
+        check_topic_name(name)
+    except ProtocolError as error:
+        return error.code
+    return ErrorCode.unknown_topic_or_partition
+
+
+def describe_topic(broker: Broker, topic: Topic, first: int = 0, end: int | None = None) -> Body:
+    image = broker.controller.image
+    absent = (NO_LEADER, broker.node_id if broker.controller.is_cut_off else NO_LEADER)
+    return {
+        "name": topic.name,
+        "topic_id": topic.topic_id,
+        "is_internal": topic.name in broker.internal_topics,
+        "partitions": [
+            {
+                "partition_index": index,
+                "error_code": ErrorCode.leader_not_available if state.leader in absent else ErrorCode.none,
+                "leader_id": NO_LEADER if state.leader in absent else state.leader,
+                "leader_epoch": state.leader_epoch,
+                "replica_nodes": state.replicas,
+                "isr_nodes": state.isr,
+                "offline_replicas": [replica for replica in state.replicas if not image.is_serving(replica)],
+            }
+            for index, state in enumerate(topic.partitions[first:end], first)
+        ],
+    }

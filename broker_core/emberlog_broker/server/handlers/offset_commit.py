@@ -1,0 +1,102 @@
+"""OffsetCommit and TxnOffsetCommit."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from emberlog_broker.groups.coordinator import GroupCoordinator
+from emberlog_broker.groups.machines.messages import Identity
+from emberlog_broker.groups.machines.offsets import Commit, TopicPartition
+from emberlog_broker.groups.machines.records import OffsetRecord
+from emberlog_broker.groups.shard import Shard, Transaction, monotonic_ms
+from emberlog_broker.server.handler import Body, Context, Message, handles
+from emberlog_broker.server.rights import GROUP, READ, TOPIC, TRANSACTIONAL_ID, WRITE, each, every_partition, whole
+from emberlog_broker.transactions.admission import COORDINATOR_ERRORS, Admission
+from emberlog_broker.transactions.machines.state import Producer
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+
+
+def _refuse(request: Message, error: ProtocolError) -> Body:
+    return {"topics": [every_partition(topic, error) for topic in request.topics]}
+
+
+_COMMITTER = (whole(READ, GROUP, "group_id", _refuse), each(READ, TOPIC, "topics", every_partition))
+
+
+@handles("offset_commit", 2, 9, needs=_COMMITTER)
+async def offset_commit(context: Context, request: Message) -> Body:
+    def append(shard: Shard, offsets: list[OffsetRecord]) -> None:
+        generation = request.generation_id_or_member_epoch
+        if generation >= 0 and request.group_id not in shard:
+            raise ProtocolError(ErrorCode.group_id_not_found if context.version >= 9 else ErrorCode.illegal_generation)
+        who = Identity(request.member_id, request.group_instance_id)
+        shard.group(request.group_id).check_commit(who, generation, monotonic_ms())
+        shard.append(offsets)
+
+    return await _commit(context, request, append, request.retention_time)
+
+
+@handles("txn_offset_commit", 0, 5, needs=(whole(WRITE, TRANSACTIONAL_ID, "transactional_id", _refuse), *_COMMITTER))
+async def txn_offset_commit(context: Context, request: Message) -> Body:
+    broker, producer = context.broker, Producer(request.producer_id, request.producer_epoch)
+    clearance = broker.service(Admission).clearance(request.transactional_id, joins=context.version >= 5)
+    with suppress(ProtocolError):  # the commit will say that the group is not here
+        partition = broker.service(GroupCoordinator).shard_for(request.group_id).partition
+        if asking := clearance.obtain([(partition, producer)]):
+            await asking
+
+    def append(shard: Shard, offsets: list[OffsetRecord]) -> None:
+        if request.generation_id >= 0 and request.group_id not in shard:
+            raise ProtocolError(ErrorCode.illegal_generation)
+        who = Identity(request.member_id, request.group_instance_id)
+        shard.group(request.group_id).check_commit(who, request.generation_id, monotonic_ms(), transactional=True)
+        try:
+            shard.append(offsets, Transaction(*producer, lambda partition: clearance.check(partition, producer)))
+        except ProtocolError as error:
+            if error.code is ErrorCode.invalid_txn_state and context.version >= 4:  # a client that can abort and go on
+                raise ProtocolError(ErrorCode.transaction_abortable) from None
+            if error.code in COORDINATOR_ERRORS:
+                raise ProtocolError(ErrorCode.coordinator_not_available) from None
+            raise
+
+    return await _commit(context, request, append)
+
+
+async def _commit(
+    context: Context, request: Message, append: Callable[[Shard, list[OffsetRecord]], None], retention: int = -1
+) -> Body:
+    broker = context.broker
+    now, longest_metadata = broker.now_ms(), broker.settings["offset.metadata.max.bytes"]
+    expires_at = None if retention < 0 else min(now + retention, 2**63 - 1)
+    refused: dict[TopicPartition, ErrorCode] = {}
+    offsets = []
+    for topic in request.topics:
+        known = broker.topics.get(topic.name)
+        for given in topic.partitions:
+            partition, metadata = (topic.name, given.partition_index), given.committed_metadata or ""
+            if known is None or not 0 <= given.partition_index < len(known.partitions):
+                refused[partition] = ErrorCode.unknown_topic_or_partition
+            elif len(metadata) > longest_metadata:
+                refused[partition] = ErrorCode.offset_metadata_too_large
+            else:
+                commit = Commit(given.committed_offset, given.committed_leader_epoch, metadata, now, expires_at)
+                offsets.append(OffsetRecord(request.group_id, partition, commit))
+    outcome = ErrorCode.none
+    try:
+        shard = broker.service(GroupCoordinator).shard_for(request.group_id)
+        append(shard, offsets)
+        await shard.committed()
+    except ProtocolError as error:
+        outcome = error.code
+
+    def answer(topic: str, index: int) -> Body:
+        return {"partition_index": index, "error_code": refused.get((topic, index), outcome)}
+
+    return {
+        "topics": [
+            {
+                "name": topic.name,
+                "partitions": [answer(topic.name, given.partition_index) for given in topic.partitions],
+            }
+            for topic in request.topics
+        ]
+    }

@@ -1,0 +1,69 @@
+"""SaslHandshake and SaslAuthenticate. A connection has one try."""
+
+import asyncio
+from time import monotonic
+
+from emberlog_broker.security.sasl import PLAIN, LoginError, Scram, read_plain, refused
+from emberlog_broker.server.handler import Body, Context, Message, handles
+from emberlog_broker.server.rights import BEFORE_LOGIN
+from emberlog_common.kafka.protocol.errors import ErrorCode
+
+_OUT_OF_TURN = {"error_code": ErrorCode.illegal_sasl_state}
+
+
+# Version 0 goes on in frames of another kind. librdkafka uses no SASL at all unless it is advertised.
+@handles("sasl_handshake", 1, 1, advertised_from=0, needs=BEFORE_LOGIN)
+def sasl_handshake(context: Context, request: Message) -> Body:
+    session = context.session
+    if session.principal is not None:
+        return _OUT_OF_TURN
+    offer = {"mechanisms": context.broker.gate.listeners[context.listener].mechanisms}
+    if session.mechanism is not None:
+        session.end("it began its login twice")
+        return _OUT_OF_TURN
+    if request.mechanism not in offer["mechanisms"]:
+        session.end(f"SASL mechanism {request.mechanism[:30]!r} is not enabled")
+        return {"error_code": ErrorCode.unsupported_sasl_mechanism, **offer}
+    session.mechanism = request.mechanism
+    return offer
+
+
+@handles("sasl_authenticate", 0, 2, needs=BEFORE_LOGIN)
+async def sasl_authenticate(context: Context, request: Message) -> Body:
+    session, mechanism = context.session, context.session.mechanism
+    if session.principal is not None:
+        return _OUT_OF_TURN | {"error_message": "this connection needs no login, or has had one"}
+    if mechanism is None:
+        session.end("it sent SaslAuthenticate before SaslHandshake")
+        return _OUT_OF_TURN | {"error_message": "SaslHandshake comes first"}
+    refuse_at = monotonic() + context.broker.settings["connection.failed.authentication.delay.ms"] / 1000
+    try:
+        message = bytes(request.auth_bytes)
+        return {"auth_bytes": await _plain(context, message) if mechanism == PLAIN else _scram(context, message)}
+    except LoginError as error:
+        await asyncio.sleep(refuse_at - monotonic())
+        session.end(f"its login failed: {error}")
+        problem = f"Authentication failed: invalid user name or password for SASL mechanism {mechanism}"
+        return {"error_code": ErrorCode.sasl_authentication_failed, "error_message": problem}
+
+
+async def _plain(context: Context, message: bytes) -> bytes:
+    gate, (user, password) = context.broker.gate, read_plain(message)
+    listed = gate.listeners[context.listener].plain_users
+    async with gate.hashing:
+        credential = gate.accounts.for_plain(user, listed)
+        fits = not context.session.ended and await context.broker.off_loop(credential.has_password, password)
+    if not fits or credential != gate.accounts.for_plain(user, listed):
+        raise refused(user, user in listed or gate.accounts.knows(user))
+    context.session.log_in(user)
+    return b""
+
+
+def _scram(context: Context, message: bytes) -> bytes:
+    session = context.session
+    if session.scram is None:
+        session.scram = Scram(str(session.mechanism), context.broker.gate.accounts)
+        return session.scram.challenge(message)
+    proof = session.scram.verify(message)
+    session.log_in(session.scram.user)
+    return proof
