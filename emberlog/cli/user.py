@@ -11,7 +11,7 @@ from emberlog.cli.password import read_password
 from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
-    from emberlog_broker.security.access import Access
+    from emberlog_broker.security.access import AccessControl
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and delete the users who log in to brokers.")
 
@@ -86,7 +86,7 @@ def _set_offline(name: str, settings_file: Path, *, is_new: bool) -> str:
     settings, password = read_properties(settings_file), read_password().encode()
     credentials = tuple(Credential.from_password(mechanism, password) for mechanism in HASHES)
 
-    def change(access: "Access") -> "Access":
+    def change(access: "AccessControl") -> "AccessControl":
         _check_existence(name, name in access.users, is_new=is_new)
         return access.with_users({name: credentials})
 

@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import count
 
-from emberlog_broker.metadata.machines.control import Control
+from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.image import Registration
 from emberlog_broker.metadata.machines.membership import Membership, NodeIdInUseError
 from emberlog_broker.replication.fetcher import carry_out
@@ -51,7 +51,7 @@ class Process:
         self.process_id = self.world.new_id()
         identity = Registration(self.node_id, self.process_id, node.directory_id)
         self.member = Membership(identity, node.clean_epoch, SESSION_TIMEOUT)
-        self.control = Control(self.node_id, policy_of)
+        self.control = ActiveController(self.node_id, policy_of)
         self.image = self.role = self._settled = None
         self.paused_until = self._last_serial = 0
         self._serials = count(1)

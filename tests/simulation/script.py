@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from emberlog_broker.metadata.machines.control import Control
+from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.image import Registration
 from emberlog_broker.metadata.machines.membership import Membership
 from emberlog_broker.replication.fetcher import carry_out
@@ -54,7 +54,7 @@ class Script:
             revision = self.store.image.revision
             for node_id, member in self.members.items():
                 image = self.store.image
-                self.store.commit(image, Control(node_id, policy_of).step(image, member.epoch))
+                self.store.commit(image, ActiveController(node_id, policy_of).step(image, member.epoch))
             self.tell(*(filter(self.store.image.has_session, self.members) if tell is None else tell))
             for node_id in filter(self.store.image.has_session, self.members):
                 if self.state.leader == -1 and node_id in self.views:

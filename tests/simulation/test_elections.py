@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from emberlog_broker.metadata.machines import elections, reassignment
-from emberlog_broker.metadata.machines.control import Control
+from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.image import Image, Registration
 from emberlog_broker.metadata.machines.membership import Membership, NodeIdInUseError
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
@@ -87,13 +87,13 @@ def test_a_deposed_controller_changes_nothing():
     script = Script()
     script.store.end_sessions([script.members[3].epoch])
     seen = script.store.image
-    late = Control(1, policy_of).step(seen, script.members[1].epoch)
+    late = ActiveController(1, policy_of).step(seen, script.members[1].epoch)
     script.fail(1)
     after = script.store.image
     script.store.commit(seen, late)
     assert (late is not seen, script.store.image) == (True, after)
     assert (seen.controller_id, after.controller_id, after.controller_epoch > seen.controller_epoch) == (1, 2, True)
-    assert Control(1, policy_of).step(after, script.members[1].epoch) is after
+    assert ActiveController(1, policy_of).step(after, script.members[1].epoch) is after
 
 
 def test_a_node_id_is_taken_over_only_by_the_holder_of_the_same_directory():

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from emberlog_broker.groups.machines.ledger import Ledger
-from emberlog_broker.groups.shard import Shard
+from emberlog_broker.groups.machines.ledger import GroupLedger
+from emberlog_broker.groups.shard import GroupShard
 from emberlog_broker.metadata.topics import Topic
 from emberlog_broker.replication.partition import Partition
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
@@ -22,7 +22,7 @@ OFFSETS_TOPIC = "__consumer_offsets"
 class GroupCoordinator:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
-        self._shards: dict[int, Shard] = {}
+        self._shards: dict[int, GroupShard] = {}
         self._loading: dict[int, list[tuple[int, int, bool]]] = {}  # the markers that arrived meanwhile
         settings = broker.settings
         self._topic = broker.internal_topic(
@@ -42,15 +42,15 @@ class GroupCoordinator:
     async def start(self) -> None:
         self._broker.every(self._broker.settings["offsets.retention.check.interval.ms"], self._expire)
 
-    def shard_for(self, group_id: str) -> Shard:
+    def shard_for(self, group_id: str) -> GroupShard:
         return self._shards[self._topic.partition_for(group_id).index]
 
-    def shards(self) -> list[Shard]:
+    def shards(self) -> list[GroupShard]:
         if self._loading:
             raise ProtocolError(ErrorCode.coordinator_load_in_progress)
         return self.loaded_shards()
 
-    def loaded_shards(self) -> list[Shard]:
+    def loaded_shards(self) -> list[GroupShard]:
         return list(self._shards.values())
 
     def marker_appended(self, partition: Partition, producer_id: int, *, committed: bool, offset: int) -> None:
@@ -63,7 +63,7 @@ class GroupCoordinator:
             shard.ledger.end_transaction(producer_id, committed=committed)
 
     async def _load(self, partition: Partition) -> None:
-        ledger = Ledger()
+        ledger = GroupLedger()
         markers = self._loading[partition.index] = []
         try:
             async for batches in partition.replay():
@@ -73,7 +73,7 @@ class GroupCoordinator:
         for offset, producer_id, committed in markers:
             if offset >= ledger.replayed_to:
                 ledger.end_transaction(producer_id, committed=committed)
-        self._shards[partition.index] = Shard(self._broker, partition, ledger)
+        self._shards[partition.index] = GroupShard(self._broker, partition, ledger)
 
     def _unload(self, partition: Partition) -> None:
         self._shards.pop(partition.index).close()
@@ -88,7 +88,7 @@ class GroupCoordinator:
             self._tidy(index, lambda shard: shard.expire(retention))
             await asyncio.sleep(0)
 
-    def _tidy(self, index: int, work: Callable[[Shard], None]) -> None:
+    def _tidy(self, index: int, work: Callable[[GroupShard], None]) -> None:
         try:
             if shard := self._shards.get(index):
                 work(shard)

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from emberlog_broker.groups.machines import records
 from emberlog_broker.groups.machines.group import Group, GroupRules
-from emberlog_broker.groups.machines.ledger import Ledger
-from emberlog_broker.groups.machines.messages import Reply, Store, Waiter
+from emberlog_broker.groups.machines.ledger import GroupLedger
+from emberlog_broker.groups.machines.messages import Reply, StoreGroup, Waiter
 from emberlog_broker.groups.machines.records import GroupRecord, OffsetRecord
 from emberlog_broker.groups.machines.retention import expired_offsets
-from emberlog_broker.groups.machines.states import State
+from emberlog_broker.groups.machines.states import GroupState
 from emberlog_broker.replication.partition import Partition
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.record import Record, build_batch
@@ -39,7 +39,7 @@ _FOR_CLIENTS = {
 _TOMBSTONES_PER_BATCH = 500
 
 
-class Transaction(NamedTuple):
+class TransactionalWrite(NamedTuple):
     producer_id: int
     producer_epoch: int
     check: Callable[[Partition], None]  # raises if the write may not join the transaction
@@ -49,8 +49,8 @@ def monotonic_ms() -> int:
     return time.monotonic_ns() // 1_000_000
 
 
-class Shard:
-    def __init__(self, broker: "Broker", partition: Partition, ledger: Ledger) -> None:
+class GroupShard:
+    def __init__(self, broker: "Broker", partition: Partition, ledger: GroupLedger) -> None:
         self.partition = partition
         self.ledger = ledger
         self._broker = broker
@@ -89,7 +89,9 @@ class Shard:
             event(group, waiter, request, monotonic_ms())
         return await waiter
 
-    def append(self, entries: Sequence[OffsetRecord | GroupRecord], transaction: Transaction | None = None) -> None:
+    def append(
+        self, entries: Sequence[OffsetRecord | GroupRecord], transaction: TransactionalWrite | None = None
+    ) -> None:
         """All or none."""
         if not entries:
             return
@@ -120,7 +122,7 @@ class Shard:
     def delete_group(self, group_id: str) -> None:
         if group_id not in self:
             raise ProtocolError(ErrorCode.group_id_not_found)
-        if self.group(group_id).state is not State.EMPTY:
+        if self.group(group_id).state is not GroupState.EMPTY:
             raise ProtocolError(ErrorCode.non_empty_group)
         offsets = [
             OffsetRecord(group_id, partition, None) for partition in self.ledger.offsets_of(group_id).partitions()
@@ -146,7 +148,7 @@ class Shard:
             offsets = self.ledger.offsets_of(group_id)
             expired = expired_offsets(group, offsets, stored.timestamp if stored else -1, retention, now)
             self.erase([OffsetRecord(group_id, partition, None) for partition in expired])
-            if group_id in self._groups and group.state is State.EMPTY and not (offsets or group.members.invited):
+            if group_id in self._groups and group.state is GroupState.EMPTY and not (offsets or group.members.invited):
                 self.delete_group(group_id)
 
     def close(self) -> None:
@@ -155,8 +157,8 @@ class Shard:
                 group.close(monotonic_ms())
 
     def _settle(self, group_id: str, group: Group) -> None:
-        untouched = group.state is State.EMPTY and not (group.generation or group.members.invited)
-        if untouched or group.state is State.DEAD:
+        untouched = group.state is GroupState.EMPTY and not (group.generation or group.members.invited)
+        if untouched or group.state is GroupState.DEAD:
             self._groups.pop(group_id, None)
         else:
             self._groups[group_id] = group
@@ -174,7 +176,7 @@ class Shard:
         with self.changing(group_id) as group:
             group.tick(monotonic_ms())
 
-    def _store(self, group_id: str, group: Group, store: Store) -> None:
+    def _store(self, group_id: str, group: Group, store: StoreGroup) -> None:
         """Appends at once, so that the log has the order of the events."""
         failure: ProtocolError | None = None
         try:
@@ -183,7 +185,7 @@ class Shard:
             failure = error
         self._broker.spawn(self._report(group_id, group, store, failure))
 
-    async def _report(self, group_id: str, group: Group, store: Store, failure: ProtocolError | None) -> None:
+    async def _report(self, group_id: str, group: Group, store: StoreGroup, failure: ProtocolError | None) -> None:
         try:
             if failure is None:
                 await self.committed()

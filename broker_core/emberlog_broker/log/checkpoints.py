@@ -29,7 +29,7 @@ def parse_checkpoint(data: bytes) -> list[list[str]]:
     return [line.split() for line in lines]
 
 
-class Checkpoint(NamedTuple):
+class LogCheckpoint(NamedTuple):
     """One partition's offsets. None is an offset that was never recorded."""
 
     recovery_point: int | None = None
@@ -48,9 +48,9 @@ _FILES = (
 _LOSS_COSTS_ONLY_TIME = (_FILES[0], _FILES[2])
 
 
-def read_checkpoints(directory: Path) -> dict[PartitionKey, Checkpoint]:
+def read_checkpoints(directory: Path) -> dict[PartitionKey, LogCheckpoint]:
     columns = [read_offsets(directory / name) for name in _FILES]
-    return {key: Checkpoint(*(column.get(key) for column in columns)) for key in set().union(*columns)}
+    return {key: LogCheckpoint(*(column.get(key) for column in columns)) for key in set().union(*columns)}
 
 
 def read_offsets(path: Path) -> dict[PartitionKey, int]:
@@ -77,11 +77,11 @@ class CheckpointWriter:
         self._written_serial = 0
         self._written: dict[str, bytes] = {}
 
-    def prepare(self, checkpoints: Mapping[PartitionKey, Checkpoint]) -> Callable[[], None]:
+    def prepare(self, checkpoints: Mapping[PartitionKey, LogCheckpoint]) -> Callable[[], None]:
         serial, entries = next(self._serials), list(checkpoints.items())
         return lambda: self._write(serial, entries)
 
-    def _write(self, serial: int, entries: list[tuple[PartitionKey, Checkpoint]]) -> None:
+    def _write(self, serial: int, entries: list[tuple[PartitionKey, LogCheckpoint]]) -> None:
         with self._lock:
             if serial < self._written_serial:
                 return

@@ -14,7 +14,14 @@ from typing import TYPE_CHECKING
 from emberlog_broker.metadata.machines.image import Image, revised
 from emberlog_broker.metadata.machines.placement import Assignment, check_partition_limit, first_states, spread
 from emberlog_broker.metadata.store import ALL_BROKERS, ProducerIdStore
-from emberlog_broker.metadata.topics import Node, PartitionState, Topic, check_topic_name, new_topic_id, require_topic
+from emberlog_broker.metadata.topics import (
+    BrokerNode,
+    PartitionState,
+    Topic,
+    check_topic_name,
+    new_topic_id,
+    require_topic,
+)
 from emberlog_broker.security.access import ChangeAccess
 from emberlog_broker.settings.listeners import Endpoint, peer_listener
 from emberlog_broker.settings.resolution import BrokerSettings
@@ -96,14 +103,14 @@ class Controller(ABC):
     def broker_configs(self) -> BrokerConfigs:
         return self._image.broker_configs
 
-    def node(self, node_id: int, listener: str) -> Node | None:
+    def node(self, node_id: int, listener: str) -> BrokerNode | None:
         """A registered broker, running or not, as the clients of one listener reach it."""
         broker = self._image.brokers.get(node_id)
         if broker is None or listener not in broker.endpoints:
             return None
-        return Node(node_id, *broker.endpoints[listener], broker.rack)
+        return BrokerNode(node_id, *broker.endpoints[listener], broker.rack)
 
-    def peer(self, node_id: int) -> Node | None:
+    def peer(self, node_id: int) -> BrokerNode | None:
         return self.node(node_id, self.peer_listener) if self._image.has_session(node_id) else None
 
     def assign(self, partitions: int, replication_factor: int) -> Assignment:

@@ -14,7 +14,7 @@ import msgspec
 from emberlog_broker.log.disk import sync, write_atomically
 from emberlog_broker.metadata.store import CLUSTER_FILE, StoredMetadata, StoreError, decode_versioned
 from emberlog_broker.metadata.topics import PartitionState, Topic
-from emberlog_broker.security.access import NO_ACCESS, Access
+from emberlog_broker.security.access import NO_ACCESS, AccessControl
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class EmbeddedStore:
     async def save_broker_configs(self, configs: Mapping[str, Mapping[str, str]]) -> None:
         await self._save(self._broker_configs, _BrokerConfigsFile(1, {key: dict(configs[key]) for key in configs}))
 
-    async def save_access(self, access: Access) -> None:
+    async def save_access(self, access: AccessControl) -> None:
         data = access.encode()
         await self._run(lambda: write_atomically(self._access, data))
 
@@ -95,7 +95,7 @@ class EmbeddedStore:
             self._folder.mkdir(0o700)
             sync(self._folder.parent)
         configs = _read(self._broker_configs, _BrokerConfigsFile).configs if self._broker_configs.exists() else {}
-        access = _read(self._access, Access) if self._access.exists() else NO_ACCESS
+        access = _read(self._access, AccessControl) if self._access.exists() else NO_ACCESS
         return StoredMetadata(self._topics("json"), self._topics("deleted"), configs, access)
 
     def _topics(self, suffix: str) -> list[Topic]:

@@ -38,7 +38,7 @@ async def _in_directory(settings: BrokerSettings, change: ChangeAccess) -> str:
 
 
 async def _in_zookeeper(settings: BrokerSettings, change: ChangeAccess) -> str:
-    from emberlog_broker.metadata.zookeeper.session import Session
+    from emberlog_broker.metadata.zookeeper.session import ZooKeeperSession
     from emberlog_broker.metadata.zookeeper.store import ZooKeeperStore
 
     store = ZooKeeperStore(settings)
@@ -46,7 +46,7 @@ async def _in_zookeeper(settings: BrokerSettings, change: ChangeAccess) -> str:
         await store.open(settings["zookeeper.connection.timeout.ms"])
         while (image := await store.read()) is None:
             await store.create(layout.format_id(uuid4()))
-        await Session(store, image.cluster_id).change(lambda image: image.with_access(change(image.access)))
+        await ZooKeeperSession(store, image.cluster_id).change(lambda image: image.with_access(change(image.access)))
     finally:
         await store.close()
     return f"ZooKeeper at {settings['zookeeper.connect']}"

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from emberlog_broker.metadata.topics import Topic
-from emberlog_broker.security.access import NO_ACCESS, Access
+from emberlog_broker.security.access import NO_ACCESS, AccessControl
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class StoredMetadata:
     topics: list[Topic]
     deleted_topics: list[Topic]  # deleted, but their logs may still be there
     broker_configs: dict[str, dict[str, str]]  # by scope
-    access: Access = NO_ACCESS
+    access: AccessControl = NO_ACCESS
 
 
 class ProducerIdStore(Protocol):

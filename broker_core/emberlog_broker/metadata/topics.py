@@ -16,7 +16,7 @@ NO_EPOCH = -1
 Replicas = tuple[int, ...]
 
 
-class Node(NamedTuple):
+class BrokerNode(NamedTuple):
     node_id: int
     host: str
     port: int
@@ -56,7 +56,7 @@ class Topic:
     configs: Mapping[str, str]  # only those set on the topic itself
 
 
-class Topics:
+class TopicCache:
     """This broker's view of the topics."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from emberlog_broker.metadata.machines.image import Image
-from emberlog_broker.metadata.topics import Topic, Topics
+from emberlog_broker.metadata.topics import Topic, TopicCache
 from emberlog_broker.server.outbox import FileRegion
 
 BUCKET_SECONDS = (0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
@@ -27,7 +27,7 @@ class Durations:
 class Meter:
     url: str  # where it is served
 
-    def __init__(self, node_id: int, topics: Topics) -> None:
+    def __init__(self, node_id: int, topics: TopicCache) -> None:
         self._node_id, self._topics = node_id, topics
         self.durations: defaultdict[str, Durations] = defaultdict(Durations)  # by API
         self.errors: Counter[tuple[str, int]] = Counter()  # by API and code

@@ -12,17 +12,17 @@ from emberlog_broker.log.steps import run_side_by_side
 from emberlog_broker.metadata.controller import BrokerConfigs, Controller
 from emberlog_broker.metadata.embedded_store import EmbeddedStore
 from emberlog_broker.metadata.joining import ClusterFile, bring_in
-from emberlog_broker.metadata.machines.control import Control
+from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.elections import Policy
 from emberlog_broker.metadata.machines.image import Image, Registration
 from emberlog_broker.metadata.machines.membership import NOT_REGISTERED, Membership, unregister
 from emberlog_broker.metadata.store import StoreError
 from emberlog_broker.metadata.topics import Topic
-from emberlog_broker.metadata.zookeeper.session import Session
+from emberlog_broker.metadata.zookeeper.session import ZooKeeperSession
 from emberlog_broker.metadata.zookeeper.store import ZooKeeperStore
 from emberlog_broker.metadata.zookeeper.watchdog import Watchdog
-from emberlog_broker.replication.duties import Steward
-from emberlog_broker.replication.replica_manager import Replicas
+from emberlog_broker.replication.duties import ClusterDuties
+from emberlog_broker.replication.replica_manager import ReplicaManager
 from emberlog_broker.security.access import ChangeAccess
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_common.errors import EmberlogError, SettingError
@@ -45,7 +45,7 @@ class ClusterController(Controller):
         super().__init__(broker, advertised)
         self.store = self
         self._zookeeper = ZooKeeperStore(broker.settings)
-        self._steward: Steward | None = None
+        self._steward: ClusterDuties | None = None
         self._watchdog: Watchdog | None = None
 
     async def start(self) -> None:
@@ -61,12 +61,12 @@ class ClusterController(Controller):
         self._member = Membership(identity, clean_epoch, session_timeout)
         wanted = {name: internal.replication_factor for name, internal in broker.internal_topics.items()}
         wanted[_SCHEMAS_TOPIC] = settings["offsets.topic.replication.factor"]
-        self._control = Control(broker.node_id, self._policy_of, wanted)
-        self._replicas = Replicas(broker, self._member)
+        self._control = ActiveController(broker.node_id, self._policy_of, wanted)
+        self._replicas = ReplicaManager(broker, self._member)
         self._replicas.tidy(image)
         self._session.on_read, self._session.apply = self._member.observe, self._apply
         await self._session.catch_up()  # recovers the logs before anybody can count on them
-        self._steward = Steward(broker, self._session, self._member, self._control, self._replicas)
+        self._steward = ClusterDuties(broker, self._session, self._member, self._control, self._replicas)
         self._zookeeper.on_change = self._steward.wake
         await self._steward.start()
         self._watchdog = Watchdog(session_timeout, lambda: self._zookeeper.end_session(self._member.epoch))
@@ -160,7 +160,7 @@ class ClusterController(Controller):
         while image is None:
             await self._zookeeper.create(directory.cluster_id)
             image = await self._zookeeper.read()
-        self._session = Session(self._zookeeper, image.cluster_id)
+        self._session = ZooKeeperSession(self._zookeeper, image.cluster_id)
         if file is None:
             own = EmbeddedStore(directory.path)
             stored, next_producer_id = await own.load(), await own.reserve_producer_ids(0)

@@ -6,13 +6,13 @@ from collections.abc import Awaitable
 from time import monotonic, thread_time
 from typing import TYPE_CHECKING
 
-from emberlog_broker.metadata.machines.control import Control
+from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.image import Image
 from emberlog_broker.metadata.machines.membership import Membership, NodeIdInUseError
 from emberlog_broker.metadata.zookeeper.link import ZooKeeperAwayError
-from emberlog_broker.metadata.zookeeper.session import Session
+from emberlog_broker.metadata.zookeeper.session import ZooKeeperSession
 from emberlog_broker.replication.machines.requests import grant
-from emberlog_broker.replication.replica_manager import Replicas
+from emberlog_broker.replication.replica_manager import ReplicaManager
 from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
@@ -26,9 +26,14 @@ _RENEWALS_PER_SESSION = 8
 _REOPEN_INTERVAL_MS = 10_000
 
 
-class Steward:
+class ClusterDuties:
     def __init__(
-        self, broker: "Broker", session: Session, member: Membership, control: Control, replicas: Replicas
+        self,
+        broker: "Broker",
+        session: ZooKeeperSession,
+        member: Membership,
+        control: ActiveController,
+        replicas: ReplicaManager,
     ) -> None:
         self._broker, self._session, self._member = broker, session, member
         self._control, self._replicas = control, replicas

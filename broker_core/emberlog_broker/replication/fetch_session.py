@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from emberlog_broker.log.errors import LogError
 from emberlog_broker.replication.machines.leader import Leader
-from emberlog_broker.replication.machines.messages import Answer, Position
+from emberlog_broker.replication.machines.messages import FetchAnswer, FetchPosition
 from emberlog_broker.replication.partition import Partition, refusal
 from emberlog_common.kafka.protocol.codec import Body, Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
@@ -19,12 +19,12 @@ _ANSWER_BYTES = 16 << 20
 _LONGEST_WAIT_MS = 30_000
 
 
-class Feed:
+class FetchSession:
     def __init__(self, broker: "Broker", node_id: int, broker_epoch: int, session_id: int) -> None:
         self.session_id = session_id
         self._broker, self._node_id, self._broker_epoch = broker, node_id, broker_epoch
-        self._positions: dict[Partition, tuple[Leader, Position]] = {}
-        self._told: dict[Partition, Answer] = {}
+        self._positions: dict[Partition, tuple[Leader, FetchPosition]] = {}
+        self._told: dict[Partition, FetchAnswer] = {}
         self._changed: dict[Partition, None] = {}  # longest waiting first, so that a busy one starves no other
         self._urgent = asyncio.Event()  # a moved watermark alone can wait for the next answer
 
@@ -57,7 +57,7 @@ class Feed:
         partition = self._broker.partitions.by_name.get((topic.name, asked.partition)) if topic else None
         if partition is None or partition.topic_id != asked.topic_id or partition.leader is None:
             return name | {"error_code": ErrorCode.not_leader_or_follower}
-        position = Position(
+        position = FetchPosition(
             asked.leader_epoch, asked.offset, asked.last_epoch, asked.log_start_offset, asked.cleaned_offset
         )
         try:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from emberlog_broker.log.partition.log import Log
 from emberlog_broker.metadata.machines.image import PartitionId
 from emberlog_broker.replication.machines.follower import Effect, Follower, Restart, Truncate
-from emberlog_broker.replication.machines.messages import Answer, Position
+from emberlog_broker.replication.machines.messages import FetchAnswer, FetchPosition
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.replication.replicate_api import REPLICATE
 from emberlog_common.errors import EmberlogError
@@ -38,7 +38,7 @@ class Fetcher:
         self.partitions, self.broker_epoch = partitions, broker_epoch
         self._broker, self._leader_id = broker, leader_id
         self._by_id = {PartitionId(p.topic_id, p.index): p for p in partitions if p.topic_id}
-        self._asked: dict[PartitionId, Position] = {}  # what the leader's session holds
+        self._asked: dict[PartitionId, FetchPosition] = {}  # what the leader's session holds
         self._failed: set[PartitionId] = set()
         self._backoff, self._retry_at = _FIRST_BACKOFF, 0.0
         self._warn_at = monotonic() + _WARN_AFTER
@@ -104,7 +104,7 @@ class Fetcher:
         partition, asked = self._by_id.get(key), self._asked.get(key)
         if partition is None or asked is None or partition.closed:
             return None
-        answer = Answer(*(getattr(message, name) for name in Answer._fields))
+        answer = FetchAnswer(*(getattr(message, name) for name in FetchAnswer._fields))
         if answer.diverges:
             del self._asked[key]
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from emberlog_broker.metadata.topics import Node
+from emberlog_broker.metadata.topics import BrokerNode
 from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.client.sasl import Login, login_calls
 from emberlog_common.kafka.client.security import Security
@@ -67,9 +67,9 @@ class _Link(asyncio.BufferedProtocol):
 
 
 class Peers:
-    def __init__(self, node_id: int, find: Callable[[int], Node | None], security: Security) -> None:
+    def __init__(self, node_id: int, find: Callable[[int], BrokerNode | None], security: Security) -> None:
         self._client_id, self._find, self._security = f"emberlog-broker-{node_id}", find, security
-        self._idle: defaultdict[Node, list[_Link]] = defaultdict(list)
+        self._idle: defaultdict[BrokerNode, list[_Link]] = defaultdict(list)
 
     async def call(
         self, node_id: int, api: Api, version: int, body: Mapping[str, Any], timeout_ms: float = 30_000
@@ -100,7 +100,7 @@ class Peers:
             for link in self._idle.popitem()[1]:
                 link.transport.abort()
 
-    async def _connect(self, node: Node) -> _Link:
+    async def _connect(self, node: BrokerNode) -> _Link:
         idle = self._idle[node]
         while idle:
             if not (link := idle.pop()).transport.is_closing():
@@ -113,7 +113,7 @@ class Peers:
             problem = f"cannot reach broker {node.node_id} at {node.host}:{node.port}: {cause}"
             raise ProtocolError(ErrorCode.broker_not_available, problem) from None
 
-    async def _open(self, node: Node) -> _Link:
+    async def _open(self, node: BrokerNode) -> _Link:
         tls, login = self._security.tls, self._security.login
         loop = asyncio.get_running_loop()
         _, link = await loop.create_connection(_Link, node.host, node.port, ssl=tls.context() if tls else None)

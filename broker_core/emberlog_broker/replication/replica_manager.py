@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 _TURN = 0.01  # seconds before other work gets the loop
 
 
-class Replicas:
+class ReplicaManager:
     def __init__(self, broker: "Broker", member: Membership) -> None:
         self.unopened: dict[PartitionId, str] = {}  # logs that failed to open, and why
         self._broker, self._member = broker, member

@@ -13,7 +13,7 @@ from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 MAX_BYTES = 800_000  # with the root beside it, this fits in one request to ZooKeeper
 
 
-class Access(msgspec.Struct, frozen=True):
+class AccessControl(msgspec.Struct, frozen=True):
     """A change gives a new one, or the very same if there is nothing to do."""
 
     version: int = 1
@@ -24,19 +24,19 @@ class Access(msgspec.Struct, frozen=True):
     def credential(self, user: str, mechanism: str) -> Credential | None:
         return next((found for found in self.users.get(user, ()) if found.mechanism == mechanism), None)
 
-    def with_users(self, changed: dict[str, tuple[Credential, ...]]) -> "Access":
+    def with_users(self, changed: dict[str, tuple[Credential, ...]]) -> "AccessControl":
         """A user who is left with no credential is gone."""
         users = {name: credentials for name, credentials in (self.users | changed).items() if credentials}
         if users == self.users:
             return self
         return replace(self, users=users, decoy_key=self.decoy_key or secrets.token_bytes(32))
 
-    def with_acls(self, acls: Iterable[Acl]) -> "Access":
+    def with_acls(self, acls: Iterable[Acl]) -> "AccessControl":
         """These in place of those it has."""
         distinct = tuple(dict.fromkeys(acls))
         return self if distinct == self.acls else replace(self, acls=distinct)
 
-    def joined_by(self, other: "Access") -> "Access":
+    def joined_by(self, other: "AccessControl") -> "AccessControl":
         return self.with_users(other.users | self.users).with_acls(self.acls + other.acls)
 
     def encode(self) -> bytes:
@@ -46,8 +46,8 @@ class Access(msgspec.Struct, frozen=True):
         return data
 
     def __repr__(self) -> str:
-        return f"Access({len(self.users)} users, {len(self.acls)} ACLs)"
+        return f"AccessControl({len(self.users)} users, {len(self.acls)} ACLs)"
 
 
-NO_ACCESS = Access()
-ChangeAccess = Callable[[Access], Access]
+NO_ACCESS = AccessControl()
+ChangeAccess = Callable[[AccessControl], AccessControl]

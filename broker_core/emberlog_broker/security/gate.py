@@ -5,12 +5,12 @@ import ipaddress
 import logging
 from collections.abc import Iterable, Mapping
 
-from emberlog_broker.security.access import Access
+from emberlog_broker.security.access import AccessControl
 from emberlog_broker.security.accounts import Accounts
 from emberlog_broker.security.acls import is_principal
 from emberlog_broker.security.authorizer import Authorizer
 from emberlog_broker.security.listener import Listener
-from emberlog_broker.security.session import Session
+from emberlog_broker.security.session import ClientSession
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import SettingError
@@ -24,7 +24,7 @@ class Gate:
     def __init__(self, settings: BrokerSettings, listeners: Iterable[str]) -> None:
         self.listeners = {name: Listener.from_settings(settings, name) for name in listeners}
         self.accounts = Accounts(settings["sasl.credentials.file"])
-        self.sessions: set[Session] = set()  # of the users who can be deleted while it runs
+        self.sessions: set[ClientSession] = set()  # of the users who can be deleted while it runs
         self.hashing = asyncio.Lock()  # logins must leave the other threads to the disk
         self._super_users = [name.strip() for name in settings["super.users"].split(";") if name.strip()]
         if odd := next((name for name in self._super_users if not is_principal(name) or ",User:" in name), None):
@@ -35,10 +35,10 @@ class Gate:
         self.shows_files = not (self.authorizer or any(one.tls or one.mechanisms for one in self.listeners.values()))
 
     @property
-    def access(self) -> Access:
+    def access(self) -> AccessControl:
         return self.accounts.access
 
-    def update(self, access: Access) -> None:
+    def update(self, access: AccessControl) -> None:
         before, self.accounts.access = self.access, access
         if self.authorizer and access.acls is not before.acls:
             self.authorizer = self._authorizer()

@@ -23,7 +23,7 @@ _REFUSALS = {
 }
 
 
-class Session:
+class ClientSession:
     def __init__(self, gate: "Gate", host: str, on_admitted: Callable[[], None]) -> None:
         self.principal: str | None = None  # only while the client is authenticated
         self.user: str | None = None  # who logged in with a password

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from emberlog_broker.security.listener import Listener
 from emberlog_broker.security.sasl import LoginError
-from emberlog_broker.security.session import ANONYMOUS, Session
+from emberlog_broker.security.session import ANONYMOUS, ClientSession
 from emberlog_broker.server.handler import HangUp
 from emberlog_broker.server.inbox import Inbox
 from emberlog_broker.server.tls_socket import TlsSocket
@@ -21,11 +21,11 @@ logger = logging.getLogger(__name__)
 _DEADLINE = "connection.authentication.timeout.ms"
 
 
-class Entrance:
+class Authentication:
     def __init__(
         self, broker: "Broker", listener: Listener, host: str, inbox: Inbox, close: Callable[[], None]
     ) -> None:
-        self.session = Session(broker.gate, host, self._on_admitted)
+        self.session = ClientSession(broker.gate, host, self._on_admitted)
         self._broker, self._listener, self._host, self._inbox, self._close = broker, listener, host, inbox, close
         self._deadline = None
         if listener.tls or listener.mechanisms:

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.metadata.controller import Controller
-from emberlog_broker.metadata.topics import Node, Topics
+from emberlog_broker.metadata.topics import BrokerNode, TopicCache
 from emberlog_broker.monitoring.meter import Meter
-from emberlog_broker.replication.fetch_session import Feed
+from emberlog_broker.replication.fetch_session import FetchSession
 from emberlog_broker.replication.internal_topic import InternalTopic
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.replication.partitions import Partitions
@@ -53,13 +53,13 @@ class Broker:
         self.every, self.off_loop = tasks.every, tasks.off_loop
         self.gate = Gate(settings, advertised)
         self.meter: Meter | None = None
-        self.topics = Topics()
+        self.topics = TopicCache()
         self.partitions = Partitions(directory, self.node_id, tasks)
         self.controller = _controller_type(settings)(self, advertised)
         self.store = self.controller.store
         security = peer_security(settings, self.controller.peer_listener) if self.controller.clustered else Security()
         self.peers = Peers(self.node_id, self.controller.peer, security)
-        self.feeds: dict[int, Feed] = {}  # by follower
+        self.feeds: dict[int, FetchSession] = {}  # by follower
         self.internal_topics: dict[str, InternalTopic] = {}
         self._services: dict[type, Any] = {}
         self._started: list[Any] = []
@@ -95,11 +95,11 @@ class Broker:
         service: T = self._services[service_type]
         return service
 
-    def node(self, node_id: int, listener: str) -> Node | None:
+    def node(self, node_id: int, listener: str) -> BrokerNode | None:
         """A live broker, as the clients of one listener reach it."""
         return self.controller.node(node_id, listener) if self.controller.image.is_serving(node_id) else None
 
-    def nodes(self, listener: str) -> list[Node]:
+    def nodes(self, listener: str) -> list[BrokerNode]:
         return [node for node_id in sorted(self.controller.image.brokers) if (node := self.node(node_id, listener))]
 
     def partition(self, topic: str, index: int) -> Partition:

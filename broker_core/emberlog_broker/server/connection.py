@@ -13,7 +13,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from emberlog_broker.server.authentication import Entrance
+from emberlog_broker.server.authentication import Authentication
 from emberlog_broker.server.handler import HANDLERS, TURN_SECONDS, Context, Handler, HangUp
 from emberlog_broker.server.handlers.api_versions import unsupported_version
 from emberlog_broker.server.inbox import Inbox, MemoryBudget
@@ -38,7 +38,7 @@ class _Unanswered(NamedTuple):
     body: Any  # or the future that gives it
 
 
-class Connection:
+class ClientConnection:
     def __init__(
         self,
         sock: socket.socket | TlsSocket,
@@ -46,7 +46,7 @@ class Connection:
         listener: str,
         broker: "Broker",
         budget: MemoryBudget,
-        on_closed: Callable[["Connection"], None],
+        on_closed: Callable[["ClientConnection"], None],
     ) -> None:
         self.host = host
         self.active = True  # set by any traffic; the idle check clears it
@@ -57,7 +57,7 @@ class Connection:
         self._on_closed = on_closed
         self._inbox = Inbox(sock, budget)
         self._outbox = Outbox(sock, budget)
-        self._entrance = Entrance(broker, broker.gate.listeners[listener], host, self._inbox, self.close)
+        self._entrance = Authentication(broker, broker.gate.listeners[listener], host, self._inbox, self.close)
         self._session = self._entrance.session
         self._tls = self._unshaken = sock if isinstance(sock, TlsSocket) else None
         self._unanswered: deque[_Unanswered] = deque()

@@ -10,7 +10,7 @@ from emberlog_common.kafka.protocol.api import Api, kafka_api
 from emberlog_common.kafka.protocol.codec import Body, Message
 
 if TYPE_CHECKING:
-    from emberlog_broker.security.session import Session
+    from emberlog_broker.security.session import ClientSession
     from emberlog_broker.server.broker import Broker
 
 __all__ = ["HANDLERS", "TURN_SECONDS", "Body", "Context", "HangUp", "Message", "handles"]
@@ -29,7 +29,7 @@ class Context:
     client_id: str
     client_host: str
     listener: str
-    session: "Session"
+    session: "ClientSession"
     pipelined: bool = False  # set by a handler whose effects are all done: later requests need not await its answer
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from emberlog_broker.server.connection import Connection
+from emberlog_broker.server.connection import ClientConnection
 from emberlog_broker.server.handlers import register_all
 from emberlog_broker.server.inbox import MemoryBudget
 from emberlog_broker.server.tls_socket import TlsSocket
@@ -56,7 +56,9 @@ class Network:
         self._loop = broker.tasks.loop
         self._listeners = dict(listeners)
         self._budget = MemoryBudget(broker.settings["queued.max.request.bytes"])
-        self._idle_checks: dict[Connection, int] = {}  # every connection, and how many checks in a row found it idle
+        self._idle_checks: dict[
+            ClientConnection, int
+        ] = {}  # every connection, and how many checks in a row found it idle
         self._per_host: Counter[str] = Counter()
         self._next_warning = 0.0
         # The other half is for segments: clients must not be able to starve the log of descriptors.
@@ -115,10 +117,10 @@ class Network:
         except OSError:  # the client has already gone
             sock.close()
             return
-        self._idle_checks[Connection(stream, host, listener, self._broker, self._budget, self._forget)] = 0
+        self._idle_checks[ClientConnection(stream, host, listener, self._broker, self._budget, self._forget)] = 0
         self._per_host[host] += 1
 
-    def _forget(self, connection: Connection) -> None:
+    def _forget(self, connection: ClientConnection) -> None:
         del self._idle_checks[connection]
         self._per_host[connection.host] -= 1
         if not self._per_host[connection.host]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.security_table import is_about_security, listener_setting
-from emberlog_broker.settings.setting import Candidate, Setting, Source
+from emberlog_broker.settings.setting import Setting, SettingSource, SettingValue
 from emberlog_broker.settings.topic_table import BROKER_SYNONYMS, TOPIC_SETTINGS
 from emberlog_common.errors import SettingError
 
@@ -32,10 +32,10 @@ class BrokerSettings:
             raise SettingError(f"the security setting {unknown[:100]!r} is not supported{hint}")
         from_file = {name: BROKER_SETTINGS[name].parse(static[name]) for name in static if name in BROKER_SETTINGS}
         self._layers = {
-            Source.THIS_BROKER: _parse_dynamic(this_broker or {}),
-            Source.ALL_BROKERS: _parse_dynamic(all_brokers or {}),
-            Source.FILE: _with_older_names(from_file),
-            Source.DEFAULT: {name: s.default for name, s in BROKER_SETTINGS.items() if s.default is not None},
+            SettingSource.THIS_BROKER: _parse_dynamic(this_broker or {}),
+            SettingSource.ALL_BROKERS: _parse_dynamic(all_brokers or {}),
+            SettingSource.FILE: _with_older_names(from_file),
+            SettingSource.DEFAULT: {name: s.default for name, s in BROKER_SETTINGS.items() if s.default is not None},
         }
         self._values: dict[str, Any] = dict.fromkeys(BROKER_SETTINGS)
         for layer in reversed(self._layers.values()):
@@ -54,19 +54,23 @@ class BrokerSettings:
     def with_dynamic(self, this_broker: Mapping[str, str], all_brokers: Mapping[str, str]) -> "BrokerSettings":
         return BrokerSettings(self._static, this_broker, all_brokers)
 
-    def candidates(self, name: str) -> list[Candidate]:
+    def candidates(self, name: str) -> list[SettingValue]:
         """A broker setting's values and its synonyms', as Kafka lists them: by source, from its own first value on."""
         found = [
-            Candidate(synonym, layer[synonym], source)
+            SettingValue(synonym, layer[synonym], source)
             for source, layer in self._layers.items()
             for synonym in _SYNONYMS_OF.get(name, (name,))
             if synonym in layer
         ]
         return list(dropwhile(lambda candidate: candidate.name != name, found))
 
-    def topic_candidates(self, name: str, configs: Mapping[str, str]) -> list[Candidate]:
+    def topic_candidates(self, name: str, configs: Mapping[str, str]) -> list[SettingValue]:
         """The values given for a topic setting, strongest first."""
-        own = [Candidate(name, TOPIC_SETTINGS[name].parse(configs[name]), Source.TOPIC)] if name in configs else []
+        own = (
+            [SettingValue(name, TOPIC_SETTINGS[name].parse(configs[name]), SettingSource.TOPIC)]
+            if name in configs
+            else []
+        )
         return own + (self.candidates(next(iter(BROKER_SYNONYMS[name]))) if name in BROKER_SYNONYMS else [])
 
     def for_topic(self, configs: Mapping[str, str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ _LARGEST = {"short": 2**15 - 1, "int": INT_MAX, "long": LONG_MAX}
 SettingType = Literal["boolean", "string", "int", "short", "long", "double", "list", "password"]
 
 
-class Source(IntEnum):
+class SettingSource(IntEnum):
     """Where a value comes from, strongest first, numbered as on the wire."""
 
     TOPIC = 1
@@ -26,12 +26,12 @@ class Source(IntEnum):
     DEFAULT = 5
 
 
-class Candidate(NamedTuple):
+class SettingValue(NamedTuple):
     """A value for a setting, under the name that it was given with."""
 
     name: str
     value: Any
-    source: Source
+    source: SettingSource
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_broker.transactions.leaders import call_leader, leader_of
-from emberlog_broker.transactions.machines.state import Producer, TopicPartition
+from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition
 from emberlog_broker.transactions.markers import MarkerWatch, Unmarked
 from emberlog_broker.transactions.storage import TOPIC, by_topic
 from emberlog_common.kafka.protocol.api import kafka_api
@@ -27,7 +27,7 @@ COORDINATOR_ERRORS = (
 )
 _HEARTBEAT_MS = 500
 
-_Write = tuple[Partition, Producer]
+_Write = tuple[Partition, ProducerEpoch]
 
 
 class Admission:
@@ -46,7 +46,7 @@ class Admission:
         """A write that needed no asking still tells the coordinator that its sink is alive."""
         self._heard[name] = write
 
-    async def ask(self, name: str, producer: Producer, targets: set[TopicPartition], *, joins: bool) -> None:
+    async def ask(self, name: str, producer: ProducerEpoch, targets: set[TopicPartition], *, joins: bool) -> None:
         broker, home = self.broker, (TOPIC, self.coordinator.topic.index_for(name))
         leader = leader_of(broker, home)
         if leader is None or leader == broker.node_id:
@@ -67,7 +67,7 @@ class Admission:
                     raise ProtocolError(ErrorCode(result.partition_error_code))
 
     def _tell_coordinators(self) -> None:
-        async def tell(name: str, partition: Partition, producer: Producer) -> None:
+        async def tell(name: str, partition: Partition, producer: ProducerEpoch) -> None:
             with suppress(ProtocolError):
                 await self.ask(name, producer, {(partition.topic, partition.index)}, joins=False)
             self._telling.remove(name)
@@ -96,7 +96,7 @@ class Clearance:
                 self._asked[write] = self._markers.unmarked(*write)
         return self._ask_all() if self._asked else None
 
-    def check(self, partition: Partition, producer: Producer) -> None:
+    def check(self, partition: Partition, producer: ProducerEpoch) -> None:
         """Nothing may be awaited between this and the append."""
         admission, write = self._admission, (partition, producer)
         try:
@@ -115,7 +115,7 @@ class Clearance:
             raise
 
     async def _ask_all(self) -> None:
-        by_producer: dict[Producer, list[Partition]] = {}
+        by_producer: dict[ProducerEpoch, list[Partition]] = {}
         for partition, producer in self._asked:
             by_producer.setdefault(producer, []).append(partition)
         for producer, partitions in by_producer.items():
@@ -126,7 +126,7 @@ class Clearance:
                 self._refused |= {(partition, producer): error for partition in partitions}
 
 
-def _is_open(partition: Partition, producer: Producer) -> bool:
+def _is_open(partition: Partition, producer: ProducerEpoch) -> bool:
     """Then the marker is still to come, and will end this write too."""
     writer = partition.log.producers.get(producer.id)
     return writer is not None and writer.epoch == producer.epoch and writer.transaction_start is not None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from emberlog_broker.transactions.leaders import at_each_leader, call_leader
-from emberlog_broker.transactions.machines.state import Producer, TopicPartition
+from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition
 from emberlog_broker.transactions.storage import by_topic
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions.coordination import SINK_AUDIT
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 
 async def audit(
-    broker: "Broker", partitions: Collection[TopicPartition], producers: Sequence[Producer] = (), *, fsync: bool
-) -> Counter[Producer]:
+    broker: "Broker", partitions: Collection[TopicPartition], producers: Sequence[ProducerEpoch] = (), *, fsync: bool
+) -> Counter[ProducerEpoch]:
     """Each producer's rows, as a sum of sequence numbers. A deleted partition holds none."""
-    rows: Counter[Producer] = Counter()
+    rows: Counter[ProducerEpoch] = Counter()
 
     async def ask(leader: int, names: list[TopicPartition]) -> None:
         if leader == broker.node_id:
@@ -43,13 +43,13 @@ async def audit(
 
 
 async def audit_here(
-    broker: "Broker", names: Iterable[TopicPartition], producers: Sequence[Producer], *, fsync: bool
+    broker: "Broker", names: Iterable[TopicPartition], producers: Sequence[ProducerEpoch], *, fsync: bool
 ) -> list[int]:
     partitions = [broker.partition(*name) for name in names]
-    rows: Counter[Producer] = Counter()
+    rows: Counter[ProducerEpoch] = Counter()
     for partition in partitions if producers else ():
         for writer in partition.log.producers.all():
-            rows[Producer(writer.producer_id, writer.epoch)] += advance_sequence(writer.last_sequence, 1)
+            rows[ProducerEpoch(writer.producer_id, writer.epoch)] += advance_sequence(writer.last_sequence, 1)
     if fsync:
         await asyncio.gather(*(partition.flush() for partition in partitions))
     return [rows[producer] for producer in producers]

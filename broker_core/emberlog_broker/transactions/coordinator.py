@@ -8,9 +8,9 @@ from emberlog_broker.replication.partition import Partition
 from emberlog_broker.transactions import markers
 from emberlog_broker.transactions.holds import Holds
 from emberlog_broker.transactions.machines import sink_transitions, transitions
-from emberlog_broker.transactions.machines.state import Producer, State, TopicPartition, Transaction
+from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition, Transaction, TransactionState
 from emberlog_broker.transactions.producer_ids import ProducerIds
-from emberlog_broker.transactions.shard import Shard
+from emberlog_broker.transactions.shard import TransactionShard
 from emberlog_broker.transactions.storage import TOPIC
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
@@ -23,7 +23,7 @@ _START_UP_WAIT_SECONDS = 2
 class TransactionCoordinator:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
-        self._shards: dict[int, Shard] = {}
+        self._shards: dict[int, TransactionShard] = {}
         self._started = False
         self.producer_ids = ProducerIds(broker.store.reserve_producer_ids)
         self.topic = broker.internal_topic(
@@ -55,13 +55,13 @@ class TransactionCoordinator:
         broker.every(broker.settings["transaction.abort.timed.out.transaction.cleanup.interval.ms"], self._time_out)
         broker.every(broker.settings["transaction.remove.expired.transaction.cleanup.interval.ms"], self._expire)
 
-    def shard_for(self, name: str) -> Shard:
+    def shard_for(self, name: str) -> TransactionShard:
         if not name:
             raise ProtocolError(ErrorCode.invalid_request, "the transactional id is empty")
         return self._shards[self.topic.partition_for(name).index]
 
     @property
-    def shards(self) -> Collection[Shard]:
+    def shards(self) -> Collection[TransactionShard]:
         return self._shards.values()
 
     def answers_at_once(self, name: str) -> bool:
@@ -88,10 +88,10 @@ class TransactionCoordinator:
         if topic == TOPIC:
             raise ProtocolError(ErrorCode.invalid_topic_exception, f"only the broker writes to {TOPIC}")
 
-    async def init_producer(self, name: str | None, claimed: Producer | None, timeout_ms: int) -> Producer:
+    async def init_producer(self, name: str | None, claimed: ProducerEpoch | None, timeout_ms: int) -> ProducerEpoch:
         if name is None:
             await self.producer_ids.refill()
-            return Producer(self.producer_ids.take(), 0)
+            return ProducerEpoch(self.producer_ids.take(), 0)
         shard = self.shard_for(name)
         self.check_timeout(timeout_ms)
         while True:
@@ -107,13 +107,15 @@ class TransactionCoordinator:
             if not await shard.marked([following]):
                 raise ProtocolError(ErrorCode.concurrent_transactions)
 
-    async def add_partitions(self, name: str, producer: Producer, partitions: Set[TopicPartition]) -> None:
+    async def add_partitions(self, name: str, producer: ProducerEpoch, partitions: Set[TopicPartition]) -> None:
         shard = self.shard_for(name)
         current = transitions.find(shard.ledger, name, producer)
         shard.update(current, transitions.add_partitions(current, producer, partitions, self._broker.now_ms()))
         await shard.committed()
 
-    async def end_transaction(self, name: str, producer: Producer, committed: bool, *, bumps: bool) -> Producer:
+    async def end_transaction(
+        self, name: str, producer: ProducerEpoch, committed: bool, *, bumps: bool
+    ) -> ProducerEpoch:
         """Returns who writes the next transaction."""
         await self.holds.passed()
         shard = self.shard_for(name)
@@ -129,7 +131,9 @@ class TransactionCoordinator:
         await shard.marked([following])
         return following.successor
 
-    def admit(self, name: str, producer: Producer, targets: Set[TopicPartition], *, joins: bool) -> Shard:
+    def admit(
+        self, name: str, producer: ProducerEpoch, targets: Set[TopicPartition], *, joins: bool
+    ) -> TransactionShard:
         """Refuses writes that no marker would follow. The verdict holds once the shard has committed."""
         shard, now_ms = self.shard_for(name), self._broker.now_ms()
         current = transitions.find(shard.ledger, name, producer)
@@ -146,12 +150,12 @@ class TransactionCoordinator:
         for shard in list(self._shards.values()):
             for sink in list(shard.ledger.sinks.values()):
                 shard.store(sink_transitions.restored(shard.ledger, sink, self._broker.now_ms()))
-            ongoing = [one for one in shard.ledger.transactions_and_attempts() if one.state is State.ONGOING]
+            ongoing = [one for one in shard.ledger.transactions_and_attempts() if one.state is TransactionState.ONGOING]
             await self._abort(shard, ongoing)
             await shard.marked(shard.ledger.transactions_and_attempts())
 
     async def _load(self, partition: Partition) -> None:
-        shard = Shard(self._broker, partition)
+        shard = TransactionShard(self._broker, partition)
         await shard.load()
         self._shards[partition.index] = shard
         if self._started:
@@ -160,7 +164,7 @@ class TransactionCoordinator:
     def _unload(self, partition: Partition) -> None:
         self._shards.pop(partition.index).close()
 
-    async def _abort(self, shard: Shard, transactions: list[Transaction]) -> None:
+    async def _abort(self, shard: TransactionShard, transactions: list[Transaction]) -> None:
         for transaction in transactions:
             await self.producer_ids.refill()
             if shard.ledger.find(transaction.name, transaction.producer.id) is transaction:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 from uuid import UUID
 
-from emberlog_broker.transactions.shard import Shard
+from emberlog_broker.transactions.shard import TransactionShard
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ class Holds:
     def __init__(self, broker: "Broker") -> None:
         self._broker = broker
         self._holder: UUID | None = None
-        self._shards: list[Shard] = []
+        self._shards: list[TransactionShard] = []
         self._timer: asyncio.TimerHandle | None = None
         self._over = asyncio.Event()
 
@@ -27,7 +27,9 @@ class Holds:
         while self._timer:
             await self._over.wait()
 
-    async def begin(self, holder: UUID | None, duration_ms: int, shards: Collection[Shard]) -> list[Shard]:
+    async def begin(
+        self, holder: UUID | None, duration_ms: int, shards: Collection[TransactionShard]
+    ) -> list[TransactionShard]:
         """Returns once the earlier decisions have all their markers."""
         if not 0 < duration_ms <= MAX_HOLD_MS:
             raise ProtocolError(ErrorCode.invalid_request, f"a hold lasts 1 to {MAX_HOLD_MS} ms, not {duration_ms}")
@@ -45,7 +47,7 @@ class Holds:
             raise
         return held
 
-    def end(self, holder: UUID | None) -> list[Shard]:
+    def end(self, holder: UUID | None) -> list[TransactionShard]:
         """The shards that were held all along: none, if the hold ran out."""
         if not self._timer or holder != self._holder:
             return []

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.transactions.leaders import at_each_leader, call_leader, leader_of
-from emberlog_broker.transactions.machines.state import Producer, TopicPartition, Transaction
+from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition, Transaction
 from emberlog_broker.transactions.storage import by_topic
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
@@ -22,8 +22,8 @@ logger = logging.getLogger(__name__)
 _COMMIT_TIMEOUT_MS = 8000  # below the time for which a peer waits
 
 
-class Marker(NamedTuple):
-    producer: Producer
+class EndMarker(NamedTuple):
+    producer: ProducerEpoch
     committed: bool
     coordinator_epoch: int
 
@@ -40,14 +40,14 @@ class MarkerWatch:
     def __init__(self, _: "Broker") -> None:
         self._current: WeakValueDictionary[tuple[Partition, int], Unmarked] = WeakValueDictionary()
 
-    def unmarked(self, partition: Partition, producer: Producer) -> Unmarked:
+    def unmarked(self, partition: Partition, producer: ProducerEpoch) -> Unmarked:
         return self._current.setdefault((partition, producer.id), Unmarked())
 
     def marker_appended(self, partition: Partition, producer_id: int) -> None:
         self._current.pop((partition, producer_id), None)
 
 
-async def write_markers(broker: "Broker", marker: Marker, due: set[TopicPartition]) -> None:
+async def write_markers(broker: "Broker", marker: EndMarker, due: set[TopicPartition]) -> None:
     """Each partition leaves `due` once its marker is committed. One that fails does not hold the others back."""
 
     async def write(leader: int, names: list[TopicPartition]) -> None:
@@ -64,7 +64,7 @@ async def write_markers(broker: "Broker", marker: Marker, due: set[TopicPartitio
 
 
 async def write_here(
-    broker: "Broker", marker: Marker, names: Iterable[TopicPartition]
+    broker: "Broker", marker: EndMarker, names: Iterable[TopicPartition]
 ) -> dict[TopicPartition, ErrorCode]:
     codes, appended, batch = {}, [], _batch(broker, marker)
     for name in names:
@@ -85,7 +85,7 @@ async def write_here(
 
 
 async def _write_there(
-    broker: "Broker", marker: Marker, leader: int, names: list[TopicPartition]
+    broker: "Broker", marker: EndMarker, leader: int, names: list[TopicPartition]
 ) -> dict[TopicPartition, ErrorCode]:
     wanted = {
         "producer_id": marker.producer.id,
@@ -115,19 +115,19 @@ def abort_orphans(broker: "Broker", transactions: Iterable[Transaction]) -> None
             if writer.transaction_start is None or writer.epoch <= epochs.get((writer.producer_id, name), -1):
                 continue
             logger.warning("aborting a transaction in %s-%d that no coordinator knows", *name)
-            marker = Marker(Producer(writer.producer_id, writer.epoch), False, max(writer.coordinator_epoch, 0))
+            marker = EndMarker(ProducerEpoch(writer.producer_id, writer.epoch), False, max(writer.coordinator_epoch, 0))
             try:
                 _append(broker, partition, marker, _batch(broker, marker))
             except ProtocolError as error:
                 logger.error("cannot abort it: %s", error)
 
 
-def _batch(broker: "Broker", marker: Marker) -> bytes:
+def _batch(broker: "Broker", marker: EndMarker) -> bytes:
     producer, committed, epoch = marker
     return bytes(build_marker(*producer, committed=committed, coordinator_epoch=epoch, timestamp=broker.now_ms()))
 
 
-def _append(broker: "Broker", partition: Partition, marker: Marker, batch: bytes) -> int:
+def _append(broker: "Broker", partition: Partition, marker: EndMarker, batch: bytes) -> int:
     offset, producer_id = partition.append(batch).last_offset, marker.producer.id
     broker.service(MarkerWatch).marker_appended(partition, producer_id)
     broker.service(GroupCoordinator).marker_appended(partition, producer_id, committed=marker.committed, offset=offset)

@@ -14,8 +14,15 @@ from emberlog_broker.replication.partition import Partition
 from emberlog_broker.transactions import markers
 from emberlog_broker.transactions.audit import audit
 from emberlog_broker.transactions.machines import transitions
-from emberlog_broker.transactions.machines.ledger import Ledger
-from emberlog_broker.transactions.machines.state import MAX_EPOCH, Changes, Key, Producer, TopicPartition, Transaction
+from emberlog_broker.transactions.machines.ledger import TransactionLedger
+from emberlog_broker.transactions.machines.state import (
+    MAX_EPOCH,
+    Changes,
+    EntryKey,
+    ProducerEpoch,
+    TopicPartition,
+    Transaction,
+)
 from emberlog_broker.transactions.storage import decode_changes, encode_changes
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
@@ -30,16 +37,18 @@ _WARNING_SECONDS = 10
 _REMOVALS_PER_BATCH = 100
 
 
-class Shard:
+class TransactionShard:
     def __init__(self, broker: "Broker", partition: Partition) -> None:
-        self.ledger = Ledger(broker.now_ms())
-        self.spare_producers: list[Producer] = []
+        self.ledger = TransactionLedger(broker.now_ms())
+        self.spare_producers: list[ProducerEpoch] = []
         """Ids of ended attempts, at their next epoch. Reusing them keeps the partitions' producer state small."""
         self.index = partition.index
         self._broker = broker
         self._partition = partition
         self._coordinator_epoch = partition.leader_epoch
-        self._endings: dict[Key, tuple[asyncio.Task[None], asyncio.Event]] = {}  # the event: its markers are written
+        self._endings: dict[
+            EntryKey, tuple[asyncio.Task[None], asyncio.Event]
+        ] = {}  # the event: its markers are written
         self.closed = False
 
     async def load(self) -> None:
@@ -75,7 +84,7 @@ class Shard:
         if following is not current:
             self.store({following.key: following})
 
-    def remove(self, keys: list[Key]) -> None:
+    def remove(self, keys: list[EntryKey]) -> None:
         for start in range(0, len(keys), _REMOVALS_PER_BATCH):
             self.store(dict.fromkeys(keys[start : start + _REMOVALS_PER_BATCH]))
 
@@ -128,13 +137,13 @@ class Shard:
         del self._endings[transaction.key]
         marked.set()
         if reuse_id and transaction.is_attempt and transaction.producer.epoch + 1 < MAX_EPOCH:
-            self.spare_producers.append(Producer(transaction.producer.id, transaction.producer.epoch + 1))
+            self.spare_producers.append(ProducerEpoch(transaction.producer.id, transaction.producer.epoch + 1))
 
     async def _mark_and_complete(
         self, transaction: Transaction, due: set[TopicPartition], marked: asyncio.Event
     ) -> None:
         await self.committed(fsync=transaction.fsync)
-        marker = markers.Marker(transaction.producer, transaction.committed, self._coordinator_epoch)
+        marker = markers.EndMarker(transaction.producer, transaction.committed, self._coordinator_epoch)
         await markers.write_markers(self._broker, marker, due)
         if transaction.fsync:
             marked.set()  # the decision is on disk, so the caller need not wait for this last sync

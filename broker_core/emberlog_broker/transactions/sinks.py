@@ -7,8 +7,8 @@ from emberlog_broker.transactions.audit import audit
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_broker.transactions.machines import sink_transitions
 from emberlog_broker.transactions.machines.sink_transitions import Caller
-from emberlog_broker.transactions.machines.state import Changes, Producer, TopicPartition, Transaction
-from emberlog_broker.transactions.shard import Shard
+from emberlog_broker.transactions.machines.state import Changes, ProducerEpoch, TopicPartition, Transaction
+from emberlog_broker.transactions.shard import TransactionShard
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.batch import advance_sequence
 
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 MAX_ID_BYTES = 255
 
 
-class Outcome(NamedTuple):
+class SinkOutcome(NamedTuple):
     last_batch_id: int
     already_committed: bool = False
-    producer: Producer | None = None
+    producer: ProducerEpoch | None = None
 
 
 class Sinks:
@@ -29,7 +29,9 @@ class Sinks:
         self._broker = broker
         self._coordinator = broker.service(TransactionCoordinator)
 
-    async def begin(self, caller: Caller, batch_id: int, partitions: Set[TopicPartition], timeout_ms: int) -> Outcome:
+    async def begin(
+        self, caller: Caller, batch_id: int, partitions: Set[TopicPartition], timeout_ms: int
+    ) -> SinkOutcome:
         coordinator = self._coordinator
         shard = self._shard_for(caller, batch_id)
         coordinator.check_timeout(timeout_ms)
@@ -37,18 +39,20 @@ class Sinks:
             coordinator.check_partition(topic, index)
         await coordinator.producer_ids.refill()
 
-        def new_producer() -> Producer:
+        def new_producer() -> ProducerEpoch:
             spares = shard.spare_producers
-            return spares.pop() if spares else Producer(coordinator.producer_ids.take(), 0)
+            return spares.pop() if spares else ProducerEpoch(coordinator.producer_ids.take(), 0)
 
         changes, producer = sink_transitions.begin(
             shard.ledger, caller, batch_id, partitions, timeout_ms, self._broker.now_ms(), new_producer
         )
         last_batch_id = self._store(shard, caller, changes)
         await shard.committed()
-        return Outcome(last_batch_id, producer is None, producer)
+        return SinkOutcome(last_batch_id, producer is None, producer)
 
-    async def commit(self, caller: Caller, batch_id: int, winners: Mapping[Producer, int], *, fsync: bool) -> Outcome:
+    async def commit(
+        self, caller: Caller, batch_id: int, winners: Mapping[ProducerEpoch, int], *, fsync: bool
+    ) -> SinkOutcome:
         """`winners` gives each one's record count, or -1."""
         shard = self._shard_for(caller, batch_id)
         ledger = shard.ledger
@@ -74,15 +78,15 @@ class Sinks:
             raise
         last_batch_id = self._store(shard, caller, changes)
         await self._settle(shard, caller, fsync=fsync)
-        return Outcome(last_batch_id, already_committed)
+        return SinkOutcome(last_batch_id, already_committed)
 
-    async def abort(self, caller: Caller) -> Outcome:
+    async def abort(self, caller: Caller) -> SinkOutcome:
         shard = self._shard_for(caller)
         last_batch_id = self._store(shard, caller, sink_transitions.abort(shard.ledger, caller, self._broker.now_ms()))
         await self._settle(shard, caller)
-        return Outcome(last_batch_id)
+        return SinkOutcome(last_batch_id)
 
-    def _shard_for(self, caller: Caller, batch_id: int = 0) -> Shard:
+    def _shard_for(self, caller: Caller, batch_id: int = 0) -> TransactionShard:
         for kind, name in (("sink", caller.sink_id), ("run", caller.run_id)):
             if not 0 < len(name.encode()) <= MAX_ID_BYTES:
                 raise ProtocolError(ErrorCode.invalid_request, f"a {kind} id takes 1 to {MAX_ID_BYTES} bytes")
@@ -90,13 +94,13 @@ class Sinks:
             raise ProtocolError(ErrorCode.invalid_request, f"a batch id cannot be negative, as {batch_id} is")
         return self._coordinator.shard_for(caller.sink_id)
 
-    def _store(self, shard: Shard, caller: Caller, changes: Changes) -> int:
+    def _store(self, shard: TransactionShard, caller: Caller, changes: Changes) -> int:
         """Returns the sink's last batch id."""
         shard.store(changes)
         shard.ledger.hear_from(caller.sink_id, self._broker.now_ms())
         return shard.ledger.sinks[caller.sink_id].last_batch_id
 
-    async def _settle(self, shard: Shard, caller: Caller, *, fsync: bool = False) -> None:
+    async def _settle(self, shard: TransactionShard, caller: Caller, *, fsync: bool = False) -> None:
         ending = [attempt for attempt in shard.ledger.attempts(caller.sink_id) if attempt.is_ending]
         await shard.committed(fsync=fsync)
         if not await shard.marked(ending):

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from emberlog_broker.transactions.machines.state import (
     Changes,
     Entry,
-    Key,
-    Kind,
-    Producer,
-    Sink,
-    State,
+    EntryKey,
+    EntryKind,
+    ProducerEpoch,
+    SinkState,
     TopicPartition,
     Transaction,
+    TransactionState,
 )
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.protocol.codec import Codec
@@ -92,33 +92,33 @@ def by_topic(partitions: Iterable[TopicPartition]) -> dict[str, list[int]]:
     return topics
 
 
-def _encode_key(key: Key) -> bytes:
-    if key.kind is Kind.ATTEMPT:
+def _encode_key(key: EntryKey) -> bytes:
+    if key.kind is EntryKind.ATTEMPT:
         return _VERSION.pack(key.kind) + _ATTEMPT_KEY.encode({"name": key.name, "producer_id": key.producer_id})
     return _VERSION.pack(key.kind) + _NAME_KEY.encode({"name": key.name})
 
 
-def _decode_key(data: bytes) -> Key | None:
+def _decode_key(data: bytes) -> EntryKey | None:
     (version,) = _VERSION.unpack_from(data)
-    if version == Kind.ATTEMPT:
+    if version == EntryKind.ATTEMPT:
         fields = _ATTEMPT_KEY.decode(data, _VERSION.size)
-        return Key(Kind.ATTEMPT, fields.name, fields.producer_id)
-    if version in (Kind.TRANSACTION, Kind.SINK):
-        return Key(Kind(version), _NAME_KEY.decode(data, _VERSION.size).name)
+        return EntryKey(EntryKind.ATTEMPT, fields.name, fields.producer_id)
+    if version in (EntryKind.TRANSACTION, EntryKind.SINK):
+        return EntryKey(EntryKind(version), _NAME_KEY.decode(data, _VERSION.size).name)
     return None  # a newer version's kind of record, which it must keep safe to skip
 
 
 def _encode_entry(entry: Entry) -> bytes:
-    if isinstance(entry, Sink):
+    if isinstance(entry, SinkState):
         return _VERSION.pack(_SINK_VERSION) + _SINK.encode({name: getattr(entry, name) for name, *_ in _SINK.fields})
-    previous = entry.previous or Producer(-1, -1)
+    previous = entry.previous or ProducerEpoch(-1, -1)
     topics = [{"name": name, "partitions": indexes} for name, indexes in by_topic(entry.partitions).items()]
     fields = {
         "producer_id": entry.producer.id,
         "producer_epoch": entry.producer.epoch,
         "timeout_ms": entry.timeout_ms,
         "state": entry.state,
-        "topics": None if entry.state is State.EMPTY else topics,
+        "topics": None if entry.state is TransactionState.EMPTY else topics,
         "updated_ms": entry.updated_ms,
         "started_ms": entry.started_ms,
         "previous_producer_id": previous.id,
@@ -129,25 +129,27 @@ def _encode_entry(entry: Entry) -> bytes:
     return _VERSION.pack(_TRANSACTION_VERSION) + _TRANSACTION.encode(fields)
 
 
-def _decode_entry(key: Key, data: bytes) -> Entry:
+def _decode_entry(key: EntryKey, data: bytes) -> Entry:
     (version,) = _VERSION.unpack_from(data)
-    if version != (_SINK_VERSION if key.kind is Kind.SINK else _TRANSACTION_VERSION):
+    if version != (_SINK_VERSION if key.kind is EntryKind.SINK else _TRANSACTION_VERSION):
         raise ValueError(f"its value has version {version}, which this release does not know")
-    if key.kind is Kind.SINK:
+    if key.kind is EntryKind.SINK:
         sink = _SINK.decode(data, _VERSION.size)
-        return Sink(key.name, sink.one_off, sink.updated_ms, sink.last_batch_id, sink.run_id, tuple(sink.ended_runs))
+        return SinkState(
+            key.name, sink.one_off, sink.updated_ms, sink.last_batch_id, sink.run_id, tuple(sink.ended_runs)
+        )
     fields = _TRANSACTION.decode(data, _VERSION.size)
-    previous = Producer(fields.previous_producer_id, fields.previous_producer_epoch)
+    previous = ProducerEpoch(fields.previous_producer_id, fields.previous_producer_epoch)
     return Transaction(
         name=key.name,
-        producer=Producer(fields.producer_id, fields.producer_epoch),
+        producer=ProducerEpoch(fields.producer_id, fields.producer_epoch),
         timeout_ms=fields.timeout_ms,
         updated_ms=fields.updated_ms,
-        state=State(fields.state),
+        state=TransactionState(fields.state),
         partitions=frozenset((topic.name, index) for topic in fields.topics or () for index in topic.partitions),
         started_ms=fields.started_ms,
         previous=previous if previous.epoch >= 0 else None,
         next_producer_id=fields.next_producer_id if fields.next_producer_id >= 0 else None,
-        batch_id=fields.batch_id if key.kind is Kind.ATTEMPT else None,
-        fsync=key.kind is Kind.ATTEMPT,  # its commit may have asked for it
+        batch_id=fields.batch_id if key.kind is EntryKind.ATTEMPT else None,
+        fsync=key.kind is EntryKind.ATTEMPT,  # its commit may have asked for it
     )

@@ -7,8 +7,8 @@ from itertools import count
 import pytest
 
 from emberlog_broker.groups.machines.group import Group, GroupRules
-from emberlog_broker.groups.machines.messages import Identity, Join, Joined, Profile, Reply, Sync
-from emberlog_broker.groups.machines.states import State
+from emberlog_broker.groups.machines.messages import Join, Joined, MemberIdentity, Profile, Reply, Sync
+from emberlog_broker.groups.machines.states import GroupState
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 DELAY, SESSION, REBALANCE = 3_000, 10_000, 60_000
@@ -32,7 +32,7 @@ class Script:
 
     def join(self, name, protocols=None, instance=None, kind="consumer", confirms_id=False, **options):
         """The answer, or None while the request is held."""
-        who = self.who.setdefault(name, Identity("", instance))
+        who = self.who.setdefault(name, MemberIdentity("", instance))
         profile = Profile(
             name, "/host", SESSION, REBALANCE, {"range": name.encode()} if protocols is None else protocols
         )
@@ -58,7 +58,7 @@ class Script:
 
     def outcome(self, event, name, generation=None, **options):
         try:
-            event(self.who.get(name, Identity()), generation or self.group.generation, self.now, **options)
+            event(self.who.get(name, MemberIdentity()), generation or self.group.generation, self.now, **options)
         except ProtocolError as refusal:
             return refusal.code.name
         return "none"
@@ -98,14 +98,14 @@ def stable(*names, static=False):
     for name in names:
         script.sync(name)
     script.finish_stores()
-    assert (script.group.state, script.group.generation) == (State.STABLE, 1)
+    assert (script.group.state, script.group.generation) == (GroupState.STABLE, 1)
     return script
 
 
 def test_a_generation_from_first_join_to_assignments():
     script = Script(DELAY)
     assert script.join("a", confirms_id=True).error == ErrorCode.member_id_required
-    assert script.group.state is State.EMPTY
+    assert script.group.state is GroupState.EMPTY
     assert script.join("a") is script.join("b") is None
     script.wait(DELAY)
 
@@ -143,7 +143,7 @@ def test_a_later_rebalance_ends_as_soon_as_all_have_rejoined():
 
 def test_in_a_stable_group_only_the_leader_or_a_change_starts_a_rebalance():
     script = stable("a", "b")
-    assert (script.join("b").generation, script.group.state) == (1, State.STABLE)
+    assert (script.join("b").generation, script.group.state) == (1, GroupState.STABLE)
     assert script.join("b", {"range": b"has revoked partition 1"}) is None  # a cooperative member's second round
     assert script.join("a").members[1][1] == b"has revoked partition 1"
     assert stable("a", "b").join("a") is None
@@ -152,7 +152,7 @@ def test_in_a_stable_group_only_the_leader_or_a_change_starts_a_rebalance():
 def test_a_session_ends_exactly_at_its_timeout():
     script = stable("a", "b")
     script.wait(SESSION - 1, beating="a")
-    assert script.group.state is State.STABLE
+    assert script.group.state is GroupState.STABLE
     script.wait(1)
     assert (script.heartbeat("a"), script.heartbeat("b")) == ("rebalance_in_progress", "unknown_member_id")
 
@@ -198,7 +198,7 @@ def test_the_last_to_leave_makes_the_group_empty_and_that_is_stored():
     script = stable("a", "b")
     assert script.commit("outsider", -1) == "unknown_member_id"
     assert script.commit("outsider", -1, transactional=True) == "none"
-    assert script.leave("a", Identity("nobody"), "b") == ["none", "unknown_member_id", "none"]
+    assert script.leave("a", MemberIdentity("nobody"), "b") == ["none", "unknown_member_id", "none"]
     (store,) = script.stores
     assert (store.snapshot.generation, store.snapshot.members, script.group.next_deadline()) == (2, [], None)
     assert (script.commit("outsider", -1), script.commit("a")) == ("none", "unknown_member_id")
@@ -228,7 +228,7 @@ def test_an_assignment_that_could_not_be_stored_is_never_handed_out():
     script.sync("a")
     script.finish_stores(ErrorCode.not_coordinator)
     assert (script.answers["a"].error, script.answers["a"].assignment) == (ErrorCode.not_coordinator, b"")
-    assert script.group.state is State.PREPARING_REBALANCE
+    assert script.group.state is GroupState.PREPARING_REBALANCE
 
 
 def test_a_store_that_ends_after_its_generation_changes_nothing():
@@ -239,7 +239,7 @@ def test_a_store_that_ends_after_its_generation_changes_nothing():
     assert script.answers["a"].error == ErrorCode.rebalance_in_progress
     script.join("a")
     script.finish_stores()
-    assert (script.group.state, script.group.generation) == (State.COMPLETING_REBALANCE, 2)
+    assert (script.group.state, script.group.generation) == (GroupState.COMPLETING_REBALANCE, 2)
 
 
 def test_a_restarted_static_member_keeps_its_assignment_and_fences_its_predecessor():
@@ -266,7 +266,7 @@ def test_a_static_member_outlasts_the_rebalance_timeout_and_is_removed_by_instan
     script.join("c")
     script.wait(REBALANCE, beating="ab")
     assert (script.answers["c"].leader, len(script.answers["c"].members)) == (script.who["c"].member_id, 3)
-    assert script.leave(Identity("", "a"), Identity("wrong", "b")) == ["none", "fenced_instance_id"]
+    assert script.leave(MemberIdentity("", "a"), MemberIdentity("wrong", "b")) == ["none", "fenced_instance_id"]
 
 
 def test_a_restored_group_goes_on_with_fresh_sessions():
@@ -284,13 +284,13 @@ class Chaos:
 
     def __init__(self, seed):
         self.rng, self.group, self.now = random.Random(seed), Group(GroupRules(DELAY, 4)), 0
-        self.waiting, self.stores, self.known, self.assignments = {}, [], [Identity()], {}
+        self.waiting, self.stores, self.known, self.assignments = {}, [], [MemberIdentity()], {}
 
     def act(self, step):
         rng, group, now = self.rng, self.group, self.now
         who, action = rng.choice(self.known[-5:]), rng.choices("njshlwt", [2, 6, 6, 2, 1, 3, 4])[0]
         if action in "nj":
-            who = Identity("", rng.choice([None, None, "x", "y"])) if action == "n" else who
+            who = MemberIdentity("", rng.choice([None, None, "x", "y"])) if action == "n" else who
             profile = Profile("c", "h", SESSION, REBALANCE, dict.fromkeys(rng.choice(["p", "pq", "qp", "q"]), b""))
             self.waiting[step] = Join(who, "consumer", profile, f"m{step}", rng.random() < 0.5)
             group.join(step, self.waiting[step], now)
@@ -319,14 +319,14 @@ class Chaos:
             self.check()
 
     def check(self):
-        assert (self.group.state is State.EMPTY) == (not self.group.members)
+        assert (self.group.state is GroupState.EMPTY) == (not self.group.members)
         for effect in self.group.take_effects():
             if not isinstance(effect, Reply):
                 self.stores.append(effect)
                 continue
             request, answer = self.waiting.pop(effect.waiter), effect.answer
             if isinstance(answer, Joined):
-                self.known.append(Identity(answer.member_id, request.who.instance_id))
+                self.known.append(MemberIdentity(answer.member_id, request.who.instance_id))
             elif answer.error == ErrorCode.none:
                 first = self.assignments.setdefault((request.generation, request.who), answer.assignment)
                 assert answer.assignment == first
@@ -338,4 +338,4 @@ def test_whatever_happens_each_request_is_answered_once_and_the_group_ends_empty
     for step in range(300):
         chaos.act(step)
     chaos.fall_silent()
-    assert (chaos.group.state, chaos.waiting) == (State.EMPTY, {})
+    assert (chaos.group.state, chaos.waiting) == (GroupState.EMPTY, {})

@@ -6,9 +6,9 @@ import pytest
 
 from emberlog_broker.groups.machines import records
 from emberlog_broker.groups.machines.group import Group, GroupRules
-from emberlog_broker.groups.machines.ledger import Ledger
-from emberlog_broker.groups.machines.messages import Identity, MemberSnapshot, Profile, Snapshot
-from emberlog_broker.groups.machines.offsets import Commit, Offsets
+from emberlog_broker.groups.machines.ledger import GroupLedger
+from emberlog_broker.groups.machines.messages import GroupSnapshot, MemberIdentity, MemberSnapshot, Profile
+from emberlog_broker.groups.machines.offsets import Commit, GroupOffsets
 from emberlog_broker.groups.machines.records import GroupRecord, OffsetRecord
 from emberlog_broker.groups.machines.retention import expired_offsets
 from emberlog_common.kafka.records.control import build_marker
@@ -21,9 +21,9 @@ WEEK = 7 * 86_400_000
 
 def snapshot(subscription=None, protocol_type="consumer"):
     if subscription is None:
-        return Snapshot(protocol_type, 2, None, None, [])
-    member = MemberSnapshot(Identity("m", "i"), Profile("c", "/h", 10, 20, {"p": subscription}), b"A")
-    return Snapshot(protocol_type, 2, "p", "m", [member])
+        return GroupSnapshot(protocol_type, 2, None, None, [])
+    member = MemberSnapshot(MemberIdentity("m", "i"), Profile("c", "/h", 10, 20, {"p": subscription}), b"A")
+    return GroupSnapshot(protocol_type, 2, "p", "m", [member])
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_it_reads_kafkas_other_versions():
 
 def replayed(*steps):
     """A step is (producer or None, offset or None), or (producer, "commit" or "abort")."""
-    ledger = Ledger()
+    ledger = GroupLedger()
     for log_offset, (producer, what) in enumerate(steps):
         if isinstance(what, str):
             ledger.replay(build_marker(producer, 0, committed=what == "commit", timestamp=0))
@@ -88,7 +88,7 @@ def test_a_transactions_offsets_wait_for_its_marker(steps, expected):
 
 
 def test_a_damaged_record_is_skipped():
-    ledger = Ledger()
+    ledger = GroupLedger()
     good = records.encode(OffsetRecord("g", T0, Commit(4)))
     ledger.replay(build_batch([Record(0, 0, *good), Record(0, 0, OFFSET_KEY, b"\0\3"), Record(0, 0, None, b"")]))
     assert ledger.offsets_of("g").get(T0).offset == 4
@@ -107,7 +107,7 @@ def test_a_damaged_record_is_skipped():
     ],
 )
 def test_when_an_offset_expires(stored, stored_at, commit, expires):
-    group, offsets = Group.restored(GroupRules(0, 9), stored, 0), Offsets()
+    group, offsets = Group.restored(GroupRules(0, 9), stored, 0), GroupOffsets()
     offsets.put(T0, commit, 0)
     assert expired_offsets(group, offsets, stored_at, WEEK, (expires or 99 * WEEK) - 1) == []
     if expires:

@@ -1,6 +1,6 @@
 import pytest
 
-from emberlog_broker.settings.setting import Source
+from emberlog_broker.settings.setting import SettingSource
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import batch, create, describe, fetch, produce, start_broker, try_create, values
 from tests.support.wire import Wire
@@ -106,9 +106,11 @@ def test_a_changed_topic_setting_applies_at_once(wire, topic):
     assert produce(wire, topic, batch(bytes(100))).error_code == ErrorCode.message_too_large
     alter(wire, TOPIC, topic, (DELETE, "max.message.bytes", None))
     assert produce(wire, topic, batch(bytes(100))).error_code == 0
-    assert configs_of(wire, TOPIC, topic)["retention.ms"].config_source == Source.TOPIC
+    assert configs_of(wire, TOPIC, topic)["retention.ms"].config_source == SettingSource.TOPIC
     alter(wire, TOPIC, topic, (None, "segment.ms", "5000"), api="alter_configs")
-    own = [name for name, config in configs_of(wire, TOPIC, topic).items() if config.config_source == Source.TOPIC]
+    own = [
+        name for name, config in configs_of(wire, TOPIC, topic).items() if config.config_source == SettingSource.TOPIC
+    ]
     assert own == ["segment.ms"]
 
 
@@ -139,12 +141,12 @@ def test_dynamic_broker_settings_reach_topics_and_survive_a_restart(tmp_path):
         assert produce(wire, "t", batch(b"value")).error_code == ErrorCode.message_too_large
     with start_broker(tmp_path, static) as broker, Wire(broker.address) as wire:
         retention = configs_of(wire, TOPIC, "t")["retention.ms"]
-        assert (retention.value, retention.config_source) == ("8", Source.THIS_BROKER)
+        assert (retention.value, retention.config_source) == ("8", SettingSource.THIS_BROKER)
         assert [(s.name, s.value, s.source) for s in retention.synonyms] == [
-            ("log.retention.ms", "8", Source.THIS_BROKER),
-            ("log.retention.ms", "7", Source.ALL_BROKERS),
-            ("log.retention.hours", "1", Source.FILE),
-            ("log.retention.hours", "168", Source.DEFAULT),
+            ("log.retention.ms", "8", SettingSource.THIS_BROKER),
+            ("log.retention.ms", "7", SettingSource.ALL_BROKERS),
+            ("log.retention.hours", "1", SettingSource.FILE),
+            ("log.retention.hours", "168", SettingSource.DEFAULT),
         ]
         assert sorted(configs_of(wire, BROKER, "")) == ["log.retention.ms", "message.max.bytes"]
         assert configs_of(wire, BROKER, "1")["log.dirs"].read_only

@@ -6,14 +6,14 @@ from itertools import count
 import pytest
 
 from emberlog_broker.transactions.machines import sink_transitions, transitions
-from emberlog_broker.transactions.machines.ledger import Ledger
+from emberlog_broker.transactions.machines.ledger import TransactionLedger
 from emberlog_broker.transactions.machines.sink_transitions import Caller
-from emberlog_broker.transactions.machines.state import MAX_EPOCH, Producer, State, Transaction
+from emberlog_broker.transactions.machines.state import MAX_EPOCH, ProducerEpoch, Transaction, TransactionState
 from emberlog_broker.transactions.storage import UnreadableStateError, decode_changes, encode_changes
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.record import Record, build_batch
 
-LAST = Producer(1, MAX_EPOCH - 1)
+LAST = ProducerEpoch(1, MAX_EPOCH - 1)
 PARTITIONS = frozenset({("a", 0)})
 
 
@@ -22,7 +22,7 @@ def stored(transaction):
 
 
 def ongoing(producer):
-    return Transaction("app", producer, 100, 0, State.ONGOING, PARTITIONS, started_ms=0)
+    return Transaction("app", producer, 100, 0, TransactionState.ONGOING, PARTITIONS, started_ms=0)
 
 
 def test_the_last_epoch_goes_to_the_markers_and_a_new_id_to_the_producer():
@@ -37,7 +37,7 @@ def test_initializing_past_the_last_epoch(current):
     new_id = count(2).__next__
     while (current := transitions.initialize(current, "app", LAST, 100, 0, new_id)).is_ending:
         current = transitions.complete(current, 0)
-    assert (current.producer.id, current.state) == (2, State.EMPTY)
+    assert (current.producer.id, current.state) == (2, TransactionState.EMPTY)
     assert transitions.initialize(stored(current), "app", LAST, 100, 0, None) == current
 
 
@@ -51,7 +51,7 @@ def test_nothing_joins_a_transaction_that_is_ending():
 
 
 def test_a_transaction_times_out_from_its_start_and_an_attempt_from_its_sinks_last_word():
-    ledger = Ledger(0)
+    ledger = TransactionLedger(0)
     changes, producer = sink_transitions.begin(ledger, Caller("sink", "run"), 0, PARTITIONS, 100, 0, lambda: LAST)
     ledger.apply(changes)
     ledger.hear_from("sink", 500)
@@ -70,7 +70,7 @@ def test_unknown_keys_are_skipped_and_unknown_values_refused():
 @pytest.mark.parametrize("seed", range(20))
 def test_any_order_of_calls_commits_each_batch_once_and_whole(seed):
     rng, ids = random.Random(seed), count()
-    ledger, log = Ledger(0), bytearray()
+    ledger, log = TransactionLedger(0), bytearray()
     begun, committed = {}, {}  # (run, batch) -> its producers; batch -> the producers that a decision committed
 
     for step in range(400):
@@ -85,7 +85,7 @@ def test_any_order_of_calls_commits_each_batch_once_and_whole(seed):
         try:
             if action == "begin":
                 changes, producer = sink_transitions.begin(
-                    ledger, caller, batch_id, PARTITIONS, 1, step, lambda: Producer(next(ids), 0)
+                    ledger, caller, batch_id, PARTITIONS, 1, step, lambda: ProducerEpoch(next(ids), 0)
                 )
                 assert (producer is None) == (batch_id <= max(committed, default=-1))
                 own += filter(None, [producer])
@@ -97,7 +97,7 @@ def test_any_order_of_calls_commits_each_batch_once_and_whole(seed):
                 one = rng.choice(attempts)
                 changes = {one.key: None if one.is_ending else transitions.time_out(one, step, None)}
             elif action == "reload":
-                before, ledger = ledger, Ledger(step)
+                before, ledger = ledger, TransactionLedger(step)
                 ledger.apply(decode_changes(log))
                 assert (ledger.sinks, set(ledger.attempts("sink"))) == (before.sinks, set(attempts))
         except ProtocolError:

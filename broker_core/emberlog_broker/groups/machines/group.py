@@ -11,19 +11,19 @@ from dataclasses import dataclass, replace
 
 from emberlog_broker.groups.machines.messages import (
     Effect,
-    Identity,
+    GroupSnapshot,
     Join,
     Joined,
+    MemberIdentity,
     MemberSnapshot,
     Reply,
-    Snapshot,
-    Store,
+    StoreGroup,
     Sync,
     Synced,
     Waiter,
 )
 from emberlog_broker.groups.machines.roster import Member, Roster
-from emberlog_broker.groups.machines.states import TRANSITIONS, State
+from emberlog_broker.groups.machines.states import TRANSITIONS, GroupState
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
@@ -35,7 +35,7 @@ class GroupRules:
 
 class Group:
     def __init__(self, rules: GroupRules) -> None:
-        self.state = State.EMPTY
+        self.state = GroupState.EMPTY
         self.generation = 0
         self.protocol_type = ""  # empty for a group that has only ever held offsets
         self.protocol: str | None = None
@@ -48,18 +48,18 @@ class Group:
         self._effects: list[Effect] = []
 
     @classmethod
-    def restored(cls, rules: GroupRules, snapshot: Snapshot, now: int) -> "Group":
+    def restored(cls, rules: GroupRules, snapshot: GroupSnapshot, now: int) -> "Group":
         group = cls(rules)
-        group.state = State.STABLE if snapshot.members else State.EMPTY
+        group.state = GroupState.STABLE if snapshot.members else GroupState.EMPTY
         group.protocol_type, group.generation = snapshot.protocol_type, snapshot.generation
         group.protocol, group.leader = snapshot.protocol, snapshot.leader
         for who, profile, assignment in snapshot.members:
             group.members.add(Member(who, profile, now, assignment))
         return group
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> GroupSnapshot:
         members = [MemberSnapshot(member.who, member.profile, member.assignment) for member in self.members]
-        return Snapshot(self.protocol_type, self.generation, self.protocol, self.leader, members)
+        return GroupSnapshot(self.protocol_type, self.generation, self.protocol, self.leader, members)
 
     def take_effects(self) -> list[Effect]:
         effects, self._effects = self._effects, []
@@ -86,7 +86,7 @@ class Group:
                 self.members.invited[request.fresh_id] = now + request.profile.session_timeout
                 self._effects.append(Reply(waiter, Joined(ErrorCode.member_id_required, request.fresh_id)))
             else:
-                self._admit(waiter, request, Identity(request.fresh_id, who.instance_id), now)
+                self._admit(waiter, request, MemberIdentity(request.fresh_id, who.instance_id), now)
         except ProtocolError as refusal:
             self._effects.append(Reply(waiter, Joined(refusal.code, who.member_id)))
 
@@ -95,31 +95,31 @@ class Group:
             member = self._current_member(request.who, request.generation, now)
             if request.protocol_type not in (None, self.protocol_type) or request.protocol not in (None, self.protocol):
                 raise ProtocolError(ErrorCode.inconsistent_group_protocol)
-            if self.state is State.PREPARING_REBALANCE:
+            if self.state is GroupState.PREPARING_REBALANCE:
                 raise ProtocolError(ErrorCode.rebalance_in_progress)
         except ProtocolError as refusal:
             self._effects.append(Reply(waiter, Synced(refusal.code)))
             return
         self._answer_sync(member, Synced(ErrorCode.rebalance_in_progress), now)
         member.syncing, member.synced = waiter, True
-        if self.state is State.STABLE:
+        if self.state is GroupState.STABLE:
             self._answer_sync(member, self._synced(member), now)
         elif member.who.member_id == self.leader and not self._assigned:
             self._assigned = True
             for other in self.members:
                 other.assignment = request.assignments.get(other.who.member_id, b"")
-            self._effects.append(Store(self.snapshot()))
+            self._effects.append(StoreGroup(self.snapshot()))
 
-    def heartbeat(self, who: Identity, generation: int, now: int) -> None:
+    def heartbeat(self, who: MemberIdentity, generation: int, now: int) -> None:
         """Raises what the member is to be told. It has no effects."""
         self._current_member(who, generation, now)
-        if self.state is State.PREPARING_REBALANCE:
+        if self.state is GroupState.PREPARING_REBALANCE:
             raise ProtocolError(ErrorCode.rebalance_in_progress)
 
-    def check_commit(self, who: Identity, generation: int, now: int, *, transactional: bool = False) -> None:
+    def check_commit(self, who: MemberIdentity, generation: int, now: int, *, transactional: bool = False) -> None:
         """Raises unless `who` may commit offsets. It has no effects."""
-        anonymous = generation < 0 and who == Identity()
-        if (generation < 0 and self.state is State.EMPTY) or (anonymous and transactional):
+        anonymous = generation < 0 and who == MemberIdentity()
+        if (generation < 0 and self.state is GroupState.EMPTY) or (anonymous and transactional):
             return
         if transactional:  # a producer's word says nothing of whether the consumer lives
             self.members.identify(who)
@@ -127,10 +127,10 @@ class Group:
                 raise ProtocolError(ErrorCode.illegal_generation)
             return
         self._current_member(who, generation, now)
-        if self.state is State.COMPLETING_REBALANCE:
+        if self.state is GroupState.COMPLETING_REBALANCE:
             raise ProtocolError(ErrorCode.rebalance_in_progress)
 
-    def leave(self, leavers: list[Identity], now: int) -> list[ErrorCode]:
+    def leave(self, leavers: list[MemberIdentity], now: int) -> list[ErrorCode]:
         """An instance id alone is enough: that is how an administrator removes a static member."""
         outcomes, size = [], len(self.members)
         for who in leavers:
@@ -147,7 +147,7 @@ class Group:
     def tick(self, now: int) -> None:
         size, overdue = len(self.members), self._phase_deadline is not None and self._phase_deadline <= now
         self.members.invited = {name: until for name, until in self.members.invited.items() if until > now}
-        syncs_overdue = overdue and self.state is not State.PREPARING_REBALANCE
+        syncs_overdue = overdue and self.state is not GroupState.PREPARING_REBALANCE
         for member in self.members:
             deadline = member.session_deadline
             if (deadline is not None and deadline <= now) or (syncs_overdue and not member.synced):
@@ -156,18 +156,18 @@ class Group:
             self._phase_deadline = None
         self._advance(now, rebalance=len(self.members) < size)
 
-    def stored(self, store: Store, error: ErrorCode, now: int) -> None:
+    def stored(self, store: StoreGroup, error: ErrorCode, now: int) -> None:
         if store.snapshot.generation != self.generation:
             return
         if store.replacement:
             member = self.members.get(store.replacement.member_id)
-            if member and self.state is State.STABLE:
+            if member and self.state is GroupState.STABLE:
                 self._answer_join(member, store.replacement if error is ErrorCode.none else Joined(error), now)
-        elif self.state is State.COMPLETING_REBALANCE:
+        elif self.state is GroupState.COMPLETING_REBALANCE:
             for member in self.members:
                 self._answer_sync(member, self._synced(member) if error is ErrorCode.none else Synced(error), now)
             if error is ErrorCode.none:
-                self._move(State.STABLE)
+                self._move(GroupState.STABLE)
             else:
                 self._advance(now, rebalance=True)
 
@@ -177,7 +177,7 @@ class Group:
             self._remove(member, ErrorCode.not_coordinator, now)
         self.members.invited.clear()
         self._phase_deadline = self._gather_until = None
-        self._move(State.DEAD)
+        self._move(GroupState.DEAD)
 
     def _check_protocols(self, request: Join) -> None:
         offered = set(request.profile.protocols)
@@ -190,12 +190,12 @@ class Group:
         if len(self.members) >= self._rules.max_size:
             raise ProtocolError(ErrorCode.group_max_size_reached)
 
-    def _admit(self, waiter: Waiter, request: Join, who: Identity, now: int) -> None:
+    def _admit(self, waiter: Waiter, request: Join, who: MemberIdentity, now: int) -> None:
         self._check_room()
         self.members.invited.pop(who.member_id, None)
         self.members.add(Member(who, request.profile, now, joining=waiter))
         self.protocol_type = request.protocol_type
-        if self.state is State.EMPTY or self._gather_until is not None:
+        if self.state is GroupState.EMPTY or self._gather_until is not None:
             self._gather_until = now + self._rules.initial_delay
         self._advance(now, rebalance=True)
 
@@ -204,8 +204,8 @@ class Group:
         changed = list(member.profile.protocols.items()) != list(request.profile.protocols.items())
         member.profile, member.joining = request.profile, waiter
         # A leader rejoins to reassign, say after a topic grew. An unchanged follower has only lost our answer.
-        reassigns = self.state is State.STABLE and member.who.member_id == self.leader
-        if changed or reassigns or self.state is State.PREPARING_REBALANCE:
+        reassigns = self.state is GroupState.STABLE and member.who.member_id == self.leader
+        if changed or reassigns or self.state is GroupState.PREPARING_REBALANCE:
             self._advance(now, rebalance=True)
         else:
             self._answer_join(member, self._joined(member), now)
@@ -213,7 +213,7 @@ class Group:
     def _replace(self, waiter: Waiter, request: Join, predecessor: Member, now: int) -> None:
         """A static member has restarted. It takes over its old assignment, and nobody else need notice."""
         self._remove(predecessor, ErrorCode.fenced_instance_id, now)
-        who = Identity(request.fresh_id, request.who.instance_id)
+        who = MemberIdentity(request.fresh_id, request.who.instance_id)
         member = Member(who, request.profile, now, predecessor.assignment, joining=waiter)
         self.members.add(member)
         answer = self._joined(member)  # names the old leader, so that an older client does not assign in vain
@@ -221,8 +221,8 @@ class Group:
             self.leader = who.member_id
             if request.can_skip_assignment:
                 answer = replace(self._joined(member), skip_assignment=True)
-        if self.state is State.STABLE and self.members.vote() == self.protocol:
-            self._effects.append(Store(self.snapshot(), answer))
+        if self.state is GroupState.STABLE and self.members.vote() == self.protocol:
+            self._effects.append(StoreGroup(self.snapshot(), answer))
         else:
             self._advance(now, rebalance=True)
 
@@ -232,12 +232,12 @@ class Group:
         self.members.remove(member)
 
     def _advance(self, now: int, *, rebalance: bool) -> None:
-        if rebalance and self.state is not State.PREPARING_REBALANCE:
+        if rebalance and self.state is not GroupState.PREPARING_REBALANCE:
             for member in self.members:
                 self._answer_sync(member, Synced(ErrorCode.rebalance_in_progress), now)
-            self._move(State.PREPARING_REBALANCE)
+            self._move(GroupState.PREPARING_REBALANCE)
             self._phase_deadline = now + self.members.rebalance_timeout()
-        if self.state is not State.PREPARING_REBALANCE:
+        if self.state is not GroupState.PREPARING_REBALANCE:
             return
         if self._gather_until is not None and self._gather_until <= now:
             self._gather_until = None
@@ -255,18 +255,18 @@ class Group:
         self._phase_deadline = now + max(1, self.members.rebalance_timeout()) if self.members else None
         if not self.members:
             self.generation, self.protocol, self.leader = self.generation + 1, None, None
-            self._move(State.EMPTY)
-            self._effects.append(Store(self.snapshot()))
+            self._move(GroupState.EMPTY)
+            self._effects.append(StoreGroup(self.snapshot()))
         elif present:
             self.generation, self.protocol, self._assigned = self.generation + 1, self.members.vote(), False
             if self.members.get(self.leader) not in present:
                 self.leader = present[0].who.member_id
-            self._move(State.COMPLETING_REBALANCE)
+            self._move(GroupState.COMPLETING_REBALANCE)
             for member in self.members:
                 member.synced = False
                 self._answer_join(member, self._joined(member), now)
 
-    def _current_member(self, who: Identity, generation: int, now: int) -> Member:
+    def _current_member(self, who: MemberIdentity, generation: int, now: int) -> Member:
         member = self.members.identify(who)
         if generation != self.generation:
             raise ProtocolError(ErrorCode.illegal_generation)
@@ -294,6 +294,6 @@ class Group:
             self._effects.append(Reply(member.syncing, answer))
             member.syncing, member.heard_at = None, now
 
-    def _move(self, state: State) -> None:
+    def _move(self, state: GroupState) -> None:
         assert state in TRANSITIONS[self.state], f"a group can't go from {self.state} to {state}"
         self.state = state

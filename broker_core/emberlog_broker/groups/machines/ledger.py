@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 
 from emberlog_broker.groups.machines import records
-from emberlog_broker.groups.machines.offsets import Offsets
+from emberlog_broker.groups.machines.offsets import GroupOffsets
 from emberlog_broker.groups.machines.records import GroupRecord, OffsetRecord
 from emberlog_common.kafka.protocol.errors import MalformedMessageError
 from emberlog_common.kafka.records.batch import iter_headers
@@ -15,15 +15,15 @@ from emberlog_common.kafka.records.record import read_records
 logger = logging.getLogger(__name__)
 
 
-class Ledger:
+class GroupLedger:
     def __init__(self) -> None:
         self.replayed_to = 0
         self.groups: dict[str, GroupRecord] = {}
-        self.offsets: dict[str, Offsets] = {}  # no entry is empty
+        self.offsets: dict[str, GroupOffsets] = {}  # no entry is empty
         self._open_transactions: defaultdict[int, set[str]] = defaultdict(set)  # the groups, by producer id
 
-    def offsets_of(self, group_id: str) -> Offsets:
-        return self.offsets.get(group_id) or Offsets()
+    def offsets_of(self, group_id: str) -> GroupOffsets:
+        return self.offsets.get(group_id) or GroupOffsets()
 
     def replay(self, batches: Buffer) -> None:
         for position, header in iter_headers(batches):
@@ -50,7 +50,7 @@ class Ledger:
                 self.groups.pop(group_id, None)
         elif record.commit:
             if group_id not in self.offsets:
-                self.offsets[group_id] = Offsets()
+                self.offsets[group_id] = GroupOffsets()
             self.offsets[group_id].put(record.partition, record.commit, log_offset, producer_id)
             if producer_id is not None:
                 self._open_transactions[producer_id].add(group_id)

@@ -9,7 +9,7 @@ from emberlog_common.kafka.protocol.errors import ErrorCode
 Waiter = Any  # stands for a request that awaits its answer; the machine only hands it back
 
 
-class Identity(NamedTuple):
+class MemberIdentity(NamedTuple):
     member_id: str = ""  # empty until the coordinator has given one
     instance_id: str | None = None  # a static member's, the same across its restarts
 
@@ -27,7 +27,7 @@ class Profile:
 
 @dataclass(frozen=True, slots=True)
 class Join:
-    who: Identity
+    who: MemberIdentity
     protocol_type: str
     profile: Profile
     fresh_id: str  # the member id to give, should one be needed
@@ -37,7 +37,7 @@ class Join:
 
 @dataclass(frozen=True, slots=True)
 class Sync:
-    who: Identity
+    who: MemberIdentity
     generation: int
     assignments: Mapping[str, bytes] = field(default_factory=dict)  # by member id; only the leader's count
     protocol_type: str | None = None
@@ -52,7 +52,7 @@ class Joined:
     protocol_type: str | None = None
     protocol: str | None = None
     leader: str = ""
-    members: Sequence[tuple[Identity, bytes]] = ()  # only the leader is told
+    members: Sequence[tuple[MemberIdentity, bytes]] = ()  # only the leader is told
     skip_assignment: bool = False
 
 
@@ -65,13 +65,13 @@ class Synced:
 
 
 class MemberSnapshot(NamedTuple):
-    who: Identity
+    who: MemberIdentity
     profile: Profile
     assignment: bytes
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class GroupSnapshot:
     """A stable or empty group, as it is stored."""
 
     protocol_type: str
@@ -86,11 +86,11 @@ class Reply(NamedTuple):
     answer: Joined | Synced
 
 
-class Store(NamedTuple):
+class StoreGroup(NamedTuple):
     """Append the snapshot, and tell `Group.stored` once that has committed or failed."""
 
-    snapshot: Snapshot
+    snapshot: GroupSnapshot
     replacement: Joined | None = None  # the answer that a restarted static member is waiting for
 
 
-Effect = Reply | Store
+Effect = Reply | StoreGroup

@@ -19,7 +19,7 @@ class _Entry(NamedTuple):
     commit: Commit
 
 
-class Offsets:
+class GroupOffsets:
     def __init__(self) -> None:
         self._committed: dict[TopicPartition, _Entry] = {}
         self._pending: dict[int, dict[TopicPartition, _Entry]] = {}  # by producer id, until its marker

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from emberlog_broker.groups.machines.messages import Identity, MemberSnapshot, Profile, Snapshot
+from emberlog_broker.groups.machines.messages import GroupSnapshot, MemberIdentity, MemberSnapshot, Profile
 from emberlog_broker.groups.machines.offsets import Commit, TopicPartition
 from emberlog_common.kafka.protocol.codec import Body, Codec
 from emberlog_common.kafka.protocol.layout import Field, Fields
@@ -25,7 +25,7 @@ class OffsetRecord(NamedTuple):
 
 class GroupRecord(NamedTuple):
     group_id: str
-    snapshot: Snapshot | None  # None deletes
+    snapshot: GroupSnapshot | None  # None deletes
     timestamp: int = -1
 
 
@@ -67,7 +67,7 @@ def _decode_commit(value: bytes) -> Commit:
     return commit._replace(expires_at=None) if commit.expires_at == -1 else commit
 
 
-def _encode_group(snapshot: Snapshot, timestamp: int) -> bytes:
+def _encode_group(snapshot: GroupSnapshot, timestamp: int) -> bytes:
     members = [
         {
             "member_id": who.member_id,
@@ -97,7 +97,7 @@ def _decode_group(group_id: str, value: bytes) -> GroupRecord:
     stored = _group_codec(version).decode(value, 2)
     members = [
         MemberSnapshot(
-            Identity(member.member_id, member.instance_id if version >= 3 else None),
+            MemberIdentity(member.member_id, member.instance_id if version >= 3 else None),
             Profile(
                 member.client_id,
                 member.client_host,
@@ -109,7 +109,7 @@ def _decode_group(group_id: str, value: bytes) -> GroupRecord:
         )
         for member in stored.members
     ]
-    snapshot = Snapshot(stored.protocol_type, stored.generation, stored.protocol, stored.leader, members)
+    snapshot = GroupSnapshot(stored.protocol_type, stored.generation, stored.protocol, stored.leader, members)
     return GroupRecord(group_id, snapshot, stored.timestamp if version >= 2 else -1)
 
 

@@ -1,8 +1,8 @@
 """Which offsets a group still needs. No I/O."""
 
 from emberlog_broker.groups.machines.group import Group
-from emberlog_broker.groups.machines.offsets import Offsets, TopicPartition
-from emberlog_broker.groups.machines.states import State
+from emberlog_broker.groups.machines.offsets import GroupOffsets, TopicPartition
+from emberlog_broker.groups.machines.states import GroupState
 from emberlog_common.kafka.protocol.codec import Codec
 from emberlog_common.kafka.protocol.errors import MalformedMessageError
 from emberlog_common.kafka.protocol.layout import Field
@@ -14,7 +14,7 @@ _SUBSCRIPTION = Codec((Field("version", "int16"), Field("topics", "string", arra
 
 def subscribed_topics(group: Group) -> set[str] | None:
     """None when there is no telling, so that every topic counts as in use."""
-    if group.state is State.EMPTY:
+    if group.state is GroupState.EMPTY:
         return set()
     if group.protocol_type != CONSUMER:
         return None
@@ -25,12 +25,14 @@ def subscribed_topics(group: Group) -> set[str] | None:
         return None
 
 
-def expired_offsets(group: Group, offsets: Offsets, stored_at: int, retention: int, now: int) -> list[TopicPartition]:
+def expired_offsets(
+    group: Group, offsets: GroupOffsets, stored_at: int, retention: int, now: int
+) -> list[TopicPartition]:
     """Retention counts from an offset's commit or from when the group became empty, whichever is later."""
     in_use = subscribed_topics(group)
-    if in_use is None or group.state not in (State.EMPTY, State.STABLE):
+    if in_use is None or group.state not in (GroupState.EMPTY, GroupState.STABLE):
         return []
-    emptied_at = stored_at if group.state is State.EMPTY else -1
+    emptied_at = stored_at if group.state is GroupState.EMPTY else -1
     return [
         partition
         for partition, commit in offsets.items()

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from emberlog_broker.groups.machines.messages import Identity, Profile, Waiter
+from emberlog_broker.groups.machines.messages import MemberIdentity, Profile, Waiter
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
 @dataclass(slots=True, eq=False)
 class Member:
-    who: Identity
+    who: MemberIdentity
     profile: Profile
     heard_at: int
     assignment: bytes = b""
@@ -53,7 +53,7 @@ class Roster:
         if member.who.instance_id is not None:
             self._instances.pop(member.who.instance_id, None)
 
-    def identify(self, who: Identity) -> Member:
+    def identify(self, who: MemberIdentity) -> Member:
         member = self.get(who.member_id) if who.instance_id is None else self.instance(who.instance_id)
         if member is None:
             raise ProtocolError(ErrorCode.unknown_member_id)

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class State(StrEnum):
+class GroupState(StrEnum):
     EMPTY = "Empty"  # no members; it may still have offsets
     PREPARING_REBALANCE = "PreparingRebalance"  # waiting for every member's JoinGroup
     COMPLETING_REBALANCE = "CompletingRebalance"  # waiting for the leader's assignment to arrive and be stored
@@ -11,10 +11,10 @@ class State(StrEnum):
     DEAD = "Dead"  # deleted, or moved to another coordinator
 
 
-TRANSITIONS: dict[State, set[State]] = {
-    State.EMPTY: {State.PREPARING_REBALANCE, State.DEAD},
-    State.PREPARING_REBALANCE: {State.COMPLETING_REBALANCE, State.EMPTY, State.DEAD},
-    State.COMPLETING_REBALANCE: {State.STABLE, State.PREPARING_REBALANCE, State.DEAD},
-    State.STABLE: {State.PREPARING_REBALANCE, State.DEAD},
-    State.DEAD: set(),
+TRANSITIONS: dict[GroupState, set[GroupState]] = {
+    GroupState.EMPTY: {GroupState.PREPARING_REBALANCE, GroupState.DEAD},
+    GroupState.PREPARING_REBALANCE: {GroupState.COMPLETING_REBALANCE, GroupState.EMPTY, GroupState.DEAD},
+    GroupState.COMPLETING_REBALANCE: {GroupState.STABLE, GroupState.PREPARING_REBALANCE, GroupState.DEAD},
+    GroupState.STABLE: {GroupState.PREPARING_REBALANCE, GroupState.DEAD},
+    GroupState.DEAD: set(),
 }

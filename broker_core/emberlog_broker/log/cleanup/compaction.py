@@ -19,7 +19,7 @@ from emberlog_broker.log.cleanup.cleaning import OffsetMap, empty_batch, filter_
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.errors import StorageError
 from emberlog_broker.log.files import FilePool
-from emberlog_broker.log.partition.producers import AbortedTransaction, Producer
+from emberlog_broker.log.partition.producers import AbortedTransaction, ProducerEntry
 from emberlog_broker.log.segments.index import TRANSACTION_ENTRY
 from emberlog_broker.log.segments.scanning import walk_batches
 from emberlog_broker.log.segments.segment import Segment
@@ -47,7 +47,7 @@ class Compaction:
         self,
         config: LogConfig,
         aborted: Sequence[AbortedTransaction],
-        producers: Sequence[Producer],
+        producers: Sequence[ProducerEntry],
         now: int,
         cancelled: Callable[[], bool],
         cleaned_by_all: int,

@@ -13,7 +13,7 @@ from typing import Self
 from uuid import UUID
 
 from emberlog_broker.log import disk, layout
-from emberlog_broker.log.checkpoints import Checkpoint, CheckpointWriter, PartitionKey, read_checkpoints
+from emberlog_broker.log.checkpoints import CheckpointWriter, LogCheckpoint, PartitionKey, read_checkpoints
 from emberlog_broker.log.cleanup.maintenance import Maintenance
 from emberlog_broker.log.config import DirectoryConfig, LogConfig
 from emberlog_broker.log.directory import identity, journal
@@ -111,7 +111,7 @@ class DataDirectory:
                 self._create_folder(key, folder, topic_id)
             elif stored_id is None:
                 disk.write_tail(folder / layout.PARTITION_METADATA, layout.partition_metadata(topic_id))
-            checkpoint = self._checkpoints.get(key, Checkpoint())
+            checkpoint = self._checkpoints.get(key, LogCheckpoint())
             if replicated and checkpoint.high_watermark is None:  # nothing is known to be committed
                 checkpoint = checkpoint._replace(high_watermark=0)
             identified = layout.StoredPartition(topic, partition, topic_id)

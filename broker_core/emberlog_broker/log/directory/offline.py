@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 from uuid import UUID
 
 from emberlog_broker.log import layout
-from emberlog_broker.log.checkpoints import HIGH_WATERMARKS, Checkpoint, PartitionKey, read_checkpoints
+from emberlog_broker.log.checkpoints import HIGH_WATERMARKS, LogCheckpoint, PartitionKey, read_checkpoints
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.directory import identity, journal
 from emberlog_broker.log.errors import CorruptLogError, DataDirectoryError, StorageError
@@ -31,13 +31,13 @@ class StoredTopic(NamedTuple):
     """Those in this directory. One broker of a cluster may hold only some."""
 
 
-class Offsets(NamedTuple):
+class LogOffsets(NamedTuple):
     log_start_offset: int
     last_stable_offset: int
     high_watermark: int
 
 
-class Batches(NamedTuple):
+class StoredBatches(NamedTuple):
     batches: bytes
     aborted: list[tuple[int, int]]
     """Producer ids and first offsets."""
@@ -49,7 +49,7 @@ class OfflineDirectory:
         self.path = Path(path).absolute()
         self._pool = FilePool(_OPEN_FILES)
         self._logs: dict[PartitionKey, LogReader] = {}
-        self._checkpoints: dict[PartitionKey, Checkpoint] | None = None
+        self._checkpoints: dict[PartitionKey, LogCheckpoint] | None = None
         try:
             properties = identity.read_properties(self.path)
             if properties is None and not layout.stored_partitions(self.path):
@@ -76,9 +76,9 @@ class OfflineDirectory:
         except ValueError:
             return False
 
-    def offsets(self, topic: str, partition: int) -> Offsets:
+    def offsets(self, topic: str, partition: int) -> LogOffsets:
         return self.with_log(
-            topic, partition, lambda log: Offsets(log.log_start_offset, log.last_stable_offset, log.high_watermark)
+            topic, partition, lambda log: LogOffsets(log.log_start_offset, log.last_stable_offset, log.high_watermark)
         )
 
     def offset_for_timestamp(self, topic: str, partition: int, timestamp: int, *, committed: bool) -> int | None:
@@ -87,17 +87,17 @@ class OfflineDirectory:
 
     def read(
         self, topic: str, partition: int, topic_id: UUID | None, offsets: range, max_bytes: int, *, committed: bool
-    ) -> Batches | None:
+    ) -> StoredBatches | None:
         """From the batch that holds the first offset. None if that offset, or that topic, is not in the log."""
 
-        def read(log: LogReader) -> Batches | None:
+        def read(log: LogReader) -> StoredBatches | None:
             replaced = topic_id is not None and log.topic_id not in (None, topic_id)
             if replaced or not log.log_start_offset <= offsets.start <= log.log_end_offset:
                 return None
             end = _end(log, committed)
             ranges = log.ranges(offsets.start, min(offsets.stop, end), max_bytes)
             aborted = log.aborted_transactions(offsets.start, ranges[-1].next_offset) if committed and ranges else []
-            return Batches(b"".join(found.read() for found in ranges), [entry[:2] for entry in aborted], end)
+            return StoredBatches(b"".join(found.read() for found in ranges), [entry[:2] for entry in aborted], end)
 
         return self.with_log(topic, partition, read) if self.has_partition(topic, partition) else None
 
@@ -132,7 +132,7 @@ class OfflineDirectory:
     def _open(self, key: PartitionKey) -> LogReader:
         if self._checkpoints is None:
             self._checkpoints = read_checkpoints(self.path)
-        folder, checkpoint = layout.partition_folder(self.path, *key), self._checkpoints.get(key, Checkpoint())
+        folder, checkpoint = layout.partition_folder(self.path, *key), self._checkpoints.get(key, LogCheckpoint())
         if self._is_kafkas and checkpoint.high_watermark is None and (self.path / HIGH_WATERMARKS).exists():
             checkpoint = checkpoint._replace(high_watermark=0)  # too new for Kafka to have vouched for any of it
         topic_id = layout.read_topic_id(folder)

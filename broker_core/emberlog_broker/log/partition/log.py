@@ -8,7 +8,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from emberlog_broker.log import disk, layout
-from emberlog_broker.log.checkpoints import Checkpoint
+from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.errors import BatchTooLargeError, MalformedAppendError, StorageError
 from emberlog_broker.log.files import FilePool
@@ -50,7 +50,7 @@ class Log(LogReader):
         path: Path,
         partition: layout.StoredPartition,
         config: LogConfig,
-        checkpoint: Checkpoint,
+        checkpoint: LogCheckpoint,
         context: LogContext,
         *,
         clean_stop: bool,
@@ -89,9 +89,9 @@ class Log(LogReader):
         self.epochs.truncate_start(self.log_start_offset)
         self._write_epochs()
 
-    def checkpoint(self) -> Checkpoint:
+    def checkpoint(self) -> LogCheckpoint:
         watermark = self.high_watermark if self.replicated else None
-        return Checkpoint(self.flushed_offset, self.log_start_offset or None, self.cleaned_offset or None, watermark)
+        return LogCheckpoint(self.flushed_offset, self.log_start_offset or None, self.cleaned_offset or None, watermark)
 
     def advance_high_watermark(self, offset: int) -> None:
         if offset > self.high_watermark:

@@ -33,7 +33,7 @@ class StoredBatch(NamedTuple):
 
 
 @dataclass(slots=True)
-class Producer:
+class ProducerEntry:
     producer_id: int
     epoch: int
     last_timestamp: int
@@ -48,16 +48,16 @@ class Producer:
 
 
 class ProducerState:
-    def __init__(self, producers: Sequence[Producer] = ()) -> None:
+    def __init__(self, producers: Sequence[ProducerEntry] = ()) -> None:
         self._producers = {producer.producer_id: producer for producer in producers}
         starts = (producer.transaction_start for producer in producers)
         self._open = dict.fromkeys(sorted(start for start in starts if start is not None))  # oldest first
         self._uncommitted: list[tuple[int, int]] = []  # first and marker offsets, until the watermark passes them
 
-    def get(self, producer_id: int) -> Producer | None:
+    def get(self, producer_id: int) -> ProducerEntry | None:
         return self._producers.get(producer_id)
 
-    def all(self) -> list[Producer]:
+    def all(self) -> list[ProducerEntry]:
         return list(self._producers.values())
 
     def find_duplicate(self, header: BatchHeader) -> StoredBatch | None:
@@ -108,7 +108,9 @@ class ProducerState:
         if producer is None:
             if header.producer_id < 0:
                 return None
-            producer = self._producers[header.producer_id] = Producer(header.producer_id, header.producer_epoch, now)
+            producer = self._producers[header.producer_id] = ProducerEntry(
+                header.producer_id, header.producer_epoch, now
+            )
         elif producer.epoch != header.producer_epoch:
             producer.epoch = header.producer_epoch
             producer.batches.clear()
@@ -124,7 +126,9 @@ class ProducerState:
             self._open[offset] = None
         return None
 
-    def _end_transaction(self, producer: Producer, offset: int, marker: Marker | None) -> AbortedTransaction | None:
+    def _end_transaction(
+        self, producer: ProducerEntry, offset: int, marker: Marker | None
+    ) -> AbortedTransaction | None:
         if marker is None:
             return None
         producer.coordinator_epoch = marker.coordinator_epoch

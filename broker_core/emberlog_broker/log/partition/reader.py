@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID
 
-from emberlog_broker.log.checkpoints import Checkpoint
+from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.errors import OffsetOutOfRangeError
 from emberlog_broker.log.files import FileRange
 from emberlog_broker.log.partition.producers import AbortedTransaction
@@ -24,7 +24,13 @@ class LogReader:
     """log start offset <= last stable offset <= high watermark <= log end offset."""
 
     def __init__(
-        self, path: Path, topic: str, partition: int, topic_id: UUID | None, loaded: LoadedLog, checkpoint: Checkpoint
+        self,
+        path: Path,
+        topic: str,
+        partition: int,
+        topic_id: UUID | None,
+        loaded: LoadedLog,
+        checkpoint: LogCheckpoint,
     ) -> None:
         self.path, self.topic, self.partition, self.topic_id = path, topic, partition, topic_id
         self.segments, self.producers, self.epochs = loaded.segments, loaded.producers, loaded.epochs

@@ -14,7 +14,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from emberlog_broker.log import disk, layout
-from emberlog_broker.log.checkpoints import Checkpoint
+from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.errors import CorruptLogError
 from emberlog_broker.log.files import FilePool
 from emberlog_broker.log.partition.epochs import LeaderEpochs
@@ -64,7 +64,7 @@ class LogLoader:
     def __init__(
         self,
         folder: Path,
-        checkpoint: Checkpoint,
+        checkpoint: LogCheckpoint,
         pool: FilePool,
         *,
         interval: int,

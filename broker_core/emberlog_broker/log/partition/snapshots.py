@@ -12,7 +12,7 @@ from pathlib import Path
 from crc32c import crc32c
 
 from emberlog_broker.log import disk, layout
-from emberlog_broker.log.partition.producers import Producer, ProducerState, StoredBatch
+from emberlog_broker.log.partition.producers import ProducerEntry, ProducerState, StoredBatch
 
 logger = logging.getLogger(__name__)
 
@@ -67,13 +67,13 @@ def _format(state: ProducerState) -> bytes:
 def _parse(data: bytes) -> ProducerState:
     if _PREAMBLE.unpack_from(data) != (_VERSION, crc32c(data[_PREAMBLE.size :])):
         raise ValueError("wrong version or checksum")
-    producers: dict[int, Producer] = {}
+    producers: dict[int, ProducerEntry] = {}
     for producer_id, epoch, *fields, coordinator_epoch, start in _ENTRY.iter_unpack(
         data[_PREAMBLE.size + _COUNT.size :]
     ):
         batch = StoredBatch(*fields)
         producer = producers.setdefault(
-            producer_id, Producer(producer_id, epoch, 0, coordinator_epoch, start if start >= 0 else None)
+            producer_id, ProducerEntry(producer_id, epoch, 0, coordinator_epoch, start if start >= 0 else None)
         )
         producer.last_timestamp = batch.timestamp
         if batch.last_offset >= 0:

@@ -16,7 +16,7 @@ from emberlog_common.kafka.protocol.errors import ProtocolError
 
 
 @dataclass(frozen=True)
-class Control:
+class ActiveController:
     node_id: int
     policy_of: Callable[[Topic], Policy]
     wanted_replicas: Mapping[str, int] = field(default_factory=dict)  # topics that spread to brokers as they join

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from emberlog_broker.metadata.topics import PartitionState, Topic
-from emberlog_broker.security.access import NO_ACCESS, Access
+from emberlog_broker.security.access import NO_ACCESS, AccessControl
 
 NO_CONTROLLER = -1
 _PARTITIONS_PER_CHANGE = 4000  # keeps a change well within ZooKeeper's megabyte
@@ -64,7 +64,7 @@ class Image:
     broker_configs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     next_producer_id: int = 0
     sessions: frozenset[int] = frozenset()  # broker epochs; these end with no new revision
-    access: Access = NO_ACCESS
+    access: AccessControl = NO_ACCESS
 
     @cached_property
     def active(self) -> frozenset[int]:
@@ -107,7 +107,7 @@ class Image:
             taken[topic.name] = topic
         return replace(self, topics={**self.topics, **taken}) if taken else self
 
-    def with_access(self, access: Access) -> "Image":
+    def with_access(self, access: AccessControl) -> "Image":
         return self if access is self.access else replace(self, access=access)
 
     def without_topic(self, topic: Topic) -> "Image":

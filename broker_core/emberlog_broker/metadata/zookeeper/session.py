@@ -11,7 +11,7 @@ from emberlog_broker.metadata.zookeeper.link import ZooKeeperAwayError
 from emberlog_broker.metadata.zookeeper.store import ZooKeeperStore
 
 
-class Session:
+class ZooKeeperSession:
     def __init__(self, store: ZooKeeperStore, cluster_id: str) -> None:
         self.on_read: Callable[[Image, float], object] = lambda image, asked_at: None
         self.apply: Callable[[Image], Awaitable[object]] | None = None

@@ -20,7 +20,7 @@ from emberlog_broker.metadata.machines.image import Image, Registration
 from emberlog_broker.metadata.store import StoreError, decode_versioned
 from emberlog_broker.metadata.topics import PartitionState, Topic
 from emberlog_broker.metadata.zookeeper.link import ZooKeeperLink
-from emberlog_broker.security.access import NO_ACCESS, Access
+from emberlog_broker.security.access import NO_ACCESS, AccessControl
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
@@ -147,12 +147,12 @@ class ZooKeeperStore(ZooKeeperLink):
             self._topics[znode] = Topic(znode.partition("@")[0], stored.topic_id, stored.partitions, stored.configs)
         self._topics = {znode: self._topics[znode] for znode in sorted(znodes)}
 
-    async def _read_access(self) -> Access:
+    async def _read_access(self) -> AccessControl:
         try:
             data, _ = await self._ask(lambda: self._client.get_async(f"{self._root}/access"))
         except NoNodeError:
             raise StoreError(f"{self._root}/access is missing from ZooKeeper") from None
-        return decode_versioned(data, Access, f"{self._root}/access in ZooKeeper")
+        return decode_versioned(data, AccessControl, f"{self._root}/access in ZooKeeper")
 
     def _image_of(self, root: _Root, revision: int) -> Image:
         self._znodes = {topic.name: znode for znode, topic in self._topics.items()}

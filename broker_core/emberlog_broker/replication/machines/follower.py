@@ -7,7 +7,7 @@ nothing of what is committed.
 from typing import NamedTuple
 
 from emberlog_broker.metadata.topics import NO_EPOCH, PartitionState
-from emberlog_broker.replication.machines.messages import Answer, LogView, Position, end_of_epoch, last_epoch
+from emberlog_broker.replication.machines.messages import FetchAnswer, FetchPosition, LogView, end_of_epoch, last_epoch
 from emberlog_common.kafka.records.compression import Buffer
 
 
@@ -37,13 +37,13 @@ class Follower:
     def __init__(self, state: PartitionState, log: LogView) -> None:
         self.state, self._log = state, log
 
-    def position(self) -> Position:
+    def position(self) -> FetchPosition:
         log = self._log
-        return Position(
+        return FetchPosition(
             self.state.leader_epoch, log.log_end_offset, last_epoch(log), log.log_start_offset, log.cleaned_offset
         )
 
-    def on_answer(self, asked: Position, answer: Answer) -> Effect | None:
+    def on_answer(self, asked: FetchPosition, answer: FetchAnswer) -> Effect | None:
         if not self.is_current(asked):
             return None
         if answer.diverges:
@@ -52,12 +52,12 @@ class Follower:
             return Restart(answer.log_start_offset)
         return Extend(answer.records, answer.high_watermark, answer.log_start_offset, answer.cleaned_by_all)
 
-    def is_current(self, asked: Position) -> bool:
+    def is_current(self, asked: FetchPosition) -> bool:
         """An answer to another epoch's question, or to one about the log as it was, is void."""
         log = self._log
         return asked[:3] == (self.state.leader_epoch, log.log_end_offset, last_epoch(log))
 
-    def common_end(self, answer: Answer) -> int:
+    def common_end(self, answer: FetchAnswer) -> int:
         if answer.diverging_epoch == NO_EPOCH:
             return answer.diverging_offset
         return min(answer.diverging_offset, end_of_epoch(self._log, answer.diverging_epoch)[1])

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from emberlog_broker.metadata.machines.elections import without
 from emberlog_broker.metadata.machines.image import Image
 from emberlog_broker.metadata.topics import NO_EPOCH, PartitionState, Replicas
-from emberlog_broker.replication.machines.messages import Answer, IsrProposal, LogView, Position, end_of_epoch
+from emberlog_broker.replication.machines.messages import FetchAnswer, FetchPosition, IsrProposal, LogView, end_of_epoch
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _CLOSE_BEHIND_SECONDS = 1.0
 
 
 @dataclass(slots=True)
-class Progress:
+class FollowerProgress:
     caught_up_at: float  # when it last had all that the leader had
     broker_epoch: int = -1
     offset: int = -1  # its log matches the leader's below this
@@ -32,7 +32,7 @@ class Leader:
         self.state = state
         self.epoch_start = log.log_end_offset
         self._log, self._max_lag = log, max_lag
-        self._followers: dict[int, Progress] = {}
+        self._followers: dict[int, FollowerProgress] = {}
         self._proposal: IsrProposal | None = None
         # About to join. The watermark waits for them too, or under steady traffic they might never reach it.
         self._close_behind: Replicas = ()
@@ -45,7 +45,7 @@ class Leader:
         self._close_behind = without(self._close_behind, state.isr)
         for replica in state.replicas:
             if replica != state.leader and replica not in self._followers:
-                self._followers[replica] = Progress(now if replica in state.isr else -math.inf)
+                self._followers[replica] = FollowerProgress(now if replica in state.isr else -math.inf)
 
     @property
     def knows_watermark(self) -> bool:
@@ -72,7 +72,7 @@ class Leader:
                 own_end = min(own_end, self._followers[replica].offset)
         return max(own_end, self._log.high_watermark)
 
-    def on_fetch(self, node_id: int, broker_epoch: int, position: Position, now: float) -> Answer | None:
+    def on_fetch(self, node_id: int, broker_epoch: int, position: FetchPosition, now: float) -> FetchAnswer | None:
         """Notes a follower's progress. A log that differs from ours is no progress: the answer says where to cut."""
         self.check_epoch(position.leader_epoch)
         follower = self._followers.get(node_id)
@@ -81,7 +81,7 @@ class Leader:
         if broker_epoch < follower.broker_epoch:
             raise ProtocolError(ErrorCode.stale_broker_epoch)
         if broker_epoch > follower.broker_epoch:  # it has restarted, perhaps with less than it had
-            follower = self._followers[node_id] = Progress(follower.caught_up_at, broker_epoch)
+            follower = self._followers[node_id] = FollowerProgress(follower.caught_up_at, broker_epoch)
         if diverging := self._divergence(position):
             return diverging
         end = self._log.log_end_offset
@@ -98,9 +98,9 @@ class Leader:
             older = leader_epoch < self.state.leader_epoch
             raise ProtocolError(ErrorCode.fenced_leader_epoch if older else ErrorCode.unknown_leader_epoch)
 
-    def offsets(self) -> Answer:
+    def offsets(self) -> FetchAnswer:
         log = self._log
-        return Answer(log.high_watermark, log.log_start_offset, min(self.cleaned_by_all, log.cleaned_offset))
+        return FetchAnswer(log.high_watermark, log.log_start_offset, min(self.cleaned_by_all, log.cleaned_offset))
 
     def request(self, image: Image, now: float) -> IsrProposal | None:
         """The ISR change that is due or still under way. Call it often."""
@@ -129,12 +129,12 @@ class Leader:
             and image.is_current(node_id, follower.broker_epoch)
         )
 
-    def _divergence(self, position: Position) -> Answer | None:
+    def _divergence(self, position: FetchPosition) -> FetchAnswer | None:
         log = self._log
         if position.last_epoch == NO_EPOCH:
             epoch, end = NO_EPOCH, log.log_end_offset
         else:
             epoch, end = end_of_epoch(log, position.last_epoch)
         if position.offset >= log.log_start_offset and (epoch < position.last_epoch or end < position.offset):
-            return Answer(diverging_epoch=epoch, diverging_offset=end)
+            return FetchAnswer(diverging_epoch=epoch, diverging_offset=end)
         return None

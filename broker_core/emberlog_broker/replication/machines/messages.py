@@ -17,7 +17,7 @@ class LogView(Protocol):
     epochs: LeaderEpochs
 
 
-class Position(NamedTuple):
+class FetchPosition(NamedTuple):
     """Where a follower stands. It has all below `offset`, unless the leader finds that their logs differ."""
 
     leader_epoch: int
@@ -27,7 +27,7 @@ class Position(NamedTuple):
     cleaned_offset: int = 0
 
 
-class Answer(NamedTuple):
+class FetchAnswer(NamedTuple):
     """Either where the logs part, or the leader's offsets with the batches that come next."""
 
     high_watermark: int = 0

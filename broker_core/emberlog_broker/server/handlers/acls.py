@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 
-from emberlog_broker.security.access import Access
+from emberlog_broker.security.access import AccessControl
 from emberlog_broker.security.acls import MATCH, Acl, AclFilter
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import ALTER, CLUSTER, DESCRIBE, whole, with_message
@@ -60,7 +60,7 @@ async def describe_acls(context: Context, request: Message) -> Body:
 async def delete_acls(context: Context, request: Message) -> Body:
     results: list[Body] = []
 
-    def delete(access: Access) -> Access:
+    def delete(access: AccessControl) -> AccessControl:
         results.clear()
         deleted: set[Acl] = set()
         by_name = defaultdict(list)

@@ -7,8 +7,8 @@ from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import ALTER, CLUSTER, CLUSTER_ACTION, whole, with_message
 from emberlog_broker.transactions.audit import audit_here
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
-from emberlog_broker.transactions.machines.state import Producer, TopicPartition
-from emberlog_broker.transactions.markers import Marker, write_here
+from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition
+from emberlog_broker.transactions.markers import EndMarker, write_here
 from emberlog_common.kafka.protocol.errors import ProtocolError
 from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS, SINK_AUDIT
 
@@ -34,9 +34,9 @@ def _refuse_markers(request: Message, error: ProtocolError) -> Body:
 async def write_txn_markers(context: Context, request: Message) -> Body:
     results = []
     for wanted in request.markers:
-        producer = Producer(wanted.producer_id, wanted.producer_epoch)
+        producer = ProducerEpoch(wanted.producer_id, wanted.producer_epoch)
         names = {(topic.name, index) for topic in wanted.topics for index in topic.partition_indexes}
-        marker = Marker(producer, wanted.transaction_result, wanted.coordinator_epoch)
+        marker = EndMarker(producer, wanted.transaction_result, wanted.coordinator_epoch)
         codes = await write_here(context.broker, marker, names)
         results.append(_marked(wanted, codes))
     return {"markers": results}
@@ -45,7 +45,7 @@ async def write_txn_markers(context: Context, request: Message) -> Body:
 @handles(SINK_AUDIT, 0, 0, needs=whole(CLUSTER_ACTION, CLUSTER))
 async def sink_audit(context: Context, request: Message) -> Body:
     names = {(topic.name, index) for topic in request.topics for index in topic.partitions}
-    producers = [Producer(one.producer_id, one.producer_epoch) for one in request.producers]
+    producers = [ProducerEpoch(one.producer_id, one.producer_epoch) for one in request.producers]
     try:
         return {"record_counts": await audit_here(context.broker, names, producers, fsync=request.fsync)}
     except ProtocolError as error:

@@ -11,7 +11,7 @@ from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import CHECKED_INSIDE, CLUSTER, DESCRIBE_CONFIGS, TOPIC
 from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.resolution import BrokerSettings
-from emberlog_broker.settings.setting import Candidate, Setting, Source, as_text
+from emberlog_broker.settings.setting import Setting, SettingSource, SettingValue, as_text
 from emberlog_broker.settings.topic_table import TOPIC_SETTINGS
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
@@ -75,7 +75,7 @@ def _entries(broker: Broker, resource: Message) -> list[Body]:
     if broker_scope(broker, resource) == ALL_BROKERS:
         configs = broker.controller.broker_configs.get(ALL_BROKERS, {})
         return [
-            _entry(BROKER_SETTINGS[name], text, [Candidate(name, text, Source.ALL_BROKERS)], read_only=False)
+            _entry(BROKER_SETTINGS[name], text, [SettingValue(name, text, SettingSource.ALL_BROKERS)], read_only=False)
             for name, text in sorted(configs.items())
         ]
     return [
@@ -84,7 +84,7 @@ def _entries(broker: Broker, resource: Message) -> list[Body]:
     ]
 
 
-def _entry(setting: Setting, value: Any, candidates: list[Candidate], *, read_only: bool) -> Body:
+def _entry(setting: Setting, value: Any, candidates: list[SettingValue], *, read_only: bool) -> Body:
     if secret := setting.type == "password":
         value, candidates = None, [candidate._replace(value=None) for candidate in candidates]
     return {
@@ -92,7 +92,7 @@ def _entry(setting: Setting, value: Any, candidates: list[Candidate], *, read_on
         "value": as_text(value),
         "is_sensitive": secret,
         "read_only": read_only,
-        "config_source": candidates[0].source if candidates else Source.DEFAULT,
+        "config_source": candidates[0].source if candidates else SettingSource.DEFAULT,
         "config_type": _TYPE_IDS[setting.type],
         "documentation": setting.doc,
         "synonyms": [{"name": c.name, "value": as_text(c.value), "source": c.source} for c in candidates],

@@ -3,12 +3,12 @@
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import CHECKED_INSIDE, DESCRIBE, READ, TOPIC, TRANSACTIONAL_ID
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
-from emberlog_broker.transactions.machines.state import State
+from emberlog_broker.transactions.machines.state import TransactionState
 from emberlog_broker.transactions.storage import by_topic
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 # The last two are Kafka's passing states, which no transaction is ever seen in.
-_STATE_LABELS = {*(state.label for state in State), "Dead", "PrepareEpochFence"}
+_STATE_LABELS = {*(state.label for state in TransactionState), "Dead", "PrepareEpochFence"}
 
 
 # Version 2 filters by a client's regular expression, which could hold up the loop.

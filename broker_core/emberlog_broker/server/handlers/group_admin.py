@@ -4,7 +4,7 @@ from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.groups.machines.group import Group
 from emberlog_broker.groups.machines.records import OffsetRecord
 from emberlog_broker.groups.machines.retention import CONSUMER, subscribed_topics
-from emberlog_broker.groups.machines.states import State
+from emberlog_broker.groups.machines.states import GroupState
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import (
     CHECKED_INSIDE,
@@ -96,12 +96,12 @@ def _describe(context: Context, group_id: str) -> Body:
     if group_id in shard:
         return _description(shard.group(group_id))
     missing = {"error_code": ErrorCode.group_id_not_found, "error_message": f"Group {group_id[:1000]} not found."}
-    return {"group_state": State.DEAD} | (missing if context.version >= 6 else {})
+    return {"group_state": GroupState.DEAD} | (missing if context.version >= 6 else {})
 
 
 def _description(group: Group) -> Body:
     """During a rebalance, the subscriptions are left out and the assignments are the last generation's."""
-    protocol = group.protocol if group.state is State.STABLE else None
+    protocol = group.protocol if group.state is GroupState.STABLE else None
     members = [
         {
             "member_id": member.who.member_id,
@@ -128,7 +128,7 @@ async def _delete_offsets(context: Context, group_id: str, topics: list[Message]
     if group_id not in shard:
         raise ProtocolError(ErrorCode.group_id_not_found)
     group = shard.group(group_id)
-    if group.state is not State.EMPTY and group.protocol_type != CONSUMER:
+    if group.state is not GroupState.EMPTY and group.protocol_type != CONSUMER:
         raise ProtocolError(ErrorCode.non_empty_group)
     in_use, stored = subscribed_topics(group), set(shard.ledger.offsets_of(group_id).partitions())
     tombstones = []

@@ -4,8 +4,8 @@ import uuid
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.groups.machines.group import Group
-from emberlog_broker.groups.machines.messages import Identity, Join, Joined, Profile, Sync, Synced
-from emberlog_broker.groups.shard import Shard, monotonic_ms
+from emberlog_broker.groups.machines.messages import Join, Joined, MemberIdentity, Profile, Sync, Synced
+from emberlog_broker.groups.shard import GroupShard, monotonic_ms
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import GROUP, READ, whole
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
@@ -65,7 +65,7 @@ def heartbeat(context: Context, request: Message) -> Body:
 @handles("leave_group", 0, 5, needs=_MEMBER)
 def leave_group(context: Context, request: Message) -> Body:
     batched = context.version >= 3
-    leavers = [_who(member) for member in request.members] if batched else [Identity(request.member_id)]
+    leavers = [_who(member) for member in request.members] if batched else [MemberIdentity(request.member_id)]
     try:
         with _shard(context, request).changing(request.group_id) as group:
             outcomes = group.leave(leavers, monotonic_ms())
@@ -78,14 +78,14 @@ def leave_group(context: Context, request: Message) -> Body:
     return {"members": members} if batched else {"error_code": outcomes[0]}
 
 
-def _shard(context: Context, request: Message) -> Shard:
+def _shard(context: Context, request: Message) -> GroupShard:
     if not request.group_id:
         raise ProtocolError(ErrorCode.invalid_group_id)
     return context.broker.service(GroupCoordinator).shard_for(request.group_id)
 
 
-def _who(message: Message) -> Identity:
-    return Identity(message.member_id, message.group_instance_id)
+def _who(message: Message) -> MemberIdentity:
+    return MemberIdentity(message.member_id, message.group_instance_id)
 
 
 def _join(context: Context, request: Message) -> Join:

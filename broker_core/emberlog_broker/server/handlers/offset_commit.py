@@ -4,14 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
-from emberlog_broker.groups.machines.messages import Identity
+from emberlog_broker.groups.machines.messages import MemberIdentity
 from emberlog_broker.groups.machines.offsets import Commit, TopicPartition
 from emberlog_broker.groups.machines.records import OffsetRecord
-from emberlog_broker.groups.shard import Shard, Transaction, monotonic_ms
+from emberlog_broker.groups.shard import GroupShard, TransactionalWrite, monotonic_ms
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import GROUP, READ, TOPIC, TRANSACTIONAL_ID, WRITE, each, every_partition, whole
 from emberlog_broker.transactions.admission import COORDINATOR_ERRORS, Admission
-from emberlog_broker.transactions.machines.state import Producer
+from emberlog_broker.transactions.machines.state import ProducerEpoch
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
@@ -24,11 +24,11 @@ _COMMITTER = (whole(READ, GROUP, "group_id", _refuse), each(READ, TOPIC, "topics
 
 @handles("offset_commit", 2, 9, needs=_COMMITTER)
 async def offset_commit(context: Context, request: Message) -> Body:
-    def append(shard: Shard, offsets: list[OffsetRecord]) -> None:
+    def append(shard: GroupShard, offsets: list[OffsetRecord]) -> None:
         generation = request.generation_id_or_member_epoch
         if generation >= 0 and request.group_id not in shard:
             raise ProtocolError(ErrorCode.group_id_not_found if context.version >= 9 else ErrorCode.illegal_generation)
-        who = Identity(request.member_id, request.group_instance_id)
+        who = MemberIdentity(request.member_id, request.group_instance_id)
         shard.group(request.group_id).check_commit(who, generation, monotonic_ms())
         shard.append(offsets)
 
@@ -37,20 +37,20 @@ async def offset_commit(context: Context, request: Message) -> Body:
 
 @handles("txn_offset_commit", 0, 5, needs=(whole(WRITE, TRANSACTIONAL_ID, "transactional_id", _refuse), *_COMMITTER))
 async def txn_offset_commit(context: Context, request: Message) -> Body:
-    broker, producer = context.broker, Producer(request.producer_id, request.producer_epoch)
+    broker, producer = context.broker, ProducerEpoch(request.producer_id, request.producer_epoch)
     clearance = broker.service(Admission).clearance(request.transactional_id, joins=context.version >= 5)
     with suppress(ProtocolError):  # the commit will say that the group is not here
         partition = broker.service(GroupCoordinator).shard_for(request.group_id).partition
         if asking := clearance.obtain([(partition, producer)]):
             await asking
 
-    def append(shard: Shard, offsets: list[OffsetRecord]) -> None:
+    def append(shard: GroupShard, offsets: list[OffsetRecord]) -> None:
         if request.generation_id >= 0 and request.group_id not in shard:
             raise ProtocolError(ErrorCode.illegal_generation)
-        who = Identity(request.member_id, request.group_instance_id)
+        who = MemberIdentity(request.member_id, request.group_instance_id)
         shard.group(request.group_id).check_commit(who, request.generation_id, monotonic_ms(), transactional=True)
         try:
-            shard.append(offsets, Transaction(*producer, lambda partition: clearance.check(partition, producer)))
+            shard.append(offsets, TransactionalWrite(*producer, lambda partition: clearance.check(partition, producer)))
         except ProtocolError as error:
             if error.code is ErrorCode.invalid_txn_state and context.version >= 4:  # a client that can abort and go on
                 raise ProtocolError(ErrorCode.transaction_abortable) from None
@@ -62,7 +62,7 @@ async def txn_offset_commit(context: Context, request: Message) -> Body:
 
 
 async def _commit(
-    context: Context, request: Message, append: Callable[[Shard, list[OffsetRecord]], None], retention: int = -1
+    context: Context, request: Message, append: Callable[[GroupShard, list[OffsetRecord]], None], retention: int = -1
 ) -> Body:
     broker = context.broker
     now, longest_metadata = broker.now_ms(), broker.settings["offset.metadata.max.bytes"]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
-from emberlog_broker.groups.machines.offsets import Commit, Offsets
+from emberlog_broker.groups.machines.offsets import Commit, GroupOffsets
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import CHECKED_INSIDE, DESCRIBE, GROUP, TOPIC
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
@@ -55,7 +55,7 @@ async def _fetch(context: Context, asked: Message, require_stable: bool) -> Body
     return {"topics": topics}
 
 
-def _everything(offsets: Offsets) -> list[tuple[str, list[int]]]:
+def _everything(offsets: GroupOffsets) -> list[tuple[str, list[int]]]:
     indexes = defaultdict(list)
     for topic, index in sorted(partition for partition, _ in offsets.items()):
         indexes[topic].append(index)

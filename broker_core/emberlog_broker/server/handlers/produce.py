@@ -9,7 +9,7 @@ from emberlog_broker.replication.partition import Partition
 from emberlog_broker.server.handler import TURN_SECONDS, Body, Context, HangUp, Message, handles
 from emberlog_broker.server.rights import CHECKED_INSIDE, TOPIC, TRANSACTIONAL_ID, WRITE
 from emberlog_broker.transactions.admission import COORDINATOR_ERRORS, Admission, Clearance
-from emberlog_broker.transactions.machines.state import Producer
+from emberlog_broker.transactions.machines.state import ProducerEpoch
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.batch import HEADER_SIZE, BatchHeader, read_header
 from emberlog_common.kafka.records.compression import Compression
@@ -59,7 +59,7 @@ class _Producing:
         self._clearance = self._context.broker.service(Admission).clearance(self._request.transactional_id, joins=joins)
         return self._clearance.obtain(self._transactional_writes())
 
-    def _transactional_writes(self) -> Iterator[tuple[Partition, Producer]]:
+    def _transactional_writes(self) -> Iterator[tuple[Partition, ProducerEpoch]]:
         broker = self._context.broker
         for topic in self._request.topic_data:
             for data in topic.partition_data:
@@ -68,7 +68,7 @@ class _Producing:
                         header = read_header(data.records)
                         if header.is_transactional:
                             self._check_rights(topic.name)
-                            producer = Producer(header.producer_id, header.producer_epoch)
+                            producer = ProducerEpoch(header.producer_id, header.producer_epoch)
                             yield broker.partition(topic.name, data.index), producer
 
     def append_all(self) -> Iterator[bool]:
@@ -144,7 +144,7 @@ class _Producing:
         if self._clearance is None:
             raise ProtocolError(ErrorCode.transactional_id_authorization_failed, "the transactional id is missing")
         try:
-            self._clearance.check(partition, Producer(header.producer_id, header.producer_epoch))
+            self._clearance.check(partition, ProducerEpoch(header.producer_id, header.producer_epoch))
         except ProtocolError as error:
             if error.code == ErrorCode.invalid_txn_state and self._context.version >= _FIRST_VERSION_WITH_ABORTABLE:
                 raise ProtocolError(ErrorCode.transaction_abortable, str(error)) from None

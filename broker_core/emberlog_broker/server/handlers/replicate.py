@@ -1,6 +1,6 @@
 """Replicate: serves a follower."""
 
-from emberlog_broker.replication.fetch_session import Feed
+from emberlog_broker.replication.fetch_session import FetchSession
 from emberlog_broker.replication.replicate_api import REPLICATE
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import CLUSTER, CLUSTER_ACTION, whole
@@ -16,7 +16,9 @@ async def replicate(context: Context, request: Message) -> Body:
     if request.is_full:
         if feed:
             feed.close()
-        feed = broker.feeds[request.node_id] = Feed(broker, request.node_id, request.broker_epoch, request.session_id)
+        feed = broker.feeds[request.node_id] = FetchSession(
+            broker, request.node_id, request.broker_epoch, request.session_id
+        )
     elif feed is None or feed.session_id != request.session_id:
         return {"error_code": ErrorCode.fetch_session_id_not_found}
     return {"partitions": await feed.answer(request.partitions, request.max_wait)}

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 
-from emberlog_broker.security.access import Access
+from emberlog_broker.security.access import AccessControl
 from emberlog_broker.security.credentials import MECHANISM_BY_NUMBER, Credential, check_user_name, unacceptable
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import ALTER, CLUSTER, DESCRIBE, whole, with_message
@@ -43,7 +43,7 @@ async def alter_user_scram_credentials(context: Context, request: Message) -> Bo
             asked.setdefault(change.name, []).append((change, deletes))
     results: dict[str, Body] = {}
 
-    def alter(access: Access) -> Access:
+    def alter(access: AccessControl) -> AccessControl:
         changed = {}
         for name, changes in asked.items():
             try:

@@ -5,8 +5,8 @@ from collections.abc import Awaitable
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import TOPIC, TRANSACTIONAL_ID, WRITE, whole, with_message
 from emberlog_broker.transactions.machines.sink_transitions import Caller
-from emberlog_broker.transactions.machines.state import Producer
-from emberlog_broker.transactions.sinks import Outcome, Sinks
+from emberlog_broker.transactions.machines.state import ProducerEpoch
+from emberlog_broker.transactions.sinks import SinkOutcome, Sinks
 from emberlog_common.kafka.protocol.errors import ProtocolError
 from emberlog_common.kafka.protocol.extensions.sink import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
 
@@ -26,7 +26,9 @@ async def sink_begin(context: Context, request: Message) -> Body:
 
 @handles(SINK_COMMIT, 0, 0, needs=_OWNER)
 async def sink_commit(context: Context, request: Message) -> Body:
-    winners = {Producer(winner.producer_id, winner.producer_epoch): winner.record_count for winner in request.winners}
+    winners = {
+        ProducerEpoch(winner.producer_id, winner.producer_epoch): winner.record_count for winner in request.winners
+    }
     return await _answer(Sinks(context.broker).commit(_caller(request), request.batch_id, winners, fsync=request.fsync))
 
 
@@ -39,7 +41,7 @@ def _caller(request: Message) -> Caller:
     return Caller(request.sink_id, request.run_id, request.one_off)
 
 
-async def _answer(call: Awaitable[Outcome]) -> Body:
+async def _answer(call: Awaitable[SinkOutcome]) -> Body:
     try:
         outcome = await call
     except ProtocolError as error:

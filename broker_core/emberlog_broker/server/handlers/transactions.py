@@ -14,7 +14,7 @@ from emberlog_broker.server.rights import (
     whole,
 )
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
-from emberlog_broker.transactions.machines.state import Producer, TopicPartition
+from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition
 from emberlog_broker.transactions.shard import unavailable
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
@@ -28,7 +28,7 @@ _OWNER = whole(WRITE, TRANSACTIONAL_ID, "transactional_id")
 @handles("init_producer_id", 0, 5, needs=CHECKED_INSIDE)
 async def init_producer_id(context: Context, request: Message) -> Body:
     coordinator = context.broker.service(TransactionCoordinator)
-    claimed = Producer(request.producer_id, request.producer_epoch)
+    claimed = ProducerEpoch(request.producer_id, request.producer_epoch)
     if (claimed.id < 0) != (claimed.epoch < 0):
         return {"error_code": ErrorCode.invalid_request, **_NO_PRODUCER}
     try:
@@ -67,7 +67,7 @@ async def add_partitions_to_txn(context: Context, request: Message) -> Body:
             refused[partition] = error.code
     code = ErrorCode.operation_not_attempted if refused else ErrorCode.none
     if not refused:
-        producer = Producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch)
+        producer = ProducerEpoch(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch)
         try:
             await coordinator.add_partitions(name, producer, partitions)
         except ProtocolError as error:
@@ -78,7 +78,7 @@ async def add_partitions_to_txn(context: Context, request: Message) -> Body:
 async def _admit(context: Context, wanted: Message) -> Body:
     """A leader asks whether it may take a write."""
     coordinator = context.broker.service(TransactionCoordinator)
-    producer, code = Producer(wanted.producer_id, wanted.producer_epoch), ErrorCode.none
+    producer, code = ProducerEpoch(wanted.producer_id, wanted.producer_epoch), ErrorCode.none
     targets = {(topic.name, index) for topic in wanted.topics for index in topic.partitions}
     try:
         context.session.require(CLUSTER_ACTION, CLUSTER)
@@ -113,7 +113,7 @@ async def add_offsets_to_txn(context: Context, request: Message) -> Body:
     try:
         await context.broker.service(TransactionCoordinator).add_partitions(
             request.transactional_id,
-            Producer(request.producer_id, request.producer_epoch),
+            ProducerEpoch(request.producer_id, request.producer_epoch),
             {(offsets.name, offsets.index_for(request.group_id))},
         )
     except ProtocolError as error:
@@ -126,7 +126,7 @@ async def end_txn(context: Context, request: Message) -> Body:
     try:
         successor = await context.broker.service(TransactionCoordinator).end_transaction(
             request.transactional_id,
-            Producer(request.producer_id, request.producer_epoch),
+            ProducerEpoch(request.producer_id, request.producer_epoch),
             request.committed,
             bumps=context.version >= _FIRST_END_THAT_BUMPS,
         )

@@ -2,13 +2,20 @@
 
 from collections.abc import Collection, Iterator
 
-from emberlog_broker.transactions.machines.state import Changes, Key, Kind, Producer, Sink, Transaction
+from emberlog_broker.transactions.machines.state import (
+    Changes,
+    EntryKey,
+    EntryKind,
+    ProducerEpoch,
+    SinkState,
+    Transaction,
+)
 
 
-class Ledger:
+class TransactionLedger:
     def __init__(self, now_ms: int) -> None:
         self.transactions: dict[str, Transaction] = {}
-        self.sinks: dict[str, Sink] = {}
+        self.sinks: dict[str, SinkState] = {}
         self._attempts: dict[str, dict[int, Transaction]] = {}
         self._heard_ms: dict[str, int] = {}
         self._loaded_ms = now_ms
@@ -17,7 +24,7 @@ class Ledger:
         for key, entry in changes.items():
             if entry is None:
                 self._remove(key)
-            elif isinstance(entry, Sink):
+            elif isinstance(entry, SinkState):
                 self.sinks[key.name] = entry
             elif entry.is_attempt:
                 self._attempts.setdefault(key.name, {})[key.producer_id] = entry
@@ -28,7 +35,7 @@ class Ledger:
         """What a request with this transactional id and producer id speaks of."""
         return self._attempts.get(name, {}).get(producer_id) or self.transactions.get(name)
 
-    def attempt(self, sink_id: str, producer: Producer) -> Transaction | None:
+    def attempt(self, sink_id: str, producer: ProducerEpoch) -> Transaction | None:
         attempt = self._attempts.get(sink_id, {}).get(producer.id)
         return attempt if attempt and attempt.producer == producer else None
 
@@ -48,10 +55,10 @@ class Ledger:
         """Counts from the load at most: nobody could reach the coordinator before that."""
         return now_ms - self._heard_ms.get(sink_id, self._loaded_ms)
 
-    def _remove(self, key: Key) -> None:
-        if key.kind is Kind.TRANSACTION:
+    def _remove(self, key: EntryKey) -> None:
+        if key.kind is EntryKind.TRANSACTION:
             self.transactions.pop(key.name, None)
-        elif key.kind is Kind.SINK:
+        elif key.kind is EntryKind.SINK:
             self.sinks.pop(key.name, None)
             self._heard_ms.pop(key.name, None)
         elif attempts := self._attempts.get(key.name):

@@ -10,8 +10,15 @@ from collections.abc import Callable, Collection, Set
 from dataclasses import replace
 from typing import NamedTuple
 
-from emberlog_broker.transactions.machines.ledger import Ledger
-from emberlog_broker.transactions.machines.state import Changes, Producer, Sink, State, TopicPartition, Transaction
+from emberlog_broker.transactions.machines.ledger import TransactionLedger
+from emberlog_broker.transactions.machines.state import (
+    Changes,
+    ProducerEpoch,
+    SinkState,
+    TopicPartition,
+    Transaction,
+    TransactionState,
+)
 from emberlog_broker.transactions.machines.transitions import abort_attempt, decide
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
@@ -30,14 +37,14 @@ class Caller(NamedTuple):
 
 
 def begin(
-    ledger: Ledger,
+    ledger: TransactionLedger,
     caller: Caller,
     batch_id: int,
     partitions: Set[TopicPartition],
     timeout_ms: int,
     now_ms: int,
-    new_producer: Callable[[], Producer],
-) -> tuple[Changes, Producer | None]:
+    new_producer: Callable[[], ProducerEpoch],
+) -> tuple[Changes, ProducerEpoch | None]:
     """The producer is None if the batch is already committed."""
     sink, changes = _enter(ledger, caller, batch_id, now_ms)
     if batch_id <= sink.last_batch_id:
@@ -45,13 +52,26 @@ def begin(
     if not changes and len(ledger.attempts(sink.name)) >= MAX_OPEN_ATTEMPTS:
         raise ProtocolError(ErrorCode.policy_violation, f"a sink may have {MAX_OPEN_ATTEMPTS} open attempts at most")
     attempt = Transaction(
-        sink.name, new_producer(), timeout_ms, now_ms, State.ONGOING, frozenset(partitions), now_ms, batch_id=batch_id
+        sink.name,
+        new_producer(),
+        timeout_ms,
+        now_ms,
+        TransactionState.ONGOING,
+        frozenset(partitions),
+        now_ms,
+        batch_id=batch_id,
     )
     return {**changes, attempt.key: attempt}, attempt.producer
 
 
 def commit(
-    ledger: Ledger, caller: Caller, batch_id: int, winners: Collection[Producer], now_ms: int, *, fsync: bool = False
+    ledger: TransactionLedger,
+    caller: Caller,
+    batch_id: int,
+    winners: Collection[ProducerEpoch],
+    now_ms: int,
+    *,
+    fsync: bool = False,
 ) -> Changes:
     """Refuses with `invalid_txn_state` if a winner is not an ongoing attempt of this run and batch."""
     sink, changes = _enter(ledger, caller, batch_id, now_ms)
@@ -61,7 +81,12 @@ def commit(
     changes |= _abort_ongoing(ledger, sink.name, now_ms)
     for producer in winners:
         attempt = ledger.attempt(sink.name, producer)
-        if took_over or attempt is None or attempt.state is not State.ONGOING or attempt.batch_id != batch_id:
+        if (
+            took_over
+            or attempt is None
+            or attempt.state is not TransactionState.ONGOING
+            or attempt.batch_id != batch_id
+        ):
             raise ProtocolError(
                 ErrorCode.invalid_txn_state,
                 f"batch {batch_id} is not committed: the attempt of producer {producer.id} has expired or was aborted",
@@ -70,13 +95,13 @@ def commit(
     return {**changes, sink.key: replace(sink, last_batch_id=batch_id, updated_ms=now_ms)}
 
 
-def discard(ledger: Ledger, caller: Caller, now_ms: int) -> Changes:
+def discard(ledger: TransactionLedger, caller: Caller, now_ms: int) -> Changes:
     """Aborts the caller's attempts. Its run may go on."""
     sink = ledger.sinks.get(caller.sink_id)
     return _abort_ongoing(ledger, sink.name, now_ms) if sink and sink.run_id == caller.run_id else {}
 
 
-def abort(ledger: Ledger, caller: Caller, now_ms: int) -> Changes:
+def abort(ledger: TransactionLedger, caller: Caller, now_ms: int) -> Changes:
     """Also ends the caller's run, so that a task that is still on its way opens nothing."""
     sink = _sink(ledger, caller, now_ms)
     if caller.run_id in sink.ended_runs:
@@ -86,23 +111,23 @@ def abort(ledger: Ledger, caller: Caller, now_ms: int) -> Changes:
     return {**discard(ledger, caller, now_ms), sink.key: sink}
 
 
-def restored(ledger: Ledger, sink: Sink, now_ms: int) -> Changes:
+def restored(ledger: TransactionLedger, sink: SinkState, now_ms: int) -> Changes:
     """The restore takes over as a run of its own. The next run may not skip the batches that the log has lost."""
     sink = replace(sink, run_id=_RESTORE, ended_runs=_with_ended(sink, sink.run_id), updated_ms=now_ms)
     return {**_abort_ongoing(ledger, sink.name, now_ms), sink.key: sink}
 
 
-def has_expired(ledger: Ledger, sink: Sink, now_ms: int, expiration_ms: int) -> bool:
+def has_expired(ledger: TransactionLedger, sink: SinkState, now_ms: int, expiration_ms: int) -> bool:
     """A streaming sink never does: its last batch id must outlast any pause."""
     linger_ms = min(ONE_OFF_LINGER_MS, expiration_ms)
     return sink.one_off and not ledger.attempts(sink.name) and ledger.silence_ms(sink.name, now_ms) >= linger_ms
 
 
-def _sink(ledger: Ledger, caller: Caller, now_ms: int) -> Sink:
-    return ledger.sinks.get(caller.sink_id) or Sink(caller.sink_id, caller.one_off, now_ms)
+def _sink(ledger: TransactionLedger, caller: Caller, now_ms: int) -> SinkState:
+    return ledger.sinks.get(caller.sink_id) or SinkState(caller.sink_id, caller.one_off, now_ms)
 
 
-def _enter(ledger: Ledger, caller: Caller, batch_id: int, now_ms: int) -> tuple[Sink, Changes]:
+def _enter(ledger: TransactionLedger, caller: Caller, batch_id: int, now_ms: int) -> tuple[SinkState, Changes]:
     """The sink with the caller's run as its own, and the changes that make it so, if any."""
     sink = _sink(ledger, caller, now_ms)
     if caller.run_id == sink.run_id:
@@ -121,10 +146,10 @@ def _enter(ledger: Ledger, caller: Caller, batch_id: int, now_ms: int) -> tuple[
     return sink, {**_abort_ongoing(ledger, sink.name, now_ms), sink.key: sink}
 
 
-def _with_ended(sink: Sink, run_id: str | None) -> tuple[str, ...]:
+def _with_ended(sink: SinkState, run_id: str | None) -> tuple[str, ...]:
     return sink.ended_runs if run_id is None else (*sink.ended_runs, run_id)[-REMEMBERED_RUNS:]
 
 
-def _abort_ongoing(ledger: Ledger, sink_id: str, now_ms: int) -> Changes:
-    ongoing = (attempt for attempt in ledger.attempts(sink_id) if attempt.state is State.ONGOING)
+def _abort_ongoing(ledger: TransactionLedger, sink_id: str, now_ms: int) -> Changes:
+    ongoing = (attempt for attempt in ledger.attempts(sink_id) if attempt.state is TransactionState.ONGOING)
     return {attempt.key: abort_attempt(attempt, now_ms) for attempt in ongoing}

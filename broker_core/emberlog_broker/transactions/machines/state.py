@@ -10,12 +10,12 @@ MAX_EPOCH = 2**15 - 1
 TopicPartition: TypeAlias = tuple[str, int]
 
 
-class Producer(NamedTuple):
+class ProducerEpoch(NamedTuple):
     id: int
     epoch: int
 
 
-class State(IntEnum):
+class TransactionState(IntEnum):
     """EMPTY or COMPLETE_* -> ONGOING -> PREPARE_* (decided; markers are due) -> COMPLETE_*. The numbers are Kafka's."""
 
     EMPTY = 0
@@ -30,7 +30,7 @@ class State(IntEnum):
         return self.name.title().replace("_", "")
 
 
-class Kind(IntEnum):
+class EntryKind(IntEnum):
     """The version field of a record's key. Kafka skips the versions that it doesn't know."""
 
     TRANSACTION = 0
@@ -38,8 +38,8 @@ class Kind(IntEnum):
     ATTEMPT = 10002
 
 
-class Key(NamedTuple):
-    kind: Kind
+class EntryKey(NamedTuple):
+    kind: EntryKind
     name: str
     producer_id: int = -1  # tells a sink's attempts apart
 
@@ -50,13 +50,13 @@ class Transaction:
 
     name: str
     """The transactional id or the sink id."""
-    producer: Producer
+    producer: ProducerEpoch
     timeout_ms: int
     updated_ms: int
-    state: State = State.EMPTY
+    state: TransactionState = TransactionState.EMPTY
     partitions: frozenset[TopicPartition] = frozenset()
     started_ms: int = -1
-    previous: Producer | None = None
+    previous: ProducerEpoch | None = None
     """Who the owner was before the last epoch bump, if it may have missed that. None if the bump fenced it."""
     next_producer_id: int | None = None
     """Takes over once the markers are written, when they use up the last epoch."""
@@ -66,8 +66,12 @@ class Transaction:
     """Whether the decision must be on disk before its markers, and they before the completion. Not stored."""
 
     @property
-    def key(self) -> Key:
-        return Key(Kind.ATTEMPT, self.name, self.producer.id) if self.is_attempt else Key(Kind.TRANSACTION, self.name)
+    def key(self) -> EntryKey:
+        return (
+            EntryKey(EntryKind.ATTEMPT, self.name, self.producer.id)
+            if self.is_attempt
+            else EntryKey(EntryKind.TRANSACTION, self.name)
+        )
 
     @property
     def is_attempt(self) -> bool:
@@ -75,24 +79,24 @@ class Transaction:
 
     @property
     def is_ending(self) -> bool:
-        return self.state in (State.PREPARE_COMMIT, State.PREPARE_ABORT)
+        return self.state in (TransactionState.PREPARE_COMMIT, TransactionState.PREPARE_ABORT)
 
     @property
     def is_open(self) -> bool:
-        return self.state is State.ONGOING or self.is_ending
+        return self.state is TransactionState.ONGOING or self.is_ending
 
     @property
     def committed(self) -> bool:
-        return self.state in (State.PREPARE_COMMIT, State.COMPLETE_COMMIT)
+        return self.state in (TransactionState.PREPARE_COMMIT, TransactionState.COMPLETE_COMMIT)
 
     @property
-    def successor(self) -> Producer:
+    def successor(self) -> ProducerEpoch:
         """Who writes the next transaction."""
-        return self.producer if self.next_producer_id is None else Producer(self.next_producer_id, 0)
+        return self.producer if self.next_producer_id is None else ProducerEpoch(self.next_producer_id, 0)
 
 
 @dataclass(frozen=True, slots=True)
-class Sink:
+class SinkState:
     name: str
     one_off: bool
     updated_ms: int
@@ -103,10 +107,10 @@ class Sink:
     """The most recent ones, oldest first. Run ids have no order, so only this tells an old run from a new one."""
 
     @property
-    def key(self) -> Key:
-        return Key(Kind.SINK, self.name)
+    def key(self) -> EntryKey:
+        return EntryKey(EntryKind.SINK, self.name)
 
 
-Entry: TypeAlias = Transaction | Sink
-Changes: TypeAlias = dict[Key, Entry | None]
+Entry: TypeAlias = Transaction | SinkState
+Changes: TypeAlias = dict[EntryKey, Entry | None]
 """Stored as one batch, so all or nothing. None removes the entry."""

@@ -9,8 +9,14 @@
 from collections.abc import Callable, Set
 from dataclasses import replace
 
-from emberlog_broker.transactions.machines.ledger import Ledger
-from emberlog_broker.transactions.machines.state import MAX_EPOCH, Producer, State, TopicPartition, Transaction
+from emberlog_broker.transactions.machines.ledger import TransactionLedger
+from emberlog_broker.transactions.machines.state import (
+    MAX_EPOCH,
+    ProducerEpoch,
+    TopicPartition,
+    Transaction,
+    TransactionState,
+)
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 NewProducerId = Callable[[], int]
@@ -19,7 +25,7 @@ NewProducerId = Callable[[], int]
 def initialize(
     current: Transaction | None,
     name: str,
-    claimed: Producer | None,
+    claimed: ProducerEpoch | None,
     timeout_ms: int,
     now_ms: int,
     new_id: NewProducerId,
@@ -29,21 +35,21 @@ def initialize(
     While the result is ending, the caller waits for its markers and asks again.
     """
     if current is None:
-        return Transaction(name, Producer(new_id(), 0), timeout_ms, now_ms, previous=claimed)
+        return Transaction(name, ProducerEpoch(new_id(), 0), timeout_ms, now_ms, previous=claimed)
     if current.is_ending:
         return current
     if claimed is not None and claimed not in (current.producer, current.previous):
         raise _fenced(current)
-    if current.state is State.ONGOING:
+    if current.state is TransactionState.ONGOING:
         return _bump(decide(current, False, now_ms), claimed, new_id)
     if claimed is not None and claimed == current.previous:  # it has missed a bump, and needs no other
         return Transaction(name, current.producer, timeout_ms, now_ms, previous=claimed)
     epoch = current.producer.epoch + 1
-    producer = Producer(current.producer.id, epoch) if epoch < MAX_EPOCH else Producer(new_id(), 0)
+    producer = ProducerEpoch(current.producer.id, epoch) if epoch < MAX_EPOCH else ProducerEpoch(new_id(), 0)
     return Transaction(name, producer, timeout_ms, now_ms, previous=claimed)
 
 
-def find(ledger: Ledger, name: str, producer: Producer) -> Transaction:
+def find(ledger: TransactionLedger, name: str, producer: ProducerEpoch) -> Transaction:
     current = ledger.find(name, producer.id)
     if current is not None:
         return current
@@ -53,30 +59,30 @@ def find(ledger: Ledger, name: str, producer: Producer) -> Transaction:
 
 
 def add_partitions(
-    current: Transaction, producer: Producer, partitions: Set[TopicPartition], now_ms: int
+    current: Transaction, producer: ProducerEpoch, partitions: Set[TopicPartition], now_ms: int
 ) -> Transaction:
     _require_owner(current, producer)
     if current.is_ending:
         raise ProtocolError(ErrorCode.concurrent_transactions)
-    if current.state is not State.ONGOING:
-        current = replace(current, state=State.ONGOING, started_ms=now_ms, updated_ms=now_ms, previous=None)
+    if current.state is not TransactionState.ONGOING:
+        current = replace(current, state=TransactionState.ONGOING, started_ms=now_ms, updated_ms=now_ms, previous=None)
     if partitions <= current.partitions:
         return current
     return replace(current, partitions=current.partitions | partitions, updated_ms=now_ms)
 
 
-def verify_write(current: Transaction, producer: Producer, partition: TopicPartition) -> None:
+def verify_write(current: Transaction, producer: ProducerEpoch, partition: TopicPartition) -> None:
     """A write that no marker will follow would hold the partition's readers back for ever."""
     _require_owner(current, producer)
-    if current.state is not State.ONGOING or partition not in current.partitions:
+    if current.state is not TransactionState.ONGOING or partition not in current.partitions:
         raise ProtocolError(ErrorCode.invalid_txn_state, "the partition is not part of an open transaction")
 
 
 def end(
-    current: Transaction, producer: Producer, committed: bool, now_ms: int, new_id: NewProducerId, *, bumps: bool
+    current: Transaction, producer: ProducerEpoch, committed: bool, now_ms: int, new_id: NewProducerId, *, bumps: bool
 ) -> Transaction:
     """EndTxn. A retry returns `current`."""
-    if bumps and producer == current.previous and current.state is not State.EMPTY:
+    if bumps and producer == current.previous and current.state is not TransactionState.EMPTY:
         if committed and not current.committed:
             raise _fenced(current)  # it timed out
     else:
@@ -85,14 +91,14 @@ def end(
             if committed:
                 raise ProtocolError(ErrorCode.invalid_txn_state, "only its sink's commit can commit an attempt")
             return abort_attempt(current, now_ms)
-        if current.state is State.ONGOING and not bumps:
+        if current.state is TransactionState.ONGOING and not bumps:
             return decide(current, committed, now_ms)
         if bumps and current.is_ending:
             raise ProtocolError(ErrorCode.concurrent_transactions)
         # An abort is good with nothing open too: a write that would open the transaction may be on its way.
-        if bumps and (current.state is State.ONGOING or not committed):
+        if bumps and (current.state is TransactionState.ONGOING or not committed):
             return _bump(decide(current, committed, now_ms), producer, new_id)
-        if bumps or current.state is State.EMPTY:
+        if bumps or current.state is TransactionState.EMPTY:
             raise ProtocolError(ErrorCode.invalid_txn_state, "no transaction is open")
     if committed != current.committed:
         raise ProtocolError(ErrorCode.invalid_txn_state, "the transaction has already ended the other way")
@@ -100,15 +106,21 @@ def end(
 
 
 def decide(current: Transaction, committed: bool, now_ms: int) -> Transaction:
-    return replace(current, state=State.PREPARE_COMMIT if committed else State.PREPARE_ABORT, updated_ms=now_ms)
+    return replace(
+        current,
+        state=TransactionState.PREPARE_COMMIT if committed else TransactionState.PREPARE_ABORT,
+        updated_ms=now_ms,
+    )
 
 
 def abort_attempt(attempt: Transaction, now_ms: int) -> Transaction:
-    return replace(decide(attempt, False, now_ms), producer=Producer(attempt.producer.id, attempt.producer.epoch + 1))
+    return replace(
+        decide(attempt, False, now_ms), producer=ProducerEpoch(attempt.producer.id, attempt.producer.epoch + 1)
+    )
 
 
-def has_timed_out(ledger: Ledger, current: Transaction, now_ms: int) -> bool:
-    if current.state is not State.ONGOING:
+def has_timed_out(ledger: TransactionLedger, current: Transaction, now_ms: int) -> bool:
+    if current.state is not TransactionState.ONGOING:
         return False
     elapsed_ms = ledger.silence_ms(current.name, now_ms) if current.is_attempt else now_ms - current.started_ms
     return elapsed_ms > current.timeout_ms
@@ -126,7 +138,7 @@ def complete(current: Transaction, now_ms: int) -> Transaction | None:
         return None
     return replace(
         current,
-        state=State.COMPLETE_COMMIT if current.committed else State.COMPLETE_ABORT,
+        state=TransactionState.COMPLETE_COMMIT if current.committed else TransactionState.COMPLETE_ABORT,
         producer=current.successor,
         next_producer_id=None,
         partitions=frozenset(),
@@ -138,13 +150,13 @@ def has_expired(current: Transaction, now_ms: int, expiration_ms: int) -> bool:
     return not current.is_open and now_ms - current.updated_ms >= expiration_ms
 
 
-def _bump(current: Transaction, previous: Producer | None, new_id: NewProducerId) -> Transaction:
-    producer = Producer(current.producer.id, current.producer.epoch + 1)
+def _bump(current: Transaction, previous: ProducerEpoch | None, new_id: NewProducerId) -> Transaction:
+    producer = ProducerEpoch(current.producer.id, current.producer.epoch + 1)
     next_producer_id = new_id() if producer.epoch == MAX_EPOCH else None
     return replace(current, producer=producer, previous=previous, next_producer_id=next_producer_id)
 
 
-def _require_owner(current: Transaction, producer: Producer) -> None:
+def _require_owner(current: Transaction, producer: ProducerEpoch) -> None:
     if current.is_attempt and (producer != current.producer or current.is_ending):
         raise _attempt_over()
     if producer == current.producer:
