@@ -19,8 +19,8 @@ from emberlog_connectors.formats import Format
 from emberlog_orders import model, schemas
 from emberlog_orders.application import validate_orders
 from emberlog_orders.settings import Settings
+from emberlog_pipelines.planning.settings import AppSettings
 from emberlog_pipelines.runtime.spark.starting import query_settings
-from emberlog_pipelines.settings import AppSettings
 from emberlog_registry.server import RegistryThread
 
 OUTPUTS = (model.STATUS, model.VALIDATIONS)

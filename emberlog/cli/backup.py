@@ -27,7 +27,7 @@ def backup(
 ) -> None:
     """Copy the logs, settings, schemas and checkpoints of a running stack, as they are at one moment."""
     from emberlog.backup.saving import back_up
-    from emberlog_pipelines.settings import Config
+    from emberlog_pipelines.planning.settings import Config
 
     if not checkpoints:
         usual = Config(None).app_settings({}).checkpoints

@@ -17,7 +17,7 @@ from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
     from emberlog_pipelines.app import App
-    from emberlog_pipelines.runtime.backtest import Result
+    from emberlog_pipelines.backtest import ExplainedStatus
 
 
 def retry(
@@ -50,7 +50,7 @@ def backtest(
     from rich.console import Console
     from rich.progress import Progress
 
-    from emberlog_pipelines.runtime.backtest import backtest
+    from emberlog_pipelines.backtest import backtest
 
     app = load_app(job, arguments or [])
     judged, changes, listed = 0, Counter[tuple[str, str]](), list[dict[str, Any]]()
@@ -99,7 +99,7 @@ def load_app(job: Path, arguments: list[str]) -> App:
     raise EmberlogError(f"{job} never calls an App's run()")
 
 
-def _text(result: Result | None) -> str:
+def _text(result: ExplainedStatus | None) -> str:
     if result is None:
         return "(no status)"
     return f"{result.status} ({', '.join(result.reasons)})" if result.reasons else result.status

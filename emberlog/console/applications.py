@@ -13,7 +13,7 @@ from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.runtime import description
 from emberlog_pipelines.runtime.description import Description
 from emberlog_pipelines.runtime.history import FORMAT_VERSION as NOTE_VERSION
-from emberlog_pipelines.runtime.history import Note
+from emberlog_pipelines.runtime.history import BatchNote
 
 _PREFIX, _SUFFIX = own_topic("\0", description.PURPOSE).split("\0")
 _SILENT_AFTER_MS = 3500 * description.HEARTBEAT_SECONDS
@@ -86,7 +86,7 @@ def position(log: Log, application: Application, notes: range) -> dict[TopicPart
     """How far a validation had read when it wrote the last of these batch notes."""
     last = log.last_value(application.notes, notes)
     try:
-        note = last and msgspec.json.decode(last[1], type=Note)
+        note = last and msgspec.json.decode(last[1], type=BatchNote)
     except msgspec.DecodeError:
         return None
     return note.progress.offsets if note and note.version == NOTE_VERSION else None

@@ -17,9 +17,9 @@ from emberlog.console.payloads import Presenter
 from emberlog.console.sources import Sources
 from emberlog_common.errors import EmberlogError
 from emberlog_pipelines.api.records import field_as_text
-from emberlog_pipelines.planning.inputs import Decoders
-from emberlog_pipelines.planning.plan import Input
+from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.schemas import STATUS, VERDICT
+from emberlog_pipelines.stages.inputs import Decoders
 
 SEARCH_BYTES = 256 * MIB
 
@@ -102,7 +102,7 @@ def _having_id(sources: Sources, application: Application, id: str) -> Filter:
     graph, topic = application.graph, application.topic("source") or ""
     if graph.source_format is None or graph.id_field is None:
         return lambda table: table[:0]
-    decoders = Decoders.of([Input(topic, graph.source_format)], sources.registry_url, sources.bootstrap_servers)
+    decoders = Decoders.of([InputTopic(topic, graph.source_format)], sources.registry_url, sources.bootstrap_servers)
     field = graph.id_field
 
     def keep(table: pa.Table) -> pa.Table:

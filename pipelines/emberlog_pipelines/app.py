@@ -19,10 +19,10 @@ from emberlog_common.kafka.topics import create_topics
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.planning.declarations import check_validator
-from emberlog_pipelines.planning.plan import Topics, own_topic
+from emberlog_pipelines.planning.plan import TopicNames, own_topic
+from emberlog_pipelines.planning.settings import Config
 from emberlog_pipelines.planning.validation import Validation
 from emberlog_pipelines.runtime.preparing import Prepared, prepare, warn_of_disorder
-from emberlog_pipelines.settings import Config
 from emberlog_registry.client import without_password
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ class App:
         for validator in validators:
             check_validator(validator)
         own = (own_topic(self.name, purpose) for purpose in ("batches", "errors", "retries"))
-        topics = Topics(
+        topics = TopicNames(
             into, verdicts or f"{topic}-verdicts", dead_letters or f"{topic}-dead-letters", passed, failed, *own
         )
         validators, declared = self._config.configured(validators), Format(format or "registry", schema)

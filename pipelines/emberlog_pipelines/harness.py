@@ -17,12 +17,13 @@ from emberlog_connectors.formats import Format
 from emberlog_pipelines.api.records import EPOCH, SERIAL
 from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.app import App
-from emberlog_pipelines.planning.inputs import Decoders, record_type
-from emberlog_pipelines.planning.plan import Input
+from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.planning.validation import Validation
 from emberlog_pipelines.runtime.local import LocalRun
-from emberlog_pipelines.stages.outputs import Outcomes
-from emberlog_pipelines.stages.tickets import Arrival, Position, Round
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import InputRecord, Round
+from emberlog_pipelines.stages.outputs import RoundOutput
+from emberlog_pipelines.state.clock import RecordPosition
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -75,15 +76,15 @@ class Harness:
 
     def check_all(self, records: Iterable[Mapping[str, Any]]) -> list[Outcome]:
         """As one micro-batch."""
-        arrivals = [self._arrival(self._validation.topic, None, record) for record in records]
-        outcomes = _by_position(self._run.batch(arrivals))
-        return [outcomes.get(arrival.position, Outcome("REPEAT")) for arrival in arrivals]
+        inputs = [self._input(self._validation.topic, None, record) for record in records]
+        outcomes = _by_position(self._run.batch(inputs))
+        return [outcomes.get(each.position, Outcome("REPEAT")) for each in inputs]
 
     def send(self, topic: str, value: Mapping[str, Any] | None, *, key: str | None = None) -> None:
         """Writes an event to a feed, or a key's value to a look-up. None deletes the key."""
         if topic == self._validation.topic or topic not in self._schemas:
             raise DefinitionError(f"no validator has {topic} as its feed or look-up")
-        for outcomes in self._run.batch([self._arrival(topic, key, value)]):
+        for outcomes in self._run.batch([self._input(topic, key, value)]):
             for letter in outcomes.dead_letters:
                 raise DefinitionError(f"this would be a dead letter: {letter.detail}")
 
@@ -98,15 +99,17 @@ class Harness:
         is_columns = isinstance(schema, str) and not schema.lstrip().startswith("{")
         resolved = Format("json" if is_columns else declared.kind, schema).resolve([topic], "")
         avro = (
-            resolved.schema if resolved.kind == "avro" else avro_schema(record_type(Input(topic, resolved)), "Record")
+            resolved.schema
+            if resolved.kind == "avro"
+            else avro_schema(InputTopic(topic, resolved).record_type, "Record")
         )
         if topic == self._validation.topic and self._validation.id == SERIAL:
             avro = {**avro, "fields": [*avro["fields"], {"name": SERIAL, "type": "long"}]}
         self._schemas[topic] = avro
         return Format("avro", avro).resolve([topic], "")
 
-    def _arrival(self, topic: str, key: str | None, record: Mapping[str, Any] | None) -> Arrival:
-        position = Position(topic, 0, self._offsets[topic], (self.now - EPOCH) // timedelta(milliseconds=1))
+    def _input(self, topic: str, key: str | None, record: Mapping[str, Any] | None) -> InputRecord:
+        position = RecordPosition(topic, 0, self._offsets[topic], (self.now - EPOCH) // timedelta(milliseconds=1))
         self._offsets[topic] += 1
         value = None
         if record is not None:
@@ -124,10 +127,10 @@ class Harness:
                     f"the record does not fit the schema of {topic}: {' '.join(str(misfit).split())}"
                 ) from None
             value = _FRAME + written.getvalue()
-        return Arrival(Round(), position, None if key is None else str(key).encode(), value)
+        return InputRecord(Round(), position, None if key is None else str(key).encode(), value)
 
 
-def _by_position(batch: list[Outcomes]) -> dict[Position, Outcome]:
+def _by_position(batch: list[RoundOutput]) -> dict[RecordPosition, Outcome]:
     found = {}
     for outcomes in batch:
         for letter in outcomes.dead_letters:
@@ -135,7 +138,7 @@ def _by_position(batch: list[Outcomes]) -> dict[Position, Outcome]:
         for decision in outcomes.decisions:
             remarks = [each for each in decision.findings if each.result != "PASS"]
             reasons = {each.check: each.reason or "" for each in remarks}
-            found[decision.ticket.position] = Outcome(
+            found[decision.record.position] = Outcome(
                 decision.status, reasons, {each.check: each.detail for each in remarks}
             )
     return found

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 
 from emberlog import PASS, App, ColumnValidator, EmberlogError, Feed, KeyedValidator, Lookup, ReservingValidator, fail
 from emberlog_pipelines import schemas
-from emberlog_pipelines.runtime.backtest import Result, backtest
+from emberlog_pipelines.backtest import ExplainedStatus, backtest
 from emberlog_pipelines.runtime.ownership import Ownership
 from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_registry.client import RegistryClient
@@ -165,8 +165,8 @@ def test_a_lost_checkpoint_is_refused_and_then_rebuilt(site, monkeypatch, tmp_pa
 
     compared = backtest(site.app(Credit(), Even()), lambda *_: None)
     assert [(id, after) for id, before, after in compared if before != after] == [
-        ("1", Result("FAILED", ("credit: no_credit", "even: odd"))),
-        ("2", Result("FAILED", ("even: odd",))),
+        ("1", ExplainedStatus("FAILED", ("credit: no_credit", "even: odd"))),
+        ("2", ExplainedStatus("FAILED", ("even: odd",))),
     ]
 
     old = shutil.move(site.checkpoint, tmp_path / "old")

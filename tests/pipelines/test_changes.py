@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from emberlog import EmberlogError, Table
-from emberlog_pipelines.planning.changes import go_on, shape_of
+from emberlog_pipelines.planning.changes import carry_over, signature_of
 from tests.support.engine import Engine
 from tests.support.payments import PAYMENT, Credit, Positive, TwiceAtMost
 
@@ -14,7 +14,7 @@ def state(**fields):
 
 
 def shape(base=TwiceAtMost, id="id", **attributes):
-    return shape_of(Engine(PAYMENT, [type("Mine", (base,), attributes)()], id=id).plan)
+    return signature_of(Engine(PAYMENT, [type("Mine", (base,), attributes)()], id=id).plan)
 
 
 def nested(*fields):
@@ -36,7 +36,7 @@ COUNT = state(n=(int, int))
     ],
 )
 def test_changes_that_keep_the_state(before, after):
-    stored = go_on(shape(state=before), shape(state=after))
+    stored = carry_over(shape(state=before), shape(state=after))
     assert stored.validators["mine"].types.items() >= shape(state=after).validators["mine"].types.items()
 
 
@@ -55,10 +55,10 @@ def test_changes_that_keep_the_state(before, after):
 )
 def test_changes_that_would_misread_it(before, after, message):
     with pytest.raises(EmberlogError, match=message):
-        go_on(shape(**before), shape(**after))
+        carry_over(shape(**before), shape(**after))
 
 
 def test_what_was_removed_is_remembered():
-    without = go_on(shape(state=COUNT), shape(Positive))
+    without = carry_over(shape(state=COUNT), shape(Positive))
     with pytest.raises(EmberlogError, match="was int"):
-        go_on(without, shape(state=state(n=(str, str))))
+        carry_over(without, shape(state=state(n=(str, str))))

@@ -5,7 +5,7 @@ import pytest
 
 from emberlog import PASS, EmberlogError, FrameValidator, Lookup, Validator, Verdict, fail, origin, warn
 from emberlog_pipelines.api.validators import Check
-from emberlog_pipelines.stages.tickets import Round
+from emberlog_pipelines.stages.messages import Round
 from tests.support.avro import frame, record
 from tests.support.engine import Engine
 from tests.support.payments import PAYMENT, Credit, Positive, TwiceAtMost, payment, top_up

@@ -11,10 +11,10 @@ from emberlog import PASS, App, EmberlogError, Validator, fail
 from emberlog_common.kafka.client.errors import BrokerUnavailableError
 from emberlog_connectors.spark.running import Supervised
 from emberlog_pipelines import schemas
+from emberlog_pipelines.planning.settings import AppSettings
 from emberlog_pipelines.runtime.monitoring.monitor import JobMonitor
-from emberlog_pipelines.runtime.monitoring.tally import Tally
+from emberlog_pipelines.runtime.monitoring.tally import VerdictMetrics
 from emberlog_pipelines.runtime.ownership import Ownership
-from emberlog_pipelines.settings import AppSettings
 from emberlog_registry.client import RegistryClient
 from tests.support.avro import frame, record
 from tests.support.confluent import produce
@@ -56,7 +56,7 @@ def test_verdicts_count_from_the_jobs_start_and_no_record_adds_a_series(broker, 
     app.validate(topic, id="id", validators=[Positive()], schema=PAYMENT, into=f"{topic}-status")
     (plan, _), ids = app._prepare()
     publish(("positive", "ERROR"))
-    tally = Tally(plan, broker.address, registry.url)
+    tally = VerdictMetrics(plan, broker.address, registry.url)
     for _ in range(2):
         publish(("positive", "PASS"), ("positive", "FAIL"), ("positive", "PASS"), ("another_apps", "FAIL"))
         produce(broker.address, plan.topics.dead_letters, [(b"k", b"letter")])

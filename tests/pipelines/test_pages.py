@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from emberlog import Table
 from emberlog_common.errors import StateError
-from emberlog_pipelines.stages.tickets import Position
-from emberlog_pipelines.state.clock import LogClock
+from emberlog_pipelines.state.clock import LogClock, RecordPosition
 from emberlog_pipelines.state.map_kernel import PAGE_BYTES, PagedMap
 
 
@@ -23,7 +22,7 @@ class CountingStore(dict):
 
 def open_map(store, now=0, ttl=None):
     clock = LogClock(store)
-    list(clock.follow(clock.timeline([SimpleNamespace(position=Position("in", 0, 0, now))])))
+    list(clock.follow(clock.timeline([SimpleNamespace(position=RecordPosition("in", 0, 0, now))])))
     return PagedMap(store, "map", clock, ttl)
 
 

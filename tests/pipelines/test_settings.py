@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from emberlog import EmberlogError
-from emberlog_pipelines.settings import AppSettings, Config
+from emberlog_pipelines.planning.settings import AppSettings, Config
 from tests.support.payments import TwiceAtMost
 
 

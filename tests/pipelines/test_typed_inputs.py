@@ -13,14 +13,15 @@ from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_connectors.personal.forgetting import delete_keys
 from emberlog_orders import model, schemas
 from emberlog_orders.publishing import publish_orders
-from emberlog_pipelines.planning.inputs import Decoders
-from emberlog_pipelines.runtime.backtest import backtest
-from emberlog_pipelines.runtime.history import Note
+from emberlog_pipelines.backtest import backtest
+from emberlog_pipelines.runtime.history import BatchNote
 from emberlog_pipelines.runtime.local import LocalRun
-from emberlog_pipelines.runtime.spark.shape import RowShape
-from emberlog_pipelines.runtime.spark.source import Reading, ValidationReader
+from emberlog_pipelines.runtime.spark.rows import SourceRows
+from emberlog_pipelines.runtime.spark.source import ReaderConfig, ValidationReader
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import Encoders
-from emberlog_pipelines.stages.tickets import Arrival, Position, Round
+from emberlog_pipelines.state.clock import RecordPosition
 from tests.support.commands import Commands
 from tests.support.confluent import produce
 from tests.support.source import rows_of
@@ -37,9 +38,9 @@ class Job:
         topics = ",".join(source.topic for source in plan.inputs)
         options = {"bootstrap.servers": self._servers, "subscribe": topics, "startingOffsets": "earliest"}
         options["includeHeaders"] = str(bool(plan.feeds))
-        shape = RowShape(plan.inputs, plan.topics.retries, True, app.registry_url, self._servers)
+        shape = SourceRows(plan.inputs, plan.topics.retries, True, app.registry_url, self._servers)
         self._reader = ValidationReader(
-            Reading(options, shape, dict(plan.needs), bool(plan.reserving), plan.topics, 0, published)
+            ReaderConfig(options, shape, dict(plan.needs), bool(plan.reserving), plan.topics, 0, published)
         )
         self._position, self._topics = self._reader.initialOffset(), plan.topics
         self._run = LocalRun(planned, Decoders.of(plan.inputs, app.registry_url, self._servers), None)
@@ -50,19 +51,21 @@ class Job:
         end = self._reader.latestOffset(self._position, self._reader.getDefaultReadLimit())
         rows = rows_of(self._reader, self._reader.partitions(self._position, end))
         self._position, self.rows = end, [row for row in rows if row["topic"] != self._topics.batches]
-        (outcomes,) = self._run.batch(list(map(arrival, self.rows)))
+        (outcomes,) = self._run.batch(list(map(input_record, self.rows)))
         self.letters, self.written = outcomes.dead_letters, list(self._encoders.encode(outcomes))
         for records in self.written:
             if records.topic == self._topics.dead_letters:
                 produce(self._servers, records.topic, zip(records.keys, records.values, strict=True))
-        return {each.ticket.id: each.findings[0].reason for each in outcomes.decisions}
+        return {each.record.id: each.findings[0].reason for each in outcomes.decisions}
 
     def replay_all_as_published(self, app):
         """A second job, whose first batch is all that this one has read, replayed as in a rebuild."""
-        again = Job(app, Note({}, list(self._reader._reading.needs)))
+        again = Job(app, BatchNote({}, list(self._reader._config.needs)))
         end = again._reader.latestOffset(again._position, again._reader.getDefaultReadLimit())
-        again._reader._reading.last_note.position = end
-        again._run.batch(list(map(arrival, rows_of(again._reader, again._reader.partitions(again._position, end)))))
+        again._reader._config.last_note.position = end
+        again._run.batch(
+            list(map(input_record, rows_of(again._reader, again._reader.partitions(again._position, end))))
+        )
         again._position = end
         return again
 
@@ -70,9 +73,9 @@ class Job:
         self._reader.stop()
 
 
-def arrival(row):
-    position = Position(row["topic"], row["partition"], row["offset"], row["micros"] // 1000)
-    return Arrival(
+def input_record(row):
+    position = RecordPosition(row["topic"], row["partition"], row["offset"], row["micros"] // 1000)
+    return InputRecord(
         msgspec.msgpack.decode(row["round"], type=Round), position, row["key"], row["value"], redriven=row["redriven"]
     )
 

@@ -9,7 +9,7 @@ from emberlog_connectors.formats import Format
 from emberlog_pipelines import schemas
 from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.runtime.description import announced, describe
-from emberlog_pipelines.runtime.history import Note
+from emberlog_pipelines.runtime.history import BatchNote
 from tests.support import avro
 from tests.support.confluent import produce
 from tests.support.payments import PAYMENT, Positive, TwiceAtMost, payment
@@ -71,7 +71,7 @@ class StagedJob:
             verdicts.append({"id": id, "check": "twice_at_most", "result": "PASS"})
             status = "FAILED" if reason else "VALIDATED"
             statuses.append({"id": id, "status": status, "failed_checks": failed, "errors": [], "warnings": []})
-        note = Note({"version": 1, "offsets": {self.name: {"0": read}}}, ["positive", "twice_at_most"])
+        note = BatchNote({"version": 1, "offsets": {self.name: {"0": read}}}, ["positive", "twice_at_most"])
         self.send(own_topic(self.name, "batches"), [(None, msgspec.json.encode(note))])
         self.write(self.verdicts, schemas.VERDICT, [(each["id"], each) for each in verdicts])
         self.write(self.status, schemas.STATUS, [(each["id"], each) for each in statuses])

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 from emberlog import App
 from emberlog_connectors.avro import AvroDecoder
-from emberlog_pipelines.planning.inputs import Decoders
 from emberlog_pipelines.runtime.local import LocalRun
-from emberlog_pipelines.stages.tickets import Arrival, Position, Round
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import InputRecord, Round
+from emberlog_pipelines.state.clock import RecordPosition
 from tests.support.avro import frame, unframe
 
 START = datetime(2024, 6, 1, tzinfo=UTC)
@@ -45,9 +46,11 @@ class Engine:
     def send(self, *records, topic="in", partition=0, key=b"key", round=None, redriven=False):
         for record in records:
             value = frame(self._schemas[topic], record, 0) if isinstance(record, dict) else record
-            position = Position(topic, partition, self._offsets[topic, partition], int(self.now.timestamp() * 1000))
+            position = RecordPosition(
+                topic, partition, self._offsets[topic, partition], int(self.now.timestamp() * 1000)
+            )
             self._offsets[topic, partition] += 1
-            self._waiting.append(Arrival(round or Round(), position, key, value, None, redriven))
+            self._waiting.append(InputRecord(round or Round(), position, key, value, None, redriven))
         return self
 
     def run(self):

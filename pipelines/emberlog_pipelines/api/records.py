@@ -12,7 +12,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emberlog_pipelines.stages.tickets import Position
+from emberlog_pipelines.state.clock import RecordPosition
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,11 +34,11 @@ class Origin(NamedTuple):
 
 def origin(record: Any) -> Origin:
     """The topic, partition, offset and log timestamp of a record or event that a validator was given."""
-    at: Position = getattr(record, _POSITION)
+    at: RecordPosition = getattr(record, _POSITION)
     return Origin(at.topic, at.partition, at.offset, EPOCH + timedelta(0, 0, at.timestamp * 1000))
 
 
-class Record(msgspec.Struct, frozen=True, gc=False):
+class DecodedRecord(msgspec.Struct, frozen=True, gc=False):
     __names__: ClassVar[tuple[str, ...]]
 
     def __repr__(self) -> str:
@@ -46,7 +46,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
         return f"Record({', '.join(shown)})"
 
 
-def to_records(values: pa.StructArray, positions: Sequence[Position]) -> list[Record | Exception]:
+def to_records(values: pa.StructArray, positions: Sequence[RecordPosition]) -> list[DecodedRecord | Exception]:
     """A value that Python can't hold, such as a time after the year 9999, gives its exception in its place."""
     try:
         shape = _shape((*values.type.names, _POSITION))
@@ -81,7 +81,7 @@ def _shape(names: tuple[str, ...]) -> Any:
     """A field such as `user-id` or `__deleted` can't name a slot, so it gets another and is read with `getattr`."""
     slots = [name if _names_a_slot(name) else f"_emberlog_{index}" for index, name in enumerate(names)]
     aliases = {name: property(attrgetter(slot)) for name, slot in zip(names, slots, strict=True) if name != slot}
-    return msgspec.defstruct("Record", slots, bases=(Record,), namespace={**aliases, "__names__": names})
+    return msgspec.defstruct("Record", slots, bases=(DecodedRecord,), namespace={**aliases, "__names__": names})
 
 
 def _names_a_slot(name: str) -> bool:

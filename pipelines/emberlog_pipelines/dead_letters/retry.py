@@ -12,9 +12,9 @@ from emberlog_common.kafka.client.errors import DENIED, AccessError
 from emberlog_common.kafka.client.groups import check_group
 from emberlog_common.kafka.client.librdkafka import librdkafka_settings
 from emberlog_common.kafka.topics import partition_counts
-from emberlog_pipelines.planning.plan import WRAPPING, own_topic
+from emberlog_pipelines.planning.plan import LARGE_RECORDS, own_topic
 from emberlog_pipelines.runtime.history import OwnTopic
-from emberlog_pipelines.stages.erred import Erred
+from emberlog_pipelines.stages.error_record import ErrorRecord
 
 _TIMEOUT = 60
 _PER_TRANSACTION = 10_000
@@ -38,7 +38,7 @@ def retry(app: str, bootstrap_servers: str, *, dry_run: bool) -> Counter[tuple[s
             )
             waiting = topic.values(max(reached.offset, 0), topic.end())
             while some := list(islice(waiting, _PER_TRANSACTION)):
-                records = [(Erred.decode(value), value) for _, value in some]
+                records = [(ErrorRecord.decode(value), value) for _, value in some]
                 counts.update(
                     (each.check, each.reason or "")
                     for erred, _ in records
@@ -64,7 +64,7 @@ def retry(app: str, bootstrap_servers: str, *, dry_run: bool) -> Counter[tuple[s
 
 def _producer(client: dict[str, object], id: str) -> Producer:
     """Fences any other retry of this App, before the mark is read."""
-    sizes = {"message.max.bytes": WRAPPING["max.message.bytes"], "batch.size": 1_000_000}
+    sizes = {"message.max.bytes": LARGE_RECORDS["max.message.bytes"], "batch.size": 1_000_000}
     producer = Producer({**client, **sizes, "transactional.id": id})
     producer.init_transactions(_TIMEOUT)
     return producer

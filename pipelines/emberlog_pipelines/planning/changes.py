@@ -16,7 +16,7 @@ _MAX_DEPTH = 8
 _REBUILD = "move the checkpoint away and start with EMBERLOG_REBUILD=true"
 
 
-class Stateful(msgspec.Struct):
+class StateSignature(msgspec.Struct):
     kind: str
     key: str
     # Each path in the state, such as stock[].held, with the types that it may hold.
@@ -25,17 +25,19 @@ class Stateful(msgspec.Struct):
     feed: str | None = None
 
 
-class Shape(msgspec.Struct):
+class ValidationSignature(msgspec.Struct):
     topic: str
     id: str
-    validators: dict[str, Stateful]
+    validators: dict[str, StateSignature]
 
 
-def shape_of(plan: Plan) -> Shape:
-    return Shape(plan.source.topic, plan.source.id or "", {each.name: _describe(each) for each in plan.stateful})
+def signature_of(plan: Plan) -> ValidationSignature:
+    return ValidationSignature(
+        plan.source.topic, plan.source.id or "", {each.name: _describe(each) for each in plan.stateful}
+    )
 
 
-def go_on(stored: Shape, new: Shape) -> Shape:
+def carry_over(stored: ValidationSignature, new: ValidationSignature) -> ValidationSignature:
     """The description to store. It keeps what was removed, because that state is still in the checkpoint."""
     if (stored.topic, stored.id) != (new.topic, new.id):
         raise StateError(
@@ -56,11 +58,11 @@ def go_on(stored: Shape, new: Shape) -> Shape:
                 f"the feed {now.feed} has been read for the validator {earlier}, so {name} would miss its events: "
                 f"keep the name {earlier}. For a new state, {_REBUILD}"
             )
-        validators[name] = Stateful(now.kind, now.key, before.types | now.types, now.required, now.feed)
-    return Shape(new.topic, new.id, validators)
+        validators[name] = StateSignature(now.kind, now.key, before.types | now.types, now.required, now.feed)
+    return ValidationSignature(new.topic, new.id, validators)
 
 
-def _conflicts(before: Stateful, now: Stateful) -> Iterator[str]:
+def _conflicts(before: StateSignature, now: StateSignature) -> Iterator[str]:
     if before.kind != now.kind:
         yield f"it was a {before.kind} validator and is now a {now.kind} one"
     if before.key != now.key:
@@ -74,8 +76,8 @@ def _conflicts(before: Stateful, now: Stateful) -> Iterator[str]:
             yield f"{path} has no default"
 
 
-def _describe(validator: KeyedValidator | ReservingValidator) -> Stateful:
-    described = Stateful("keyed" if isinstance(validator, KeyedValidator) else "reserving", validator.key, {}, [])
+def _describe(validator: KeyedValidator | ReservingValidator) -> StateSignature:
+    described = StateSignature("keyed" if isinstance(validator, KeyedValidator) else "reserving", validator.key, {}, [])
     if isinstance(validator, KeyedValidator):
         _walk(inspect.type_info(validator.state), "state", described)
         return described
@@ -88,7 +90,7 @@ def _describe(validator: KeyedValidator | ReservingValidator) -> Stateful:
     return described
 
 
-def _walk(kind: Any, path: str, into: Stateful) -> None:
+def _walk(kind: Any, path: str, into: StateSignature) -> None:
     if isinstance(kind, inspect.Metadata | inspect.UnionType):
         for member in getattr(kind, "types", None) or [kind.type]:  # type: ignore[union-attr]
             _walk(member, path, into)

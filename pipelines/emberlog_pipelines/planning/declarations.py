@@ -32,17 +32,6 @@ def check_validator(validator: object) -> None:
         raise DefinitionError(f"{owner} has a feed, so it needs apply(self, event, pool)")
 
 
-def check_shipping(validator: Check) -> None:
-    from emberlog_pipelines.planning.shipping import ship
-
-    try:
-        ship(validator)
-    except Exception as cause:
-        raise DefinitionError(
-            f"{type(validator).__name__} can't be sent to Spark's workers ({cause}): make such things in its setup()"
-        ) from cause
-
-
 def _check_state(owner: str, validator: KeyedValidator | ReservingValidator) -> None:
     state = getattr(validator, "state", None)
     if not isinstance(state, type) or not dataclasses.is_dataclass(state):

@@ -9,24 +9,23 @@ from itertools import takewhile
 import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError
-from emberlog_pipelines.planning.inputs import record_type
-from emberlog_pipelines.planning.plan import Input
+from emberlog_pipelines.planning.plan import InputTopic
 
 
-def check_key(source: Input, path: str, role: str) -> None:
+def check_key(source: InputTopic, path: str, role: str) -> None:
     kind = _follow(source, path.split("."), f"{role} is {path!r}", strictly=True)
     if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_floating(kind):
         raise DefinitionError(f"{role} is {path!r}, a {kind}: it must be text, a whole number, a date or a time")
 
 
-def check_attributes(source: Input, method: Callable[..., object], role: str) -> None:
+def check_attributes(source: InputTopic, method: Callable[..., object], role: str) -> None:
     """Finds `record.field` in the method's own code. What it reads in other ways shows as an ERROR verdict."""
     for path in _attributes_of_first_argument(method):
         _follow(source, path, f"{role} reads {'.'.join(path)}", strictly=False)
 
 
-def _follow(source: Input, path: Sequence[str], claim: str, strictly: bool) -> pa.DataType:
-    kind = record_type(source)
+def _follow(source: InputTopic, path: Sequence[str], claim: str, strictly: bool) -> pa.DataType:
+    kind = source.record_type
     for name in path:
         if not pa.types.is_struct(kind) and not strictly:
             break  # the rest is a method of the value, such as text's `upper`

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
+import pyarrow as pa
+
 from emberlog_connectors.formats import Format
 from emberlog_pipelines import schemas
 from emberlog_pipelines.api.validators import (
@@ -19,7 +21,7 @@ from emberlog_pipelines.api.validators import (
 AUDIT_LANE = -1
 
 # For a topic whose records wrap whole records, and so must be allowed to be larger than one.
-WRAPPING = {"max.message.bytes": str(64 * 1024 * 1024)}
+LARGE_RECORDS = {"max.message.bytes": str(64 * 1024 * 1024)}
 
 
 def own_topic(app: str, purpose: str) -> str:
@@ -27,7 +29,7 @@ def own_topic(app: str, purpose: str) -> str:
 
 
 @dataclass(frozen=True)
-class Input:
+class InputTopic:
     """A topic to read: the records, a feed or a look-up. `id` and `pool` name fields."""
 
     topic: str
@@ -35,19 +37,24 @@ class Input:
     id: str | None = None
     pool: str | None = None
 
+    @property
+    def record_type(self) -> pa.StructType:
+        kind = self.format.arrow_type()
+        return kind if pa.types.is_struct(kind) else pa.struct([("value", kind)])
+
     def body(self, value: bytes) -> bytes:
         return value[self.format.frame_size :]
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputTopic:
     topic: str
     schema: Mapping[str, Any] | None
     settings: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Topics:
+class TopicNames:
     into: str
     verdicts: str
     dead_letters: str
@@ -70,10 +77,10 @@ class Lane:
 
 @dataclass(frozen=True)
 class Plan:
-    source: Input
-    feeds: tuple[Input, ...]
-    lookups: tuple[Input, ...]
-    topics: Topics
+    source: InputTopic
+    feeds: tuple[InputTopic, ...]
+    lookups: tuple[InputTopic, ...]
+    topics: TopicNames
     # Each check in the order declared, with the feeds and look-ups that it can't do without.
     needs: Mapping[str, tuple[str, ...]]
     column_checks: tuple[tuple[str, str, int], ...]  # (name, severity, part)
@@ -99,20 +106,20 @@ class Plan:
         return [each for each in self.validators if isinstance(each, KeyedValidator | ReservingValidator)]
 
     @property
-    def inputs(self) -> tuple[Input, ...]:
+    def inputs(self) -> tuple[InputTopic, ...]:
         return (self.source, *self.feeds, *self.lookups)
 
     @property
-    def outputs(self) -> tuple[Output, ...]:
+    def outputs(self) -> tuple[OutputTopic, ...]:
         topics = self.topics
         reports = {each.feed.reports_topic: schemas.VERDICT for each in self.reserving if each.feed}
         audits = {self.topic_of(audit): audit.schema for audit in self.audits}
         return (
-            Output(topics.into, schemas.STATUS, {"cleanup.policy": "compact"}),
-            Output(topics.verdicts, schemas.VERDICT),
-            Output(topics.dead_letters, schemas.DEAD_LETTER, WRAPPING),
-            *(Output(topic, schema) for topic, schema in {**reports, **audits}.items()),
-            *(Output(topic, None, WRAPPING) for topic in (topics.passed, topics.failed) if topic),
+            OutputTopic(topics.into, schemas.STATUS, {"cleanup.policy": "compact"}),
+            OutputTopic(topics.verdicts, schemas.VERDICT),
+            OutputTopic(topics.dead_letters, schemas.DEAD_LETTER, LARGE_RECORDS),
+            *(OutputTopic(topic, schema) for topic, schema in {**reports, **audits}.items()),
+            *(OutputTopic(topic, None, LARGE_RECORDS) for topic in (topics.passed, topics.failed) if topic),
         )
 
     def topic_of(self, audit: Audit) -> str:

@@ -21,8 +21,7 @@ from emberlog_pipelines.api.validators import (
 )
 from emberlog_pipelines.planning.declarations import check_validator
 from emberlog_pipelines.planning.fields import check_attributes, check_key
-from emberlog_pipelines.planning.inputs import record_type
-from emberlog_pipelines.planning.plan import Input, Lane, Plan, Topics
+from emberlog_pipelines.planning.plan import InputTopic, Lane, Plan, TopicNames
 
 # Takes a topic and the format as it was declared, and gives it with its schema.
 Resolve = Callable[[str, Format], Format]
@@ -39,7 +38,7 @@ class Validation:
     format: Format
     id: str
     validators: tuple[Check, ...]
-    topics: Topics
+    topics: TopicNames
     repeat_window: timedelta
     max_error_rate: float
 
@@ -70,19 +69,19 @@ class Validation:
     def plan(self, resolve: Resolve, *, columns: bool = True) -> Planned:
         """`columns` says whether there is a JVM to run column expressions."""
         formats = {topic: resolve(topic, format) for topic, format in self.declared_formats().items()}
-        record, parts = record_type(Input(self.topic, formats[self.topic])), []
+        record, parts = InputTopic(self.topic, formats[self.topic]).record_type, []
         for validator in self.validators:
             for index, part in enumerate(validator.parts(columns, record)):
                 object.__setattr__(part, "_part", index)  # it may be a frozen dataclass
                 parts.append(part)
         reserving = tuple(each for each in parts if isinstance(each, ReservingValidator))
         in_columns = tuple(each for each in parts if isinstance(each, ColumnValidator))
-        source = Input(self.topic, formats[self.topic], self.id, reserving[0].key if reserving else None)
+        source = InputTopic(self.topic, formats[self.topic], self.id, reserving[0].key if reserving else None)
         _check_fields(source, parts)
         plan = Plan(
             source=source,
             feeds=tuple(_feed_input(each, each.feed, formats[each.feed.topic]) for each in reserving if each.feed),
-            lookups=tuple(Input(topic, formats[topic]) for topic in self._lookups()),
+            lookups=tuple(InputTopic(topic, formats[topic]) for topic in self._lookups()),
             topics=self.topics,
             needs={validator.name: _needs(validator) for validator in self.validators},
             column_checks=tuple((each.name, each.severity, each._part) for each in in_columns),
@@ -128,7 +127,7 @@ def _lanes(parts: Sequence[Check]) -> tuple[Lane, ...]:
     )
 
 
-def _check_fields(source: Input, parts: Sequence[Check]) -> None:
+def _check_fields(source: InputTopic, parts: Sequence[Check]) -> None:
     check_key(source, source.id or "", "id")
     for part in parts:
         owner = type(part).__name__
@@ -140,8 +139,8 @@ def _check_fields(source: Input, parts: Sequence[Check]) -> None:
             raise DefinitionError(f"{owner} is not a validator: extend emberlog.Validator, or another kind")
 
 
-def _feed_input(validator: ReservingValidator, feed: Feed, format: Format) -> Input:
-    source, owner = Input(feed.topic, format, feed.id, feed.key), type(validator).__name__
+def _feed_input(validator: ReservingValidator, feed: Feed, format: Format) -> InputTopic:
+    source, owner = InputTopic(feed.topic, format, feed.id, feed.key), type(validator).__name__
     check_key(source, feed.id, f"the id of {owner}.feed")
     check_key(source, feed.key, f"the key of {owner}.feed")
     check_attributes(source, validator.apply, f"{owner}.apply")

@@ -44,7 +44,7 @@ Role = Literal[
 ]
 
 
-class Port(msgspec.Struct, frozen=True):
+class TopicNode(msgspec.Struct, frozen=True):
     topic: str
     role: Role
 
@@ -58,14 +58,14 @@ class CheckNode(msgspec.Struct):
 
 
 class Description(msgspec.Struct):
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[TopicNode]
+    outputs: list[TopicNode]
     checks: list[CheckNode] = []
     id_field: str | None = None
     source_format: Format | None = None
     # The topics of `App.read`, `table` and `write`, which no validator sees.
     stream_inputs: list[str] = []
-    stream_outputs: list[Port] = []
+    stream_outputs: list[TopicNode] = []
     host: str = ""
     started_ms: int = 0
     state: Literal["running", "stopped", "failed"] = "running"
@@ -76,10 +76,10 @@ def describe(validation: Validation | None, plan: Plan | None, stream_queries: I
     description = _of_validation(validation, plan) if validation and plan else Description([], [])
     for kind, _, topic in (name.partition("/") for name in stream_queries):
         if kind == "writes":
-            description.stream_outputs.append(Port(topic, "output"))
+            description.stream_outputs.append(TopicNode(topic, "output"))
         else:
             description.stream_inputs.append(topic)
-            description.stream_outputs.append(Port(f"{topic}-dead-letters", "dead_letters"))
+            description.stream_outputs.append(TopicNode(f"{topic}-dead-letters", "dead_letters"))
     return description
 
 
@@ -128,18 +128,18 @@ def _publish(bootstrap_servers: str, topic: str, description: Description) -> No
 def _of_validation(validation: Validation, plan: Plan) -> Description:
     topics = plan.topics
     inputs = [
-        Port(plan.source.topic, "source"),
-        *(Port(each.topic, "feed") for each in plan.feeds),
-        *(Port(each.topic, "lookup") for each in plan.lookups),
+        TopicNode(plan.source.topic, "source"),
+        *(TopicNode(each.topic, "feed") for each in plan.feeds),
+        *(TopicNode(each.topic, "lookup") for each in plan.lookups),
     ]
     outputs = [
-        Port(topics.into, "status"),
-        Port(topics.verdicts, "verdicts"),
-        *([Port(topics.passed, "passed")] if topics.passed else []),
-        *([Port(topics.failed, "failed")] if topics.failed else []),
-        Port(topics.dead_letters, "dead_letters"),
-        *(Port(each.feed.reports_topic, "reports") for each in plan.reserving if each.feed),
-        *(Port(plan.topic_of(each), "quality") for each in plan.audits),
+        TopicNode(topics.into, "status"),
+        TopicNode(topics.verdicts, "verdicts"),
+        *([TopicNode(topics.passed, "passed")] if topics.passed else []),
+        *([TopicNode(topics.failed, "failed")] if topics.failed else []),
+        TopicNode(topics.dead_letters, "dead_letters"),
+        *(TopicNode(each.feed.reports_topic, "reports") for each in plan.reserving if each.feed),
+        *(TopicNode(plan.topic_of(each), "quality") for each in plan.audits),
     ]
     checks = [_node(each, plan) for each in validation.validators]
     return Description(inputs, list(dict.fromkeys(outputs)), checks, validation.id, plan.source.format)

@@ -12,16 +12,16 @@ from emberlog_common.kafka.client.config import pinned
 from emberlog_common.kafka.topics import create_topics
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.sink.options import PREFIX_OPTION
-from emberlog_pipelines.planning.changes import go_on, shape_of
+from emberlog_pipelines.planning.changes import carry_over, signature_of
 from emberlog_pipelines.planning.plan import own_topic
+from emberlog_pipelines.planning.settings import MAX_BUCKETS, AppSettings
 from emberlog_pipelines.runtime.history import History
 from emberlog_pipelines.runtime.ownership import Ownership, sink_prefix
 from emberlog_pipelines.runtime.preparing import Prepared
 from emberlog_pipelines.runtime.spark import query, starting
-from emberlog_pipelines.runtime.spark.checkpoint import Checkpoint, Manifest
-from emberlog_pipelines.runtime.spark.operators import Shipment
-from emberlog_pipelines.runtime.spark.starting import Query
-from emberlog_pipelines.settings import MAX_BUCKETS, AppSettings
+from emberlog_pipelines.runtime.spark.checkpoint import AppCheckpoint, CheckpointManifest
+from emberlog_pipelines.runtime.spark.operators import WorkerConfig
+from emberlog_pipelines.runtime.spark.starting import QuerySpec
 
 VALIDATION = "validation"
 
@@ -38,21 +38,21 @@ def source_options(name: str, settings: AppSettings) -> dict[str, str]:
 class Driver:
     def __init__(self, spark: SparkSession, name: str, checkpoint: str, settings: AppSettings) -> None:
         self._spark, self._name, self._settings = spark, name, settings
-        self._checkpoint = Checkpoint(spark, checkpoint)
+        self._checkpoint = AppCheckpoint(spark, checkpoint)
         self.ownership = Ownership(name, settings.bootstrap_servers)
         self._history = History(settings.bootstrap_servers, own_topic(name, "batches"))
 
     def take_charge(
-        self, validation: Prepared | None, streams: dict[str, Query], once: bool
+        self, validation: Prepared | None, streams: dict[str, QuerySpec], once: bool
     ) -> dict[str, Callable[[], StreamingQuery]]:
         """Whatever can be refused is refused before the claim, which stops a driver that is running."""
         cores = min(max(self._spark.sparkContext.defaultParallelism, 2), MAX_BUCKETS)
-        manifest = self._checkpoint.read() or Manifest(self._settings.buckets or cores)
+        manifest = self._checkpoint.read() or CheckpointManifest(self._settings.buckets or cores)
         if self._settings.buckets not in (None, manifest.buckets):
             raise StateError(f"the checkpoint has {manifest.buckets} buckets, and only a rebuild can change that")
         if validation:
-            shape = shape_of(validation.planned.plan)
-            manifest.validation = go_on(manifest.validation or shape, shape)
+            signature = signature_of(validation.planned.plan)
+            manifest.validation = carry_over(manifest.validation or signature, signature)
             self._validation(validation, manifest)  # a wrong column expression shows here
         self._claim(manifest, [*([VALIDATION] if validation else []), *streams])
 
@@ -65,7 +65,7 @@ class Driver:
         labels = ({self._name: VALIDATION} if validation else {}) | {f"{self._name}/{name}": name for name in streams}
         return {label: partial(start, label, name) for label, name in labels.items()}
 
-    def _claim(self, manifest: Manifest, queries: list[str]) -> None:
+    def _claim(self, manifest: CheckpointManifest, queries: list[str]) -> None:
         create_topics(self._settings.bootstrap_servers, {own_topic(self._name, "drivers"): {}}, partitions=1)
         owner = self.ownership.owner()
         if owner not in (None, manifest.id):
@@ -77,7 +77,7 @@ class Driver:
             manifest.replay_until = self._history.end() if self._history.last() else 0
             self._checkpoint.write(manifest)
 
-    def _check_takeover(self, manifest: Manifest, queries: list[str]) -> None:
+    def _check_takeover(self, manifest: CheckpointManifest, queries: list[str]) -> None:
         location = self._checkpoint.location
         if manifest.replay_until is not None:
             raise StateError(
@@ -89,12 +89,12 @@ class Driver:
         if self._history.last() and not self._settings.rebuild:
             raise StateError(f"{lost}. Restore it, or set EMBERLOG_REBUILD=true to rebuild it without publishing again")
 
-    def _validation(self, validation: Prepared, manifest: Manifest) -> Query:
+    def _validation(self, validation: Prepared, manifest: CheckpointManifest) -> QuerySpec:
         settings, (plan, column_validators) = self._settings, validation.planned
         broker = connection_options(settings.bootstrap_servers)
         registry_url, servers = pinned(settings.registry_url), pinned(settings.bootstrap_servers)
-        shipment = Shipment(plan, registry_url, servers, validation.schema_ids, manifest.buckets)
+        config = WorkerConfig(plan, registry_url, servers, validation.schema_ids, manifest.buckets)
         options = broker | source_options(self._name, settings)
-        return Query(
-            query.outcomes(self._spark, shipment, column_validators, options, manifest.replay_until or 0), broker
+        return QuerySpec(
+            query.output_stream(self._spark, config, column_validators, options, manifest.replay_until or 0), broker
         )

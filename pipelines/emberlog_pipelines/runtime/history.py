@@ -22,7 +22,7 @@ from emberlog_connectors.source.tasks import OffsetRange, Task
 FORMAT_VERSION = 1
 
 
-class Note(msgspec.Struct):
+class BatchNote(msgspec.Struct):
     position: dict[str, Any]  # the source's offsets at the batch's end
     checks: list[str]
     version: int = FORMAT_VERSION
@@ -53,16 +53,16 @@ class OwnTopic:
 
 
 class History(OwnTopic):
-    def notes(self, start: int, end: int) -> Iterator[tuple[int, Note]]:
+    def notes(self, start: int, end: int) -> Iterator[tuple[int, BatchNote]]:
         for offset, value in self.values(start, end):
-            note = msgspec.json.decode(value, type=Note)
+            note = msgspec.json.decode(value, type=BatchNote)
             if note.version != FORMAT_VERSION:
                 raise StateError(
                     f"{self._partition.topic} has format {note.version}, and this Emberlog reads 1: upgrade"
                 )
             yield offset, note
 
-    def last(self) -> Note | None:
+    def last(self) -> BatchNote | None:
         end, window = self.end(), 16
         while end > 0:
             start = max(end - window, 0)

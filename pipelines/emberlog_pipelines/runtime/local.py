@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from emberlog_common.errors import DefinitionError
 from emberlog_pipelines.api.records import field_as_text
-from emberlog_pipelines.planning.inputs import Decoders
 from emberlog_pipelines.planning.validation import Planned
-from emberlog_pipelines.stages.chain import Chain
-from emberlog_pipelines.stages.outputs import Encoders, Outcomes
-from emberlog_pipelines.stages.tickets import Arrival, bucket_of
+from emberlog_pipelines.stages.chain import StageChain
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import InputRecord, bucket_of
+from emberlog_pipelines.stages.outputs import Encoders, RoundOutput
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -29,39 +29,39 @@ class LocalRun:
             raise DefinitionError(f"{type(self._column_validators[0]).__name__} is a Spark expression: pass spark=")
         self._decoders, self._spark = decoders, spark
         self.encoders = Encoders(self._plan, {output.topic: 0 for output in self._plan.outputs})
-        self._chain = Chain(self._plan, decoders, self.encoders, buckets)
+        self._chain = StageChain(self._plan, decoders, self.encoders, buckets)
         self.stores: Stores = defaultdict(dict)
 
-    def batch(self, arrivals: Sequence[Arrival]) -> list[Outcomes]:
+    def batch(self, inputs: Sequence[InputRecord]) -> list[RoundOutput]:
         """A batch that raises changes no state."""
-        self._add_column_reasons([each for each in arrivals if each.position.topic == self._plan.source.topic])
+        self._add_column_reasons([each for each in inputs if each.position.topic == self._plan.source.topic])
         chain, stores = self._chain, defaultdict(dict, {name: dict(store) for name, store in self.stores.items()})
-        routed: list[tuple[int, Any]] = [(self._bucket(arrival), arrival) for arrival in arrivals]
+        routed: list[tuple[int, Any]] = [(self._bucket(incoming), incoming) for incoming in inputs]
         for name, stage in (("admit", chain.admit), ("judge", chain.judge)):
             routed = [parcel for bucket, share in _shares(routed) for parcel in stage(share, stores[name, bucket])]
-        outcomes = [each for bucket, share in _shares(routed) for each in chain.settle(share, stores["settle", bucket])]
+        outputs = [each for bucket, share in _shares(routed) for each in chain.settle(share, stores["settle", bucket])]
         self.stores = stores
-        return outcomes
+        return outputs
 
-    def _bucket(self, arrival: Arrival) -> int:
-        source = next((each for each in self._plan.inputs if each.topic == arrival.position.topic), None)
+    def _bucket(self, incoming: InputRecord) -> int:
+        source = next((each for each in self._plan.inputs if each.topic == incoming.position.topic), None)
         if self._chain.buckets == 1 or source is None or source.id is None:
             return 0
-        (id,) = field_as_text(self._decoders.decode(source.topic, [arrival.value])[0], source.id).to_pylist()
+        (id,) = field_as_text(self._decoders.decode(source.topic, [incoming.value])[0], source.id).to_pylist()
         return bucket_of(id or "", self._chain.buckets)
 
-    def _add_column_reasons(self, arrivals: list[Arrival]) -> None:
-        if self._spark is None or not self._column_validators or not arrivals:
+    def _add_column_reasons(self, inputs: list[InputRecord]) -> None:
+        if self._spark is None or not self._column_validators or not inputs:
             return
         import pyarrow as pa
 
         from emberlog_pipelines.runtime.spark.columns import parse_reasons, reasons_column
 
-        records, _ = self._decoders.decode(self._plan.source.topic, [arrival.value for arrival in arrivals])
+        records, _ = self._decoders.decode(self._plan.source.topic, [incoming.value for incoming in inputs])
         rows = self._spark.createDataFrame(pa.table({"record": records}))
         reasons = rows.select(reasons_column(rows, self._column_validators)).toArrow().column(0).to_pylist()
-        for arrival, text in zip(arrivals, reasons, strict=True):
-            arrival.column_reasons = parse_reasons(text)
+        for incoming, text in zip(inputs, reasons, strict=True):
+            incoming.column_reasons = parse_reasons(text)
 
 
 def _shares(routed: Iterable[tuple[int, Any]]) -> list[tuple[int, list[Any]]]:

@@ -9,10 +9,9 @@ from typing import NamedTuple
 from emberlog_common import logs
 from emberlog_common.kafka.topics import BROKER_DEFAULT, create_topics, partition_counts
 from emberlog_connectors.registry import registry_client, value_subject
-from emberlog_pipelines.planning.declarations import check_shipping
-from emberlog_pipelines.planning.plan import WRAPPING, Plan
+from emberlog_pipelines.planning.plan import LARGE_RECORDS, Plan
+from emberlog_pipelines.planning.settings import AppSettings
 from emberlog_pipelines.planning.validation import Planned, Validation
-from emberlog_pipelines.settings import AppSettings
 
 _SAMPLE = 100
 
@@ -28,6 +27,8 @@ def plan_against(validation: Validation, settings: AppSettings) -> Planned:
 
 
 def prepare(validation: Validation, settings: AppSettings) -> Prepared:
+    from emberlog_pipelines.runtime.spark.shipping import check_shipping
+
     planned = plan_against(validation, settings)
     plan, servers, url = planned.plan, settings.bootstrap_servers, settings.registry_url
     for validator in plan.validators:
@@ -38,7 +39,9 @@ def prepare(validation: Validation, settings: AppSettings) -> Prepared:
     wanted |= {source.topic: {"cleanup.policy": "compact"} for source in plan.lookups}
     partitions = partition_counts(servers, [plan.source.topic]).get(plan.source.topic, BROKER_DEFAULT)
     create_topics(servers, wanted, partitions)
-    create_topics(servers, dict.fromkeys([plan.topics.batches, plan.topics.errors, plan.topics.retries], WRAPPING), 1)
+    create_topics(
+        servers, dict.fromkeys([plan.topics.batches, plan.topics.errors, plan.topics.retries], LARGE_RECORDS), 1
+    )
 
     declared = validation.declared_formats()
     for source in plan.inputs:
@@ -71,7 +74,7 @@ def _fields_equal_to_key(plan: Plan, paths: set[str], settings: AppSettings) -> 
     from emberlog_connectors.source.batch import latest_records
     from emberlog_connectors.source.rows import binary
     from emberlog_pipelines.api.records import field_as_text
-    from emberlog_pipelines.planning.inputs import Decoders
+    from emberlog_pipelines.stages.inputs import Decoders
 
     decoders = Decoders.of([plan.source], settings.registry_url, settings.bootstrap_servers)
     agree, differ = set[str](), set[str]()

@@ -15,12 +15,13 @@ from emberlog_connectors.source.rows import binary, numbers
 from emberlog_connectors.source.scan import scan
 from emberlog_connectors.source.subscription import partitions_of
 from emberlog_connectors.source.tasks import OffsetRange, Task
-from emberlog_pipelines.stages.tickets import Arrival, Position, Round
+from emberlog_pipelines.stages.messages import InputRecord, Round
+from emberlog_pipelines.state.clock import RecordPosition
 
 _SLICE = 20_000
 
 
-class Snapshot:
+class TopicSnapshot:
     """A topic that does not exist is empty."""
 
     def __init__(self, bootstrap_servers: str, names: list[str]) -> None:
@@ -32,7 +33,7 @@ class Snapshot:
     def between(self, starts: Offsets, ends: Offsets) -> list[OffsetRange]:
         return [OffsetRange(each, None, starts[each], end) for each, end in ends.items() if end > starts[each]]
 
-    def arrivals(self, round: Round, ranges: list[OffsetRange]) -> Iterator[Arrival]:
+    def records(self, round: Round, ranges: list[OffsetRange]) -> Iterator[InputRecord]:
         for partition, columns in scan(Task(ranges), self._options):
             count = columns.row_count
             for offset, micros, key, value in zip(
@@ -40,16 +41,16 @@ class Snapshot:
                 *(binary(each, count).to_pylist() for each in (columns.keys, columns.values)),
                 strict=True,
             ):
-                yield Arrival(round, Position(*partition, offset, micros // 1000), key, value)
+                yield InputRecord(round, RecordPosition(*partition, offset, micros // 1000), key, value)
 
 
 def avro_values(bootstrap_servers: str, registry_url: str, topic: str, schema: Any) -> Iterator[dict[str, Any]]:
     """Passes over what can't be decoded."""
-    snapshot = Snapshot(bootstrap_servers, [topic])
+    snapshot = TopicSnapshot(bootstrap_servers, [topic])
     decoder = Format("avro", schema).decoder(registry_url, bootstrap_servers)
     for whole in snapshot.between(snapshot.starts, snapshot.ends):
         for part in whole.split(whole.size // _SLICE + 1):
             values, _ = decoder.decode(
-                pa.array([each.value for each in snapshot.arrivals(Round(), [part])], pa.binary())
+                pa.array([each.value for each in snapshot.records(Round(), [part])], pa.binary())
             )
             yield from values.drop_null().to_pylist()

@@ -14,9 +14,9 @@ from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.datasource import FORMAT
 from emberlog_connectors.formats import Format
 from emberlog_pipelines import schemas
-from emberlog_pipelines.planning.plan import WRAPPING
-from emberlog_pipelines.runtime.spark.starting import Query
-from emberlog_pipelines.settings import AppSettings
+from emberlog_pipelines.planning.plan import LARGE_RECORDS
+from emberlog_pipelines.planning.settings import AppSettings
+from emberlog_pipelines.runtime.spark.starting import QuerySpec
 
 POSITION_COLUMNS = ("_key", "_partition", "_offset", "_timestamp")
 
@@ -29,7 +29,7 @@ class Streams:
     def __init__(self, spark: SparkSession, settings: AppSettings, source_options: dict[str, str]) -> None:
         self._spark, self._settings, self._source_options = spark, settings, source_options
         self._servers = connection_options(settings.bootstrap_servers) | {"schema.registry.url": settings.registry_url}
-        self.queries: dict[str, Query] = {}
+        self.queries: dict[str, QuerySpec] = {}
         self.outputs: dict[str, dict[str, str]] = {}
 
     def read(self, topic: str, schema: Any, format: str | None) -> DataFrame:
@@ -63,7 +63,7 @@ class Streams:
         value = fields[0] if format in ("string", "bytes") else F.struct(*fields)
         keys = [] if key is None else [(F.col(key) if isinstance(key, str) else key).cast("string").alias("key")]
         options = {**self._servers, "topic": topic, **_format_options(schema, format)}
-        self.queries[f"writes/{topic}"] = Query(rows.select(*keys, value.alias("value")), options, mode)
+        self.queries[f"writes/{topic}"] = QuerySpec(rows.select(*keys, value.alias("value")), options, mode)
         self.outputs[topic] = {}
 
     def _reading(self, topic: str, schema: Any, format: str | None, settings: dict[str, str]) -> dict[str, str]:
@@ -92,8 +92,8 @@ class Streams:
         letters = bad.select(F.concat_ws("/", "topic", "partition", "offset").alias("key"), letter.alias("value"))
         target = f"{topic}-dead-letters"
         writing = {**self._servers, "topic": target, **_format_options(schemas.DEAD_LETTER, None)}
-        self.queries[f"dead-letters/{topic}"] = Query(letters, writing)
-        self.outputs[target] = WRAPPING
+        self.queries[f"dead-letters/{topic}"] = QuerySpec(letters, writing)
+        self.outputs[target] = LARGE_RECORDS
 
 
 def _flatten(records: DataFrame) -> DataFrame:

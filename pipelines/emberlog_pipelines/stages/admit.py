@@ -10,22 +10,20 @@ from msgspec.structs import replace
 
 from emberlog_pipelines.api.records import field_as_text
 from emberlog_pipelines.api.verdicts import PASS, Finding, Verdict, finding
-from emberlog_pipelines.planning.inputs import Decoders
-from emberlog_pipelines.planning.plan import AUDIT_LANE, Input, Plan
-from emberlog_pipelines.stages.erred import Erred
-from emberlog_pipelines.stages.tickets import (
-    Arrival,
+from emberlog_pipelines.planning.plan import AUDIT_LANE, InputTopic, Plan
+from emberlog_pipelines.stages.error_record import ErrorRecord
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import (
+    AdmittedRecord,
     ColumnAnswer,
     DeadLetter,
-    Entry,
-    Event,
-    Position,
-    Publication,
+    FeedEvent,
+    InputRecord,
+    LookupUpdate,
+    OutputRecord,
     Routed,
-    Ticket,
-    log_position,
 )
-from emberlog_pipelines.state.clock import LogClock
+from emberlog_pipelines.state.clock import LogClock, RecordPosition, log_position
 from emberlog_pipelines.state.map_kernel import PagedMap
 from emberlog_pipelines.state.store import Store
 
@@ -33,8 +31,8 @@ MAX_ID_LENGTH = 1000
 
 
 class _Candidate(msgspec.Struct, gc=False):
-    position: Position
-    arrival: Arrival
+    position: RecordPosition
+    incoming: InputRecord
     problem: str | None
     id: str | None
     pool: str | None
@@ -45,10 +43,10 @@ class Admit:
     def __init__(self, plan: Plan, decoders: Decoders) -> None:
         self._plan, self._decoders = plan, decoders
 
-    def process(self, arrivals: Sequence[Arrival], store: Store) -> list[Routed]:
-        by_topic: dict[str, list[Arrival]] = {}
-        for arrival in arrivals:
-            by_topic.setdefault(arrival.position.topic, []).append(arrival)
+    def process(self, inputs: Sequence[InputRecord], store: Store) -> list[Routed]:
+        by_topic: dict[str, list[InputRecord]] = {}
+        for incoming in inputs:
+            by_topic.setdefault(incoming.position.topic, []).append(incoming)
         plan, clock = self._plan, LogClock(store)
         routed: list[Routed] = []
         for source in (plan.source, *plan.feeds):
@@ -59,93 +57,107 @@ class Admit:
                 seen.flush()
         clock.flush()
         for source in plan.lookups:
-            routed += self._entries(source, by_topic.get(source.topic, []))
+            routed += self._lookup_updates(source, by_topic.get(source.topic, []))
         routed += self._retries(by_topic.get(plan.topics.retries, []))
         notes = by_topic.get(plan.topics.batches, [])
-        return routed + [("", Publication(note.round, note.position.topic, None, note.value or b"")) for note in notes]
+        return routed + [("", OutputRecord(note.round, note.position.topic, None, note.value or b"")) for note in notes]
 
-    def _read(self, source: Input, arrivals: list[Arrival]) -> Iterator[_Candidate]:
-        if not arrivals:
+    def _read(self, source: InputTopic, inputs: list[InputRecord]) -> Iterator[_Candidate]:
+        if not inputs:
             return
-        values, problems = self._decoders.decode(source.topic, [arrival.value for arrival in arrivals])
+        values, problems = self._decoders.decode(source.topic, [incoming.value for incoming in inputs])
         lanes = self._plan.lanes if source is self._plan.source else ()
         fields = [_texts(values, path) for path in (source.id, source.pool, *(lane.key for lane in lanes))]
         keys = zip(*fields[2:], strict=True) if lanes else repeat(())
-        yield from map(_Candidate, map(log_position, arrivals), arrivals, _objects(problems), *fields[:2], keys)
+        yield from map(_Candidate, map(log_position, inputs), inputs, _objects(problems), *fields[:2], keys)
 
-    def _admit(self, source: Input, candidate: _Candidate, seen: PagedMap) -> list[Routed]:
-        arrival, id = candidate.arrival, candidate.id
-        if arrival.value is None:  # a tombstone deletes a key; there is nothing in it to judge
+    def _admit(self, source: InputTopic, candidate: _Candidate, seen: PagedMap) -> list[Routed]:
+        incoming, id = candidate.incoming, candidate.id
+        if incoming.value is None:  # a tombstone deletes a key; there is nothing in it to judge
             return []
         if candidate.problem is not None:
-            return [_dead_letter(arrival, "undecodable", candidate.problem)]
+            return [_dead_letter(incoming, "undecodable", candidate.problem)]
         if not id or len(id) > MAX_ID_LENGTH:
-            return [_dead_letter(arrival, "bad_id", f"{source.id} must have 1 to {MAX_ID_LENGTH} characters")]
+            return [_dead_letter(incoming, "bad_id", f"{source.id} must have 1 to {MAX_ID_LENGTH} characters")]
         is_event = source is not self._plan.source
         if is_event and candidate.pool is None:
-            return [_dead_letter(arrival, "no_pool", f"{source.pool} is null")]
-        if not is_event and self._plan.column_checks and arrival.column_reasons is None:
-            return [_dead_letter(arrival, "undecodable", "its schema was registered only after it was read")]
+            return [_dead_letter(incoming, "no_pool", f"{source.pool} is null")]
+        if not is_event and self._plan.column_checks and incoming.column_reasons is None:
+            return [_dead_letter(incoming, "undecodable", "its schema was registered only after it was read")]
 
-        digest = blake2b(source.body(arrival.value), digest_size=8).digest()
+        digest = blake2b(source.body(incoming.value), digest_size=8).digest()
         first = seen.get(id)
         if first not in (None, digest):
-            return [_dead_letter(arrival, "conflicting_id", f"{source.id} {id} came before with a different body")]
+            return [_dead_letter(incoming, "conflicting_id", f"{source.id} {id} came before with a different body")]
         if first is None:
             seen.put(id, digest)
-        elif not (is_event and arrival.redriven):
+        elif not (is_event and incoming.redriven):
             return []
-        if is_event and arrival.round.erred:
+        if is_event and incoming.round.raised:
             return []
         if is_event:
-            return [(id, Event(arrival.round, arrival.position, id, arrival.key, arrival.value, candidate.pool or ""))]
-        return self._tickets(id, candidate, None, arrival.round.skipped, [])
+            return [
+                (
+                    id,
+                    FeedEvent(
+                        incoming.round, incoming.position, id, incoming.key, incoming.value, candidate.pool or ""
+                    ),
+                )
+            ]
+        return self._to_lanes(id, candidate, None, incoming.round.skipped, [])
 
-    def _retries(self, arrivals: list[Arrival]) -> Iterator[Routed]:
+    def _retries(self, inputs: list[InputRecord]) -> Iterator[Routed]:
         """The checks that erred run again, and so do the reserving ones: a record in error holds nothing."""
-        erred = [Erred.decode(arrival.value or b"") for arrival in arrivals]
-        inner = [replace(outer, key=each.key, value=each.value) for outer, each in zip(arrivals, erred, strict=True)]
+        stored = [ErrorRecord.decode(incoming.value or b"") for incoming in inputs]
+        inner = [replace(outer, key=each.key, value=each.value) for outer, each in zip(inputs, stored, strict=True)]
         reserving = {validator.name for validator in self._plan.reserving}
-        for each, candidate in zip(erred, self._read(self._plan.source, inner), strict=True):
+        for each, candidate in zip(stored, self._read(self._plan.source, inner), strict=True):
             if candidate.problem is not None:
-                candidate.arrival.position = each.origin
-                yield _dead_letter(candidate.arrival, "undecodable", candidate.problem)
+                candidate.incoming.position = each.origin
+                yield _dead_letter(candidate.incoming, "undecodable", candidate.problem)
                 continue
             again = {found.check for found in each.findings if found.result == "ERROR" or found.check in reserving}
             skipped = tuple(name for name in self._plan.check_names if name not in again)
             settled = [found for found in each.findings if found.result != "ERROR" and found.check not in reserving]
-            yield from self._tickets(each.id, candidate, each.origin, skipped, settled)
+            yield from self._to_lanes(each.id, candidate, each.origin, skipped, settled)
 
-    def _tickets(
-        self, id: str, candidate: _Candidate, origin: Position | None, skipped: tuple[str, ...], findings: list[Finding]
+    def _to_lanes(
+        self,
+        id: str,
+        candidate: _Candidate,
+        origin: RecordPosition | None,
+        skipped: tuple[str, ...],
+        findings: list[Finding],
     ) -> list[Routed]:
-        arrival = candidate.arrival
-        if erred := arrival.round.erred:
-            skipped += erred
-            findings += [Finding(name, "ERROR") for name in erred]
-        for (name, severity, part), answer in zip(self._plan.column_checks, arrival.column_reasons or (), strict=False):
+        incoming = candidate.incoming
+        if raised := incoming.round.raised:
+            skipped += raised
+            findings += [Finding(name, "ERROR") for name in raised]
+        for (name, severity, part), answer in zip(
+            self._plan.column_checks, incoming.column_reasons or (), strict=False
+        ):
             if name not in skipped:
                 findings.append(finding(name, _column_verdict(answer), severity, part))
-        record = (arrival.round, arrival.position, origin, id, arrival.key, arrival.value or b"")
-        tickets: list[Routed] = []
+        fields = (incoming.round, incoming.position, origin, id, incoming.key, incoming.value or b"")
+        routed: list[Routed] = []
         for lane, key in enumerate(candidate.lane_keys):
-            ticket = Ticket(*record, lane, key, candidate.pool, skipped, [] if lane else findings)
-            tickets.append((id if key is None else key, ticket))
-        if self._plan.audits and origin is None and not arrival.round.muted:
-            tickets.append(("", Ticket(*record, AUDIT_LANE, None, None, skipped, [])))
-        return tickets
+            record = AdmittedRecord(*fields, lane, key, candidate.pool, skipped, [] if lane else findings)
+            routed.append((id if key is None else key, record))
+        if self._plan.audits and origin is None and not incoming.round.muted:
+            routed.append(("", AdmittedRecord(*fields, AUDIT_LANE, None, None, skipped, [])))
+        return routed
 
-    def _entries(self, source: Input, arrivals: list[Arrival]) -> Iterator[Routed]:
-        for candidate in self._read(source, arrivals):
-            arrival = candidate.arrival
+    def _lookup_updates(self, source: InputTopic, inputs: list[InputRecord]) -> Iterator[Routed]:
+        for candidate in self._read(source, inputs):
+            incoming = candidate.incoming
             if candidate.problem is not None:
-                yield _dead_letter(arrival, "undecodable", candidate.problem)
-            elif arrival.key is None:
-                yield _dead_letter(arrival, "no_key", f"a record of the look-up topic {source.topic} needs a key")
+                yield _dead_letter(incoming, "undecodable", candidate.problem)
+            elif incoming.key is None:
+                yield _dead_letter(incoming, "no_key", f"a record of the look-up topic {source.topic} needs a key")
             else:
-                key = arrival.key.decode(errors="backslashreplace")
-                yield None, Entry(arrival.round, arrival.position, key, arrival.value)
-                yield key, Entry(arrival.round, arrival.position, key, arrival.value, onward=True)
+                key = incoming.key.decode(errors="backslashreplace")
+                yield None, LookupUpdate(incoming.round, incoming.position, key, incoming.value)
+                yield key, LookupUpdate(incoming.round, incoming.position, key, incoming.value, onward=True)
 
 
 def _column_verdict(answer: ColumnAnswer) -> Verdict:
@@ -163,6 +175,6 @@ def _objects(texts: pa.StringArray) -> list[str | None]:
     return objects
 
 
-def _dead_letter(arrival: Arrival, reason: str, detail: str) -> Routed:
-    letter = DeadLetter(arrival.round, arrival.position, arrival.key, arrival.value or b"", reason, detail)
-    return arrival.position.topic, letter
+def _dead_letter(incoming: InputRecord, reason: str, detail: str) -> Routed:
+    letter = DeadLetter(incoming.round, incoming.position, incoming.key, incoming.value or b"", reason, detail)
+    return incoming.position.topic, letter

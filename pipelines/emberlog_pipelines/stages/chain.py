@@ -6,16 +6,16 @@ from operator import attrgetter
 from typing import TypeVar
 
 from emberlog_common.errors import JobError
-from emberlog_pipelines.planning.inputs import Decoders
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.admit import Admit
+from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.judge import Judge
-from emberlog_pipelines.stages.outputs import Encoders, Outcomes
+from emberlog_pipelines.stages.messages import InputRecord, Message, pack, unpack
+from emberlog_pipelines.stages.outputs import Encoders, RoundOutput
 from emberlog_pipelines.stages.settle import Settle
-from emberlog_pipelines.stages.tickets import Arrival, Item, pack, unpack
 from emberlog_pipelines.state.store import BufferedStore, Store
 
-In = TypeVar("In", Arrival, Item)
+In = TypeVar("In", InputRecord, Message)
 Out = TypeVar("Out")
 
 Parcels = Iterator[tuple[int, bytes]]
@@ -23,7 +23,7 @@ Parcels = Iterator[tuple[int, bytes]]
 _ROUND = attrgetter("round.number")
 
 
-class Chain:
+class StageChain:
     def __init__(self, plan: Plan, decoders: Decoders, encoders: Encoders, buckets: int) -> None:
         self.encoders, self.buckets = encoders, buckets
         self._admit, self._judge = Admit(plan, decoders), Judge(plan, decoders, encoders)
@@ -34,13 +34,13 @@ class Chain:
             except Exception as cause:
                 raise JobError(f"{type(validator).__name__}.setup raised {type(cause).__name__}: {cause}") from cause
 
-    def admit(self, arrivals: Sequence[Arrival], store: Store) -> Parcels:
-        return pack(_by_round(self._admit.process, arrivals, store), self.buckets)
+    def admit(self, inputs: Sequence[InputRecord], store: Store) -> Parcels:
+        return pack(_by_round(self._admit.process, inputs, store), self.buckets)
 
     def judge(self, parcels: Iterable[bytes], store: Store) -> Parcels:
         return pack(_by_round(self._judge.process, unpack(parcels), store), self.buckets)
 
-    def settle(self, parcels: Iterable[bytes], store: Store) -> list[Outcomes]:
+    def settle(self, parcels: Iterable[bytes], store: Store) -> list[RoundOutput]:
         return _by_round(self._settle.process, unpack(parcels), store)
 
 

@@ -12,27 +12,27 @@ import pyarrow as pa
 from emberlog_connectors.avro import AvroEncoder, arrow_type
 from emberlog_pipelines.api.verdicts import Finding, Result, Status, storable
 from emberlog_pipelines.planning.plan import Plan
-from emberlog_pipelines.stages.erred import Erred
-from emberlog_pipelines.stages.tickets import DeadLetter, Publication, Ticket
+from emberlog_pipelines.stages.error_record import ErrorRecord
+from emberlog_pipelines.stages.messages import AdmittedRecord, DeadLetter, OutputRecord
 
 REASONS_HEADER = "emberlog.failed_checks"
 
 
 class Decision(msgspec.Struct, gc=False):
-    ticket: Ticket
+    record: AdmittedRecord
     status: Status
     findings: list[Finding]  # one for each check
 
 
 @dataclass
-class Outcomes:
+class RoundOutput:
     decisions: list[Decision] = field(default_factory=list)
     reports: dict[str, list[tuple[str, Finding]]] = field(default_factory=dict)
     dead_letters: list[DeadLetter] = field(default_factory=list)
-    publications: list[Publication] = field(default_factory=list)
+    ready: list[OutputRecord] = field(default_factory=list)
 
 
-class Records(NamedTuple):
+class TopicRecords(NamedTuple):
     topic: str
     keys: Sequence[bytes | None]
     values: Sequence[bytes]
@@ -48,33 +48,33 @@ class Encoders:
     def encode_one(self, topic: str, value: Mapping[str, Any]) -> bytes:
         return bytes(self._by_topic[topic].encode(pa.array([value], arrow_type(self._schemas[topic])))[0].as_py())
 
-    def encode(self, outcomes: Outcomes) -> Iterator[Records]:
-        decisions = outcomes.decisions
-        for topic, pairs in outcomes.reports.items():
+    def encode(self, output: RoundOutput) -> Iterator[TopicRecords]:
+        decisions = output.decisions
+        for topic, pairs in output.reports.items():
             yield self._verdicts(topic, [id for id, _ in pairs], [found for _, found in pairs])
         ids, findings = [], []
         for each in decisions:
-            ticket, given = each.ticket, each.findings
-            if ticket.skipped:
-                given = [found for found in given if found.check not in ticket.skipped]
-            ids += [ticket.id] * len(given)
+            record, given = each.record, each.findings
+            if record.skipped:
+                given = [found for found in given if found.check not in record.skipped]
+            ids += [record.id] * len(given)
             findings += given
         if findings:
             yield self._verdicts(self._topics.verdicts, ids, findings)
         if decisions:
             yield self._statuses(decisions)
             yield from self._sorted_records(decisions)
-        if outcomes.dead_letters:
-            yield self._dead_letters(outcomes.dead_letters)
-        for finished in outcomes.publications:
-            yield Records(finished.topic, [finished.key], [finished.value])
+        if output.dead_letters:
+            yield self._dead_letters(output.dead_letters)
+        for finished in output.ready:
+            yield TopicRecords(finished.topic, [finished.key], [finished.value])
 
-    def _verdicts(self, topic: str, ids: list[str], findings: list[Finding]) -> Records:
+    def _verdicts(self, topic: str, ids: list[str], findings: list[Finding]) -> TopicRecords:
         results = _texts([found.result for found in findings])
         return self._rows(topic, ids, {"id": _texts(ids), "result": results, **_explained(findings)})
 
-    def _statuses(self, decisions: list[Decision]) -> Records:
-        ids = [each.ticket.id for each in decisions]
+    def _statuses(self, decisions: list[Decision]) -> TopicRecords:
+        ids = [each.record.id for each in decisions]
         objections = [
             (row, found) for row, each in enumerate(decisions) for found in each.findings if found.result != "PASS"
         ]
@@ -87,24 +87,26 @@ class Encoders:
         }
         return self._rows(self._topics.into, ids, columns)
 
-    def _sorted_records(self, decisions: list[Decision]) -> Iterator[Records]:
+    def _sorted_records(self, decisions: list[Decision]) -> Iterator[TopicRecords]:
         """Records go on as the bytes that they came as, so that fields which are encrypted stay so."""
         topics = self._topics
-        if topics.passed and (passed := [each.ticket for each in decisions if each.status == "VALIDATED"]):
-            yield Records(topics.passed, [each.key for each in passed], [each.value for each in passed])
+        if topics.passed and (passed := [each.record for each in decisions if each.status == "VALIDATED"]):
+            yield TopicRecords(topics.passed, [each.key for each in passed], [each.value for each in passed])
         if topics.failed and (failed := [each for each in decisions if each.status == "FAILED"]):
             reasons = [_failures_as_json(each.findings) for each in failed]
-            yield Records(
-                topics.failed, [each.ticket.key for each in failed], [each.ticket.value for each in failed], reasons
+            yield TopicRecords(
+                topics.failed, [each.record.key for each in failed], [each.record.value for each in failed], reasons
             )
-        if erred := [each.ticket for each in decisions if each.status == "ERROR"]:
+        if in_error := [each.record for each in decisions if each.status == "ERROR"]:
             values = [
-                Erred(each.id, each.origin or each.position, each.position, each.key, each.value, each.findings)
-                for each in erred
+                ErrorRecord(each.id, each.origin or each.position, each.position, each.key, each.value, each.findings)
+                for each in in_error
             ]
-            yield Records(topics.errors, [each.id.encode() for each in erred], [each.encode() for each in values])
+            yield TopicRecords(
+                topics.errors, [each.id.encode() for each in in_error], [each.encode() for each in values]
+            )
 
-    def _dead_letters(self, letters: list[DeadLetter]) -> Records:
+    def _dead_letters(self, letters: list[DeadLetter]) -> TopicRecords:
         columns = {
             "topic": _texts([letter.position.topic for letter in letters]),
             "partition": pa.array([letter.position.partition for letter in letters], pa.int32()),
@@ -118,9 +120,9 @@ class Encoders:
         keys = [f"{at.topic}/{at.partition}/{at.offset}" for at in (letter.position for letter in letters)]
         return self._rows(self._topics.dead_letters, keys, columns)
 
-    def _rows(self, topic: str, keys: Sequence[str], columns: dict[str, pa.Array]) -> Records:
+    def _rows(self, topic: str, keys: Sequence[str], columns: dict[str, pa.Array]) -> TopicRecords:
         values = self._by_topic[topic].encode(_struct(columns)).to_numpy(zero_copy_only=False)
-        return Records(topic, list(map(str.encode, keys)), values)
+        return TopicRecords(topic, list(map(str.encode, keys)), values)
 
 
 def _texts(texts: Sequence[str | None]) -> pa.StringArray:

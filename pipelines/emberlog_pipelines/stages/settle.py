@@ -8,21 +8,27 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
+import msgspec
+
+from emberlog_common.errors import JobError
 from emberlog_pipelines.api.validators import Feed, ReservingValidator
 from emberlog_pipelines.api.verdicts import PASS, Finding, error, finding, merged, status_of
-from emberlog_pipelines.planning.inputs import Decoders
 from emberlog_pipelines.planning.plan import Plan
-from emberlog_pipelines.stages.error_rate import watch_errors
+from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.judge import attempt
-from emberlog_pipelines.stages.outputs import Decision, Outcomes
-from emberlog_pipelines.stages.tables import lookup_tables
-from emberlog_pipelines.stages.tickets import DeadLetter, Event, Item, Publication, Ticket, log_position
-from emberlog_pipelines.state.clock import LogClock
+from emberlog_pipelines.stages.lookups import lookup_tables
+from emberlog_pipelines.stages.messages import AdmittedRecord, DeadLetter, FeedEvent, Message, OutputRecord
+from emberlog_pipelines.stages.outputs import Decision, RoundOutput
+from emberlog_pipelines.state.clock import LogClock, log_position
 from emberlog_pipelines.state.pools import OpenPool, PoolLayout, Pools
-from emberlog_pipelines.state.store import Store
+from emberlog_pipelines.state.store import Store, load, save
 
 NOT_APPLIED = "not_applied"
 _CHECK = attrgetter("check")
+_ERROR_WINDOW = 1000
+_LEAST_SAMPLE = 100
+_ERRORS_PAGE = "errors"
+_ERRORS_DECODER = msgspec.msgpack.Decoder(bytes)
 
 
 class Settle:
@@ -31,69 +37,73 @@ class Settle:
         self._check_names = list(plan.check_names)
         self._layouts = {validator.name: PoolLayout(validator.name, validator.state) for validator in plan.reserving}
 
-    def process(self, items: Sequence[Item], store: Store) -> list[Outcomes]:
-        outcomes = Outcomes(
+    def process(self, items: Sequence[Message], store: Store) -> list[RoundOutput]:
+        output = RoundOutput(
             dead_letters=[item for item in items if isinstance(item, DeadLetter)],
-            publications=[item for item in items if isinstance(item, Publication)],
+            ready=[item for item in items if isinstance(item, OutputRecord)],
         )
-        clock, tickets = LogClock(store), _gather(items)
+        clock, records = LogClock(store), _gather(items)
         pools = {name: Pools(layout, store, clock) for name, layout in self._layouts.items()}
         with lookup_tables(self._plan, self._decoders, items, store, clock):
             for validator in self._plan.reserving:
                 if feed := validator.feed:
-                    events = [item for item in items if isinstance(item, Event) and item.position.topic == feed.topic]
-                    for event, record in self._decoders.with_records(feed.topic, clock, events):
-                        _apply(validator, feed, event, record, pools[validator.name], outcomes)
+                    events = [
+                        item for item in items if isinstance(item, FeedEvent) and item.position.topic == feed.topic
+                    ]
+                    for event, decoded in self._decoders.with_records(feed.topic, clock, events):
+                        _apply(validator, feed, event, decoded, pools[validator.name], output)
             if self._plan.reserving:
-                for ticket, record in self._decoders.with_records(self._plan.source.topic, clock, tickets):
-                    self._reserve(ticket, record, pools)
+                for record, decoded in self._decoders.with_records(self._plan.source.topic, clock, records):
+                    self._reserve(record, decoded, pools)
         for each in pools.values():
             each.flush()
         clock.flush()
         if items[0].round.muted:
             return []
-        outcomes.decisions = [self._decide(ticket) for ticket in sorted(tickets, key=log_position)]
-        watch_errors(outcomes.decisions, self._plan.max_error_rate, store)
-        return [outcomes]
+        output.decisions = [self._decide(record) for record in sorted(records, key=log_position)]
+        _check_error_rate(output.decisions, self._plan.max_error_rate, store)
+        return [output]
 
-    def _reserve(self, ticket: Ticket, record: Any, pools: dict[str, Pools]) -> None:
+    def _reserve(self, record: AdmittedRecord, decoded: Any, pools: dict[str, Pools]) -> None:
         opened = []
         for validator in self._plan.reserving:
-            if validator.name not in ticket.skipped:
-                opened.append(OpenPool(pools[validator.name], ticket.pool))
-                ticket.findings.append(_run(validator, validator.check, record, opened[-1]))
-        if status_of(ticket.findings) == "VALIDATED":
+            if validator.name not in record.skipped:
+                opened.append(OpenPool(pools[validator.name], record.pool))
+                record.findings.append(_run(validator, validator.check, decoded, opened[-1]))
+        if status_of(record.findings) == "VALIDATED":
             for pool in opened:
                 pool.keep()
 
-    def _decide(self, ticket: Ticket) -> Decision:
-        if list(map(_CHECK, ticket.findings)) == self._check_names:  # as is usual: nothing to merge, add or sort
-            return Decision(ticket, status_of(ticket.findings), ticket.findings)
+    def _decide(self, record: AdmittedRecord) -> Decision:
+        if list(map(_CHECK, record.findings)) == self._check_names:  # as is usual: nothing to merge, add or sort
+            return Decision(record, status_of(record.findings), record.findings)
         by_check: dict[str, list[Finding]] = {name: [] for name in self._check_names}
-        for found in ticket.findings:
+        for found in record.findings:
             by_check.setdefault(found.check, []).append(found)
         findings = [
             merged(some) if some else Finding(name, "PASS")
             for name, some in by_check.items()
-            if some or name not in ticket.skipped
+            if some or name not in record.skipped
         ]
-        return Decision(ticket, status_of(findings), findings)
+        return Decision(record, status_of(findings), findings)
 
 
-def _gather(items: Sequence[Item]) -> list[Ticket]:
-    tickets = [item for item in items if isinstance(item, Ticket)]
-    if not any(ticket.lane for ticket in tickets):
-        return tickets
-    first_lane = {ticket.position: ticket for ticket in tickets if not ticket.lane}
-    for ticket in tickets:
-        if ticket.lane:
-            first_lane[ticket.position].findings += ticket.findings
+def _gather(items: Sequence[Message]) -> list[AdmittedRecord]:
+    records = [item for item in items if isinstance(item, AdmittedRecord)]
+    if not any(record.lane for record in records):
+        return records
+    first_lane = {record.position: record for record in records if not record.lane}
+    for record in records:
+        if record.lane:
+            first_lane[record.position].findings += record.findings
     return list(first_lane.values())
 
 
-def _apply(validator: ReservingValidator, feed: Feed, event: Event, record: Any, pools: Pools, into: Outcomes) -> None:
+def _apply(
+    validator: ReservingValidator, feed: Feed, event: FeedEvent, decoded: Any, pools: Pools, into: RoundOutput
+) -> None:
     pool = OpenPool(pools, event.pool)
-    found = _run(validator, lambda record, state: validator.apply(record, state) or PASS, record, pool)
+    found = _run(validator, lambda decoded, state: validator.apply(decoded, state) or PASS, decoded, pool)
     if found.result == "ERROR":
         detail = f"{found.check} raised {found.reason}: {found.detail}"
         into.dead_letters.append(DeadLetter(event.round, event.position, event.key, event.value, NOT_APPLIED, detail))
@@ -103,11 +113,27 @@ def _apply(validator: ReservingValidator, feed: Feed, event: Event, record: Any,
         into.reports.setdefault(feed.reports_topic, []).append((event.id, found))
 
 
-def _run(validator: ReservingValidator, method: Callable[[Any, Any], object], record: Any, pool: OpenPool) -> Finding:
-    found = attempt(validator, method, record, pool.state)
+def _run(validator: ReservingValidator, method: Callable[[Any, Any], object], decoded: Any, pool: OpenPool) -> Finding:
+    found = attempt(validator, method, decoded, pool.state)
     if found.result != "ERROR":
         try:
             pool.seal()
         except (TypeError, ValueError, OverflowError, RecursionError, AttributeError) as unfit:
             return finding(validator.name, error(unfit))
     return found
+
+
+def _check_error_rate(decisions: Sequence[Decision], max_rate: float, store: Store) -> None:
+    """Looks at the bucket's last _ERROR_WINDOW records, or at all of this batch's if there are more."""
+    if not decisions:
+        return
+    errors = [next((found for found in each.findings if found.result == "ERROR"), None) for each in decisions]
+    recent = (load(store, _ERRORS_PAGE, _ERRORS_DECODER) or b"") + bytes(found is not None for found in errors)
+    recent = recent[-max(_ERROR_WINDOW, len(errors)) :]
+    last = next(filter(None, reversed(errors)), None)
+    if last and len(recent) >= _LEAST_SAMPLE and recent.count(1) > max_rate * len(recent):
+        raise JobError(
+            f"{recent.count(1)} of the last {len(recent)} records met an error, above max_error_rate ({max_rate}); "
+            f"{last.check} raised {last.reason}: {(last.detail or '').partition(chr(10))[0]}"
+        )
+    save(store, _ERRORS_PAGE, recent[-_ERROR_WINDOW:])

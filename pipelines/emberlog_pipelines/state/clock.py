@@ -5,23 +5,31 @@ the others therefore expires only the entries that it wrote.
 """
 
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Protocol, TypeVar
 
 import msgspec
 
-from emberlog_pipelines.stages.tickets import Position, log_position
 from emberlog_pipelines.state.store import Store, load, save
 
 _PAGE = "clock"
 _DECODER = msgspec.msgpack.Decoder(list[tuple[str, int, int]])
 
 
+class RecordPosition(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int  # milliseconds
+
+
 class Positioned(Protocol):
-    position: Position
+    position: RecordPosition
 
 
 P = TypeVar("P", bound=Positioned)
+
+log_position = attrgetter("position")
 
 
 class LogClock:

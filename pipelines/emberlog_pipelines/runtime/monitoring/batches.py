@@ -28,7 +28,7 @@ class _Totals:
     state_bytes: int = 0
 
 
-class Batches(JsonListener):
+class BatchMetrics(JsonListener):
     def __init__(self, queries: Sequence[Supervised]) -> None:
         self._queries = queries
         self._totals = {query.name: _Totals() for query in queries}

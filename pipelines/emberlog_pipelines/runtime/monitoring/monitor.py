@@ -10,7 +10,7 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.http.serving import Serving, split_listener
 from emberlog_connectors.spark.running import Supervised
 from emberlog_pipelines.planning.plan import Plan
-from emberlog_pipelines.settings import AppSettings
+from emberlog_pipelines.planning.settings import AppSettings
 
 
 class JobMonitor:
@@ -46,12 +46,12 @@ class JobMonitor:
         """Enter it before the queries start."""
         with ExitStack() as stack:
             if self.url:
-                from emberlog_pipelines.runtime.monitoring.batches import Batches
-                from emberlog_pipelines.runtime.monitoring.tally import Tally
+                from emberlog_pipelines.runtime.monitoring.batches import BatchMetrics
+                from emberlog_pipelines.runtime.monitoring.tally import VerdictMetrics
 
-                self._sources = [stack.enter_context(Batches(queries).listening(spark))]
+                self._sources = [stack.enter_context(BatchMetrics(queries).listening(spark))]
                 if plan:
-                    tally = Tally(plan, self._settings.bootstrap_servers, self._settings.registry_url)
+                    tally = VerdictMetrics(plan, self._settings.bootstrap_servers, self._settings.registry_url)
                     self._sources.append(stack.enter_context(tally.following()))
                 self._queries = queries
             yield

@@ -21,7 +21,7 @@ from emberlog_connectors.source.tasks import OffsetRange, Task
 from emberlog_pipelines import schemas
 from emberlog_pipelines.api.verdicts import Result, Status
 from emberlog_pipelines.planning.plan import Plan
-from emberlog_pipelines.runtime.snapshot import Snapshot
+from emberlog_pipelines.runtime.snapshot import TopicSnapshot
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _INTERVAL_SECONDS = 2
 _SLICE = 200_000
 
 
-class Tally:
+class VerdictMetrics:
     def __init__(self, plan: Plan, bootstrap_servers: str, registry_url: str) -> None:
         self._servers, self._topics = bootstrap_servers, plan.topics
         wanted = {
@@ -51,7 +51,7 @@ class Tally:
             ],
             0,
         )
-        self._positions = dict(Snapshot(bootstrap_servers, self._names).ends)
+        self._positions = dict(TopicSnapshot(bootstrap_servers, self._names).ends)
         self._stop = threading.Event()
 
     @contextmanager
@@ -65,7 +65,7 @@ class Tally:
             thread.join(_INTERVAL_SECONDS)
 
     def catch_up(self) -> None:
-        now = Snapshot(self._servers, self._names)
+        now = TopicSnapshot(self._servers, self._names)
         starts = {each: max(start, self._positions.get(each, 0)) for each, start in now.starts.items()}
         for whole in now.between(starts, now.ends):
             for part in whole.split(whole.size // _SLICE + 1):

@@ -10,7 +10,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from emberlog_common.errors import StateError
-from emberlog_pipelines.planning.changes import Shape
+from emberlog_pipelines.planning.changes import ValidationSignature
 from emberlog_pipelines.runtime.ownership import query_id
 
 FORMAT_VERSION = 1
@@ -19,16 +19,16 @@ _FILE = "emberlog.json"
 _SCHEMAS = "_stateSchema"
 
 
-class Manifest(msgspec.Struct):
+class CheckpointManifest(msgspec.Struct):
     buckets: int
     version: int = FORMAT_VERSION
     id: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
     # How much of the App's history this checkpoint must replay before it goes live. None until it owns the App.
     replay_until: int | None = None
-    validation: Shape | None = None
+    validation: ValidationSignature | None = None
 
 
-class Checkpoint:
+class AppCheckpoint:
     """Goes through Spark's own file layer, because a checkpoint may be on HDFS or in an object store."""
 
     def __init__(self, spark: SparkSession, location: str) -> None:
@@ -43,7 +43,7 @@ class Checkpoint:
         except Py4JJavaError as failure:
             raise self._unusable(failure) from None
 
-    def read(self) -> Manifest | None:
+    def read(self) -> CheckpointManifest | None:
         stored = self._read(_FILE)
         if stored is None:
             if self._read("metadata") is not None:
@@ -52,16 +52,16 @@ class Checkpoint:
         try:
             if (version := json.loads(stored)["version"]) != FORMAT_VERSION:
                 raise StateError(f"{self.location} has format {version}, and this Emberlog reads 1: upgrade")
-            return msgspec.json.decode(stored, type=Manifest)
+            return msgspec.json.decode(stored, type=CheckpointManifest)
         except (ValueError, KeyError, TypeError) as damage:
             raise StateError(f"{self.location}/{_FILE} is damaged: {damage}") from None
 
-    def write(self, manifest: Manifest) -> None:
+    def write(self, manifest: CheckpointManifest) -> None:
         if self._read(_FILE) is None:
             self._make_private()
         self._write(_FILE, msgspec.json.format(msgspec.json.encode(manifest)))
 
-    def folder_for(self, manifest: Manifest, query: str) -> str:
+    def folder_for(self, manifest: CheckpointManifest, query: str) -> str:
         """Chooses the query's id before Spark does: a checkpoint that replaces this one must know it, to retire it."""
         if self._read(f"{query}/metadata") is None:
             self._write(f"{query}/metadata", json.dumps({"id": query_id(manifest.id, query)}).encode())

@@ -11,7 +11,7 @@ from pyspark.sql.types import NullType, StringType, StructType
 
 from emberlog_common.errors import DefinitionError
 from emberlog_pipelines.api.validators import ColumnValidator
-from emberlog_pipelines.stages.tickets import ColumnAnswer
+from emberlog_pipelines.stages.messages import ColumnAnswer
 
 _DECODER = msgspec.json.Decoder(list[ColumnAnswer])
 

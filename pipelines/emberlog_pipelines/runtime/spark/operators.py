@@ -14,22 +14,23 @@ from pyspark.sql import types as sql
 from pyspark.sql.streaming.stateful_processor import MapState, StatefulProcessor, StatefulProcessorHandle
 
 from emberlog_common.errors import DefinitionError
-from emberlog_pipelines.planning.inputs import Decoders
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_pipelines.runtime.spark.columns import parse_reasons
-from emberlog_pipelines.stages.chain import Chain, Parcels
+from emberlog_pipelines.stages.chain import Parcels, StageChain
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import Encoders
-from emberlog_pipelines.stages.tickets import Arrival, Position, Round
+from emberlog_pipelines.state.clock import RecordPosition
 from emberlog_pipelines.state.store import Store
 
-ARRIVAL_COLUMNS = ("round", "topic", "partition", "offset", "micros", "key", "value", "redriven")
+INPUT_COLUMNS = ("round", "topic", "partition", "offset", "micros", "key", "value", "redriven")
 PARCELS = sql.StructType().add("bucket", "integer").add("parcel", "binary")
 RECORDS = sql.StructType().add("topic", "string").add("key", "binary").add("value", "binary").add("reasons", "string")
 
 
 @dataclass(frozen=True)
-class Shipment:
+class WorkerConfig:
     """What a worker needs to build the stages."""
 
     plan: Plan
@@ -40,16 +41,16 @@ class Shipment:
 
 
 @lru_cache(maxsize=8)
-def _chain(pickled: bytes) -> Chain:
+def _chain(pickled: bytes) -> StageChain:
     """A worker serves many tasks, and builds a query's stages for the first."""
     try:
-        shipment: Shipment = cloudpickle.loads(pickled)
+        config: WorkerConfig = cloudpickle.loads(pickled)
     except (ImportError, AttributeError) as missing:
         raise DefinitionError(
             f"a worker can't load the validators ({missing}): send their code with --py-files"
         ) from None
-    decoders = Decoders.of(shipment.plan.inputs, shipment.registry_url, shipment.bootstrap_servers)
-    return Chain(shipment.plan, decoders, Encoders(shipment.plan, shipment.schema_ids), shipment.buckets)
+    decoders = Decoders.of(config.plan.inputs, config.registry_url, config.bootstrap_servers)
+    return StageChain(config.plan, decoders, Encoders(config.plan, config.schema_ids), config.buckets)
 
 
 class _MapStore:
@@ -67,8 +68,8 @@ class _MapStore:
 class _Operator(StatefulProcessor):
     """Holds the shipment pickled: Spark also loads an operator on the driver, in a process that lacks `--py-files`."""
 
-    def __init__(self, shipment: bytes) -> None:
-        self._shipment = shipment
+    def __init__(self, config: bytes) -> None:
+        self._config = config
 
     def init(self, handle: StatefulProcessorHandle) -> None:
         name, page = sql.StructType().add("name", sql.StringType()), sql.StructType().add("page", sql.BinaryType())
@@ -77,38 +78,43 @@ class _Operator(StatefulProcessor):
     def handleInputRows(self, key: Any, rows: Iterator[Any], timerValues: Any) -> Iterator[Any]:
         # A bucket's rows come in chunks and in any order, so a stage takes them all at once.
         with _fewer_collections():
-            return iter(self._process(_chain(self._shipment), rows, self._store))
+            return iter(self._process(_chain(self._config), rows, self._store))
 
-    def _process(self, chain: Chain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
+    def _process(self, chain: StageChain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
         raise NotImplementedError
 
 
 class AdmitOperator(_Operator):
-    def _process(self, chain: Chain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
+    def _process(self, chain: StageChain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
         read_round, read_reasons = cache(msgspec.msgpack.Decoder(Round).decode), cache(parse_reasons)
-        arrivals = [
-            Arrival(
-                read_round(round), Position(topic, index, offset, micros // 1000), key, value, read_reasons(why), again
+        inputs = [
+            InputRecord(
+                read_round(round),
+                RecordPosition(topic, index, offset, micros // 1000),
+                key,
+                value,
+                read_reasons(why),
+                again,
             )
             for chunk in chunks
             for round, topic, index, offset, micros, key, value, again, why in zip(
-                *(chunk[name].tolist() for name in (*ARRIVAL_COLUMNS, "reasons")), strict=True
+                *(chunk[name].tolist() for name in (*INPUT_COLUMNS, "reasons")), strict=True
             )
         ]
-        return _as_rows(chain.admit(arrivals, store), chain.buckets)
+        return _as_rows(chain.admit(inputs, store), chain.buckets)
 
 
 class JudgeOperator(_Operator):
-    def _process(self, chain: Chain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
+    def _process(self, chain: StageChain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
         return _as_rows(chain.judge(_parcels_in(chunks), store), chain.buckets)
 
 
 class SettleOperator(_Operator):
-    def _process(self, chain: Chain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
+    def _process(self, chain: StageChain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
         return [
             pd.DataFrame({"topic": topic, "key": keys, "value": values, "reasons": reasons or ""})
-            for outcomes in chain.settle(_parcels_in(chunks), store)
-            for topic, keys, values, reasons in chain.encoders.encode(outcomes)
+            for output in chain.settle(_parcels_in(chunks), store)
+            for topic, keys, values, reasons in chain.encoders.encode(output)
         ]
 
 

@@ -7,39 +7,39 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from emberlog_pipelines.api.validators import ColumnValidator
-from emberlog_pipelines.planning.shipping import ship
 from emberlog_pipelines.runtime.history import History
 from emberlog_pipelines.runtime.spark import operators
 from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_pipelines.runtime.spark.columns import reasons_column
-from emberlog_pipelines.runtime.spark.operators import Shipment
-from emberlog_pipelines.runtime.spark.shape import RowShape
-from emberlog_pipelines.runtime.spark.source import Reading, ValidationSource
+from emberlog_pipelines.runtime.spark.operators import WorkerConfig
+from emberlog_pipelines.runtime.spark.rows import SourceRows
+from emberlog_pipelines.runtime.spark.shipping import ship
+from emberlog_pipelines.runtime.spark.source import ReaderConfig, ValidationSource
 from emberlog_pipelines.stages.outputs import REASONS_HEADER
 
 _STATE_SERVER = "org.apache.spark.sql.execution.python.streaming.TransformWithStateInPySparkStateServer"
 
 
-def outcomes(
+def output_stream(
     spark: SparkSession,
-    shipment: Shipment,
+    config: WorkerConfig,
     column_validators: tuple[ColumnValidator, ...],
     source_options: dict[str, str],
     replay_until: int,
 ) -> DataFrame:
     """The stream of records to write."""
     _quiet_state_server(spark)
-    reading = _reading(shipment, source_options, replay_until)
+    reader = _reader_config(config, source_options, replay_until)
     spark.dataSource.register(ValidationSource)
-    source = spark.readStream.format(ValidationSource.name()).schema(reading.shape.schema)
-    records = source.option("reading", msgspec.json.encode(reading).decode()).load()
-    bucket = F.pmod(F.coalesce(F.crc32("route"), F.lit(0)), F.lit(shipment.buckets)).cast("int")
+    source = spark.readStream.format(ValidationSource.name()).schema(reader.rows.schema)
+    records = source.option("config", msgspec.json.encode(reader).decode()).load()
+    bucket = F.pmod(F.coalesce(F.crc32("route"), F.lit(0)), F.lit(config.buckets)).cast("int")
     stream = records.select(
-        F.get(F.lit(list(labels(shipment.buckets))), bucket).alias("bucket"),
-        *operators.ARRIVAL_COLUMNS,
+        F.get(F.lit(list(labels(config.buckets))), bucket).alias("bucket"),
+        *operators.INPUT_COLUMNS,
         reasons_column(records, column_validators).alias("reasons"),
     )
-    pickled = ship(shipment)
+    pickled = ship(config)
     for operator, schema in (
         (operators.AdmitOperator, operators.PARCELS),
         (operators.JudgeOperator, operators.PARCELS),
@@ -52,12 +52,12 @@ def outcomes(
     return stream.select("topic", "key", "value", headers.alias("headers"))
 
 
-def _reading(shipment: Shipment, options: dict[str, str], replay_until: int) -> Reading:
-    plan, servers = shipment.plan, shipment.bootstrap_servers
+def _reader_config(config: WorkerConfig, options: dict[str, str], replay_until: int) -> ReaderConfig:
+    plan, servers = config.plan, config.bootstrap_servers
     topics = [*(source.topic for source in plan.inputs), plan.topics.retries]
-    return Reading(
+    return ReaderConfig(
         options={**options, "subscribe": ",".join(topics), "includeHeaders": str(bool(plan.feeds))},
-        shape=RowShape(plan.inputs, plan.topics.retries, bool(plan.column_checks), shipment.registry_url, servers),
+        rows=SourceRows(plan.inputs, plan.topics.retries, bool(plan.column_checks), config.registry_url, servers),
         needs=dict(plan.needs),
         reserves=bool(plan.reserving),
         topics=plan.topics,

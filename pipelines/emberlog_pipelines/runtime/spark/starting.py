@@ -29,13 +29,13 @@ _LOCAL_CHECKPOINT = {
 
 
 @dataclass(frozen=True)
-class Query:
+class QuerySpec:
     rows: DataFrame
     options: Mapping[str, str] = field(default_factory=dict)
     mode: str = "append"
 
 
-def start(query: Query, name: str, checkpoint: str, partitions: int, once: bool) -> StreamingQuery:
+def start(query: QuerySpec, name: str, checkpoint: str, partitions: int, once: bool) -> StreamingQuery:
     writer = query.rows.writeStream.format(FORMAT).queryName(name).outputMode(query.mode)
     writer = writer.options(**query.options, checkpointLocation=checkpoint)
     with query_settings(query.rows.sparkSession, checkpoint, partitions):

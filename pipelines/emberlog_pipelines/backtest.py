@@ -8,26 +8,26 @@ from typing import NamedTuple
 from emberlog_connectors.source.tasks import OffsetRange
 from emberlog_pipelines import schemas
 from emberlog_pipelines.app import App
-from emberlog_pipelines.planning.inputs import Decoders
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.runtime.history import History
 from emberlog_pipelines.runtime.local import LocalRun
 from emberlog_pipelines.runtime.preparing import plan_against
-from emberlog_pipelines.runtime.snapshot import Snapshot, avro_values
-from emberlog_pipelines.stages.tickets import Arrival, Round
+from emberlog_pipelines.runtime.snapshot import TopicSnapshot, avro_values
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import InputRecord, Round
 
 _BATCH = 20_000
 
 
-class Result(NamedTuple):
+class ExplainedStatus(NamedTuple):
     status: str
     reasons: tuple[str, ...] = ()  # as "check: reason"
 
 
 class Comparison(NamedTuple):
     id: str
-    before: Result | None  # None if nothing has been published for it
-    after: Result
+    before: ExplainedStatus | None  # None if nothing has been published for it
+    after: ExplainedStatus
 
 
 def backtest(app: App, show_progress: Callable[[int, int], None]) -> Iterator[Comparison]:
@@ -38,23 +38,23 @@ def backtest(app: App, show_progress: Callable[[int, int], None]) -> Iterator[Co
         planned, Decoders.of(plan.inputs, app.registry_url, servers), app.spark if planned.column_validators else None
     )
     published = _published(app, plan.topics.into)
-    inputs = Snapshot(servers, [source.topic for source in plan.inputs])
+    inputs = TopicSnapshot(servers, [source.topic for source in plan.inputs])
     total = sum(end - inputs.starts[each] for each, end in inputs.ends.items())
-    done, waiting = 0, list[Arrival]()
+    done, waiting = 0, list[InputRecord]()
     for number, ranges in enumerate(chain(_rounds(plan, inputs, servers), [None])):
-        waiting += inputs.arrivals(Round(number), ranges or [])
+        waiting += inputs.records(Round(number), ranges or [])
         done += sum(each.size for each in ranges or [])
         if ranges is None or len(waiting) >= _BATCH:
-            for outcomes in run.batch(waiting):
-                for decision in outcomes.decisions:
+            for output in run.batch(waiting):
+                for decision in output.decisions:
                     reasons = (f"{each.check}: {each.reason}" for each in decision.findings if each.result != "PASS")
-                    id = decision.ticket.id
-                    yield Comparison(id, published.get(id), Result(decision.status, tuple(sorted(reasons))))
+                    id = decision.record.id
+                    yield Comparison(id, published.get(id), ExplainedStatus(decision.status, tuple(sorted(reasons))))
             waiting = []
             show_progress(done, total)
 
 
-def _rounds(plan: Plan, inputs: Snapshot, bootstrap_servers: str) -> Iterator[list[OffsetRange]]:
+def _rounds(plan: Plan, inputs: TopicSnapshot, bootstrap_servers: str) -> Iterator[list[OffsetRange]]:
     """The job's own batches, then the rest. A feed or look-up that the job did not have comes whole, and first."""
     history, reached = History(bootstrap_servers, plan.topics.batches), dict(inputs.starts)
     last, source = history.last(), plan.source.topic
@@ -71,10 +71,12 @@ def _rounds(plan: Plan, inputs: Snapshot, bootstrap_servers: str) -> Iterator[li
         reached = ends
 
 
-def _published(app: App, topic: str) -> dict[str, Result]:
-    published, shared = {}, dict[Result, Result]()
+def _published(app: App, topic: str) -> dict[str, ExplainedStatus]:
+    published, shared = {}, dict[ExplainedStatus, ExplainedStatus]()
     for status in avro_values(app.bootstrap_servers, app.registry_url, topic, schemas.STATUS):
         findings = (*status["failed_checks"], *status["errors"], *status["warnings"])
-        result = Result(status["status"], tuple(sorted(f"{each['check']}: {each['reason']}" for each in findings)))
+        result = ExplainedStatus(
+            status["status"], tuple(sorted(f"{each['check']}: {each['reason']}" for each in findings))
+        )
         published[status["id"]] = shared.setdefault(result, result)
     return published

@@ -12,19 +12,19 @@ from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.records.columns import Columns
 from emberlog_connectors.source.rows import binary, numbers
 from emberlog_pipelines.api.records import field_as_text
-from emberlog_pipelines.planning.inputs import Decoders, record_type
-from emberlog_pipelines.planning.plan import Input
-from emberlog_pipelines.stages.erred import Erred
+from emberlog_pipelines.planning.plan import InputTopic
+from emberlog_pipelines.stages.error_record import ErrorRecord
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import Round
 from emberlog_pipelines.stages.settle import NOT_APPLIED
-from emberlog_pipelines.stages.tickets import Round
 
 _REDRIVE_HEADER = "emberlog.redrive"
 
 
-class RowShape(msgspec.Struct, dict=True):
+class SourceRows(msgspec.Struct, dict=True):
     """`inputs` starts with the records' topic. `route` is the text that selects a row's first bucket."""
 
-    inputs: tuple[Input, ...]
+    inputs: tuple[InputTopic, ...]
     retries_topic: str
     with_record: bool
     registry_url: str
@@ -46,7 +46,7 @@ class RowShape(msgspec.Struct, dict=True):
         )
         return schema.add("record", spark_record_type(self.inputs[0])) if self.with_record else schema
 
-    def rows(self, round: Round, partition: TopicPartition, columns: Columns) -> pa.RecordBatch:
+    def of_records(self, round: Round, partition: TopicPartition, columns: Columns) -> pa.RecordBatch:
         count, source = columns.row_count, next((each for each in self.inputs if each.topic == partition.topic), None)
         keys, values = binary(columns.keys, count), binary(columns.values, count)
         arrays = {
@@ -64,11 +64,11 @@ class RowShape(msgspec.Struct, dict=True):
             if source is self.inputs[0]:
                 arrays["record"] = records
         elif partition.topic == self.retries_topic and self.with_record:
-            inner = [Erred.decode(value or b"").value for value in values.to_pylist()]
+            inner = [ErrorRecord.decode(value or b"").value for value in values.to_pylist()]
             arrays["record"], _ = self._decoders.decode(self.inputs[0].topic, inner)
         return self._batch(round, partition.topic, count, arrays)
 
-    def note(self, topic: str, note: bytes) -> pa.RecordBatch:
+    def of_note(self, topic: str, note: bytes) -> pa.RecordBatch:
         given = {"partition": 0, "offset": 0, "micros": 0, "value": note, "redriven": False}
         return self._batch(Round(), topic, 1, {name: pa.array([value]) for name, value in given.items()})
 
@@ -89,8 +89,8 @@ class RowShape(msgspec.Struct, dict=True):
         return Decoders.of(self.inputs, self.registry_url, self.bootstrap_servers)
 
 
-def spark_record_type(source: Input) -> sql.DataType:
-    return from_arrow_type(record_type(source), prefer_timestamp_ntz=True)._as_nullable()
+def spark_record_type(source: InputTopic) -> sql.DataType:
+    return from_arrow_type(source.record_type, prefer_timestamp_ntz=True)._as_nullable()
 
 
 def _redriven(columns: Columns) -> pa.BooleanArray:

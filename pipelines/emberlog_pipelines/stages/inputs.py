@@ -1,24 +1,21 @@
 """Decodes the topics that a validation reads."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 
 from emberlog_common.errors import StateError
-from emberlog_pipelines.api.records import Record, to_records
-from emberlog_pipelines.planning.plan import Input
-from emberlog_pipelines.stages.tickets import Event, Ticket
+from emberlog_connectors.formats.format import Decoder
+from emberlog_pipelines.api.records import DecodedRecord, to_records
+from emberlog_pipelines.planning.plan import InputTopic
+from emberlog_pipelines.stages.messages import AdmittedRecord, FeedEvent
 from emberlog_pipelines.state.clock import LogClock
 
-T = TypeVar("T", Ticket, Event)
+T = TypeVar("T", AdmittedRecord, FeedEvent)
 
 # Records become Python objects a slice at a time, so that a large batch is held as bytes.
 _SLICE = 2000
-
-
-class Decoder(Protocol):
-    def decode(self, values: pa.BinaryArray, /) -> tuple[pa.StructArray, pa.StringArray]: ...
 
 
 class Decoders:
@@ -26,7 +23,7 @@ class Decoders:
         self._by_topic = by_topic
 
     @classmethod
-    def of(cls, inputs: Iterable[Input], registry_url: str, bootstrap_servers: str) -> "Decoders":
+    def of(cls, inputs: Iterable[InputTopic], registry_url: str, bootstrap_servers: str) -> "Decoders":
         return cls({source.topic: source.format.decoder(registry_url, bootstrap_servers) for source in inputs})
 
     def decode(
@@ -46,7 +43,9 @@ class Decoders:
             raise StateError(f"a record of {topic} that was read before no longer decodes: {problems.drop_null()[0]}")
         return records
 
-    def with_records(self, topic: str, clock: LogClock, items: Sequence[T]) -> Iterator[tuple[T, Record | Exception]]:
+    def with_records(
+        self, topic: str, clock: LogClock, items: Sequence[T]
+    ) -> Iterator[tuple[T, DecodedRecord | Exception]]:
         """Yields the items in log order, each with its record, and keeps the clock at the item in hand."""
         timeline = clock.timeline(items)
         for start in range(0, len(timeline), _SLICE):
@@ -54,8 +53,3 @@ class Decoders:
             values = self.decode_again(topic, [item.value for _, _, item in moments])
             records = to_records(values, [item.origin or item.position for _, _, item in moments])
             yield from zip(clock.follow(moments), records, strict=True)
-
-
-def record_type(source: Input) -> pa.StructType:
-    kind = source.format.arrow_type()
-    return kind if pa.types.is_struct(kind) else pa.struct([("value", kind)])

@@ -2,21 +2,14 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 
 import msgspec
 
 from emberlog_pipelines.api.verdicts import Finding
+from emberlog_pipelines.state.clock import RecordPosition
 
 # A column validator's (reason, detail), or None if it raised.
 ColumnAnswer = tuple[str | None, str | None] | None
-
-
-class Position(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int  # milliseconds
 
 
 class Round(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
@@ -25,26 +18,26 @@ class Round(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_default
     number: int = 0
     skipped: tuple[str, ...] = ()  # the checks that had not been added yet
     muted: bool = False
-    erred: tuple[str, ...] = ()  # the checks that raised for these records, whatever their code does now
+    raised: tuple[str, ...] = ()  # the checks that raised for these records, whatever their code does now
 
 
-class Arrival(msgspec.Struct, gc=False):
+class InputRecord(msgspec.Struct, gc=False):
     """A record as the source read it, with each column validator's answer."""
 
     round: Round
-    position: Position
+    position: RecordPosition
     key: bytes | None
     value: bytes | None
     column_reasons: list[ColumnAnswer] | None = None
     redriven: bool = False
 
 
-class Ticket(msgspec.Struct, array_like=True, tag=0, gc=False):
+class AdmittedRecord(msgspec.Struct, array_like=True, tag=0, gc=False):
     """A record on its way through one lane, the validators that share a key. A retry has another `origin`."""
 
     round: Round
-    position: Position
-    origin: Position | None
+    position: RecordPosition
+    origin: RecordPosition | None
     id: str
     key: bytes | None
     value: bytes
@@ -55,11 +48,11 @@ class Ticket(msgspec.Struct, array_like=True, tag=0, gc=False):
     findings: list[Finding]
 
 
-class Event(msgspec.Struct, array_like=True, tag=1, gc=False):
+class FeedEvent(msgspec.Struct, array_like=True, tag=1, gc=False):
     """An event of a feed, on its way to its pool."""
 
     round: Round
-    position: Position
+    position: RecordPosition
     id: str
     key: bytes | None
     value: bytes
@@ -67,11 +60,11 @@ class Event(msgspec.Struct, array_like=True, tag=1, gc=False):
     origin: None = None
 
 
-class Entry(msgspec.Struct, array_like=True, tag=2, gc=False):
+class LookupUpdate(msgspec.Struct, array_like=True, tag=2, gc=False):
     """A look-up topic's record. Every bucket gets one to keep, and one bucket another to hand to the next stage."""
 
     round: Round
-    position: Position
+    position: RecordPosition
     key: str
     value: bytes | None
     onward: bool = False
@@ -79,14 +72,14 @@ class Entry(msgspec.Struct, array_like=True, tag=2, gc=False):
 
 class DeadLetter(msgspec.Struct, array_like=True, tag=3, gc=False):
     round: Round
-    position: Position
+    position: RecordPosition
     key: bytes | None
     value: bytes
     reason: str
     detail: str
 
 
-class Publication(msgspec.Struct, array_like=True, tag=4, gc=False):
+class OutputRecord(msgspec.Struct, array_like=True, tag=4, gc=False):
     """A finished record that only needs to reach the sink."""
 
     round: Round
@@ -95,14 +88,12 @@ class Publication(msgspec.Struct, array_like=True, tag=4, gc=False):
     value: bytes
 
 
-Item = Ticket | Event | Entry | DeadLetter | Publication
+Message = AdmittedRecord | FeedEvent | LookupUpdate | DeadLetter | OutputRecord
 # An item with the text whose hash selects its bucket in the next stage, or None for every bucket.
-Routed = tuple[str | None, Item]
-
-log_position = attrgetter("position")
+Routed = tuple[str | None, Message]
 
 _ITEMS_PER_PARCEL = 1000
-_DECODER = msgspec.msgpack.Decoder(list[Item])
+_DECODER = msgspec.msgpack.Decoder(list[Message])
 
 
 def bucket_of(route: str, buckets: int) -> int:
@@ -111,7 +102,7 @@ def bucket_of(route: str, buckets: int) -> int:
 
 def pack(routed: Iterable[Routed], buckets: int) -> Iterator[tuple[int, bytes]]:
     """Bundles items into parcels by bucket, because Spark's Python bridge charges by the row."""
-    by_bucket: list[list[Item]] = [[] for _ in range(buckets)]
+    by_bucket: list[list[Message]] = [[] for _ in range(buckets)]
     for route, item in routed:
         if route is None:
             for items in by_bucket:
@@ -123,5 +114,5 @@ def pack(routed: Iterable[Routed], buckets: int) -> Iterator[tuple[int, bytes]]:
             yield bucket, msgspec.msgpack.encode(items[start : start + _ITEMS_PER_PARCEL])
 
 
-def unpack(parcels: Iterable[bytes]) -> list[Item]:
+def unpack(parcels: Iterable[bytes]) -> list[Message]:
     return [item for parcel in parcels for item in _DECODER.decode(parcel)]

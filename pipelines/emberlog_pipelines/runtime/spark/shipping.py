@@ -5,6 +5,9 @@ from typing import Any
 
 from pyspark import cloudpickle
 
+from emberlog_common.errors import DefinitionError
+from emberlog_pipelines.api.validators import Check
+
 _CACHE = "__msgspec_cache__"
 
 
@@ -20,3 +23,12 @@ def ship(value: object) -> bytes:
     pickled = io.BytesIO()
     _Pickler(pickled).dump(value)  # type: ignore[no-untyped-call]
     return pickled.getvalue()
+
+
+def check_shipping(validator: Check) -> None:
+    try:
+        ship(validator)
+    except Exception as cause:
+        raise DefinitionError(
+            f"{type(validator).__name__} can't be sent to Spark's workers ({cause}): make such things in its setup()"
+        ) from cause

@@ -9,10 +9,10 @@ import msgspec
 
 from emberlog_pipelines.api.lookups import lookups_of
 from emberlog_pipelines.api.records import to_records
-from emberlog_pipelines.planning.inputs import Decoders
 from emberlog_pipelines.planning.plan import Plan
-from emberlog_pipelines.stages.tickets import Entry, Item, Position
-from emberlog_pipelines.state.clock import LogClock
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import LookupUpdate, Message
+from emberlog_pipelines.state.clock import LogClock, RecordPosition
 from emberlog_pipelines.state.map_kernel import PagedMap
 from emberlog_pipelines.state.store import Store
 
@@ -21,21 +21,23 @@ _STORED = msgspec.msgpack.Decoder(tuple[int, int, int, bytes])
 
 @contextmanager
 def lookup_tables(
-    plan: Plan, decoders: Decoders, items: Sequence[Item], store: Store, clock: LogClock
+    plan: Plan, decoders: Decoders, items: Sequence[Message], store: Store, clock: LogClock
 ) -> Iterator[None]:
     tables = {source.topic: PagedMap(store, f"lookup/{source.topic}", clock) for source in plan.lookups}
-    entries = [item for item in items if isinstance(item, Entry) and not item.onward]
-    for entry in clock.follow(clock.timeline(entries)):
-        at = entry.position
-        stored = (at.partition, at.offset, at.timestamp, entry.value)
-        tables[at.topic].put(entry.key, None if entry.value is None else msgspec.msgpack.encode(stored))
+    updates = [item for item in items if isinstance(item, LookupUpdate) and not item.onward]
+    for update in clock.follow(clock.timeline(updates)):
+        at = update.position
+        stored = (at.partition, at.offset, at.timestamp, update.value)
+        tables[at.topic].put(update.key, None if update.value is None else msgspec.msgpack.encode(stored))
 
     @cache
     def find(topic: str, key: str) -> Any:
         if (stored := tables[topic].get(key)) is None:
             return None
         partition, offset, timestamp, value = _STORED.decode(stored)
-        (record,) = to_records(decoders.decode_again(topic, [value]), [Position(topic, partition, offset, timestamp)])
+        (record,) = to_records(
+            decoders.decode_again(topic, [value]), [RecordPosition(topic, partition, offset, timestamp)]
+        )
         if isinstance(record, Exception):
             raise record
         return record
