@@ -92,7 +92,7 @@ class Servers:
 
     def _listens(self, node_id: int) -> bool:
         if not self.brokers[node_id].running:
-            raise RuntimeError(f"broker {node_id} did not start: {self.brokers[node_id].last_words()}")
+            raise RuntimeError(f"broker {node_id} did not start: {self.brokers[node_id].log_tail()}")
         with suppress(ConnectionError), connect(self.addresses[node_id]):
             return True
         return False

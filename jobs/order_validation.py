@@ -1,10 +1,9 @@
 """Validates the orders in a running stack: spark-submit jobs/order_validation.py [--help]"""
 
 import argparse
-import sys
 from pathlib import Path
 
-from emberlog import App, EmberlogError
+from emberlog import App
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.settings import read_settings
 
@@ -19,10 +18,8 @@ def main() -> None:
     parser.add_argument("--once", action="store_true", help="stop after the orders that are there now")
     options = vars(parser.parse_args())
     settings, once = options.pop("settings"), options.pop("once")
-    try:
-        validate_orders(App(NAME, **options), read_settings(settings)).run(once=once)
-    except EmberlogError as error:
-        sys.exit(f"error: {error}")
+    app = App(NAME, **options)  # from here on, an EmberlogError ends the job with one line
+    validate_orders(app, read_settings(settings)).run(once=once)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import os
 import sys
 from datetime import UTC, datetime
 from enum import StrEnum, auto
+from types import TracebackType
 from typing import TypeVar
 
 from emberlog_common.errors import EmberlogError
@@ -83,6 +84,16 @@ def say(message: str, level: int = logging.INFO, *, prefix: str = "") -> None:
         logging.root.callHandlers(logging.LogRecord("emberlog", level, "", 0, message, None, None))
     else:
         print(prefix + message, file=sys.stderr, flush=True)
+
+
+def report_failure(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """A `sys.excepthook`. An `EmberlogError` takes one line, because a traceback would only bury the user's mistake."""
+    if isinstance(error, EmberlogError):
+        say(str(error), logging.ERROR, prefix="error: ")
+    elif is_json():
+        logging.getLogger("emberlog").error("the job failed", exc_info=error)
+    else:
+        sys.__excepthook__(kind, error, trace)
 
 
 def flags_for_child() -> list[str]:

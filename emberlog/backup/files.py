@@ -9,8 +9,7 @@ from pathlib import Path
 from crc32c import crc32c
 
 from emberlog.backup.manifest import BackupError, File
-from emberlog_broker.log.disk import sync
-from emberlog_common.files import make_directory, open_private
+from emberlog_common.files import make_directory, open_private, sync
 from emberlog_common.kafka.records.compression import Buffer
 
 CHUNK_BYTES = 4 * 2**20

@@ -7,8 +7,8 @@ from uuid import UUID
 import msgspec
 
 from emberlog.backup.access import SavedAccess
-from emberlog_broker.log.disk import write_atomically
 from emberlog_common.errors import EmberlogError
+from emberlog_common.files import write_atomically
 
 FORMAT_VERSION = 1
 _FILE = "manifest.json"

@@ -32,6 +32,7 @@ from emberlog.cli import (
     user,
 )
 from emberlog_common.errors import EmberlogError
+from emberlog_common.logs import report_failure
 
 
 def build() -> typer.Typer:
@@ -75,5 +76,5 @@ def main() -> None:
     try:
         build()(prog_name="emberlog")
     except EmberlogError as error:
-        print(f"error: {error}", file=sys.stderr)
+        report_failure(type(error), error, None)
         sys.exit(1)

@@ -1,7 +1,6 @@
 """`emberlog submit`."""
 
 import os
-import signal
 import subprocess
 import sys
 from itertools import pairwise
@@ -13,6 +12,7 @@ import typer
 from emberlog_common.defaults import DATA_DIRECTORY
 from emberlog_common.errors import EmberlogError
 from emberlog_common.files import DIRECTORY_MODE, open_private
+from emberlog_common.signals import stop_requests
 
 CONTEXT = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 
@@ -58,14 +58,6 @@ def _master(arguments: list[str]) -> str:
 
 def _wait(spark: subprocess.Popen[bytes]) -> int:
     """Stopping a job on request is a success."""
-    stopped = False
-
-    def stop(*_: object) -> None:
-        nonlocal stopped
-        stopped = True
-        spark.terminate()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
-    status = spark.wait()
-    return 0 if stopped else status if status in (0, 2) else 1
+    with stop_requests(spark.terminate) as stop:
+        status = spark.wait()
+    return 0 if stop.is_set() else status if status in (0, 2) else 1

@@ -1,7 +1,6 @@
 """`emberlog up`."""
 
 import logging
-import signal
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +10,7 @@ import typer
 from emberlog_common.defaults import DATA_DIRECTORY
 from emberlog_common.errors import EmberlogError
 from emberlog_common.http.serving import Serving
+from emberlog_common.signals import stop_requests
 
 if TYPE_CHECKING:
     from emberlog.stack.cluster import LocalCluster
@@ -45,18 +45,15 @@ def up(
     ] = None,
 ) -> None:
     """Run a broker, or a cluster, with a schema registry and the console until Ctrl-C or SIGTERM."""
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+    with stop_requests() as stop:
+        from emberlog.stack.served import Ports, ServedStack
 
-    from emberlog.stack.served import Ports, ServedStack
-
-    ports = Ports(port, registry_port, console_port, metrics_port)
-    with ServedStack(data_dir, ports, brokers, serving, admin or ()) as stack:
-        _announce(stack)
-        if stack.cluster:
-            _watch(stack.cluster, stop)
-        stop.wait()
+        ports = Ports(port, registry_port, console_port, metrics_port)
+        with ServedStack(data_dir, ports, brokers, serving, admin or ()) as stack:
+            _announce(stack)
+            if stack.cluster:
+                _watch(stack.cluster, stop)
+            stop.wait()
 
 
 def _announce(stack: "ServedStack") -> None:

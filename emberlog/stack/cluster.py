@@ -144,7 +144,7 @@ class LocalCluster:
         for broker in self.brokers:
             broker.ask_to_stop()
         for broker in self.brokers:
-            broker.see_out()
+            broker.wait_for_exit()
 
 
 def _address_of(broker: Child) -> str:

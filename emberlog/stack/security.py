@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from emberlog_broker.log.disk import write_atomically
 from emberlog_broker.settings.security_table import is_secret
 from emberlog_common.errors import EmberlogError
+from emberlog_common.files import write_atomically
 from emberlog_common.http.credentials import new_hashes, read_users, write_users
 from emberlog_common.http.serving import Serving
 from emberlog_common.http.tls import server_context

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 import sys
@@ -10,12 +9,12 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from emberlog_common import logs
-from emberlog_common.errors import DefinitionError, EmberlogError
+from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.topics import create_topics
+from emberlog_common.signals import stop_requests
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.planning.declarations import check_validator
@@ -55,7 +54,7 @@ class App:
         max_restarts: int | None = None,
     ) -> None:
         if sys.excepthook is sys.__excepthook__:
-            sys.excepthook = _report_in_one_line
+            sys.excepthook = logs.report_failure
         logs.configure_if_asked()
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
             raise DefinitionError(f"an App's name is 1 to 100 letters, digits, dots, dashes or underscores: {name!r}")
@@ -163,7 +162,7 @@ class App:
         if validation := self._prepare():
             warn_of_disorder(validation.planned.plan, self._settings)
 
-        from emberlog_connectors.spark.running import Supervised, stop_requests, supervise
+        from emberlog_connectors.spark.running import Supervised, supervise
         from emberlog_pipelines.runtime.description import announced, describe
         from emberlog_pipelines.runtime.driver import Driver
         from emberlog_pipelines.runtime.monitoring.monitor import JobMonitor
@@ -202,13 +201,3 @@ class App:
         if self._streams:
             create_topics(self.bootstrap_servers, self._streams.outputs)
         return prepare(self._validation, self._settings) if self._validation else None
-
-
-def _report_in_one_line(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """A job is a script, and a traceback through Emberlog would only bury its user's mistake."""
-    if isinstance(error, EmberlogError):
-        logs.say(str(error), logging.ERROR, prefix="error: ")
-    elif logs.is_json():
-        logging.getLogger("emberlog").error("the job failed", exc_info=error)
-    else:
-        sys.__excepthook__(kind, error, trace)

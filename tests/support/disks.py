@@ -1,10 +1,24 @@
 """A disk that fails on demand, and a way to stop time at every change to the files."""
 
 import errno
+import io
 import os
 from contextlib import contextmanager
 
 import pytest
+
+
+class _PositionalFile(io.FileIO):
+    """Writes with `os.pwritev`, where the tests can step in."""
+
+    def write(self, data):
+        written = os.pwritev(self.fileno(), [data], self.tell())
+        self.seek(written, os.SEEK_CUR)
+        return written
+
+
+def _open_positional(path, mode):
+    return io.BufferedWriter(_PositionalFile(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600)))
 
 
 class FailingDisk:
@@ -18,6 +32,7 @@ class FailingDisk:
         self._pwritev, self._fsync = os.pwritev, os.fsync
         monkeypatch.setattr(os, "pwritev", self._write)
         monkeypatch.setattr(os, "fsync", self._sync)
+        monkeypatch.setattr("emberlog_common.files.open_private", _open_positional)
 
     def _write(self, descriptor, pieces, position):
         if self.free_bytes is None:
@@ -51,6 +66,7 @@ def before_each_change(callback):
         return call
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("emberlog_common.files.open_private", _open_positional)
         for name in ("pwritev", "rename", "replace", "ftruncate", "unlink", "fsync"):
             patch.setattr(os, name, intercept(getattr(os, name)))
         yield

@@ -7,8 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from emberlog_broker.log import disk
 from emberlog_broker.log.errors import DataDirectoryError, StorageError
+from emberlog_common.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class CheckpointWriter:
                 if self._written.get(name) != data:
                     self._written.pop(name, None)
                     try:
-                        disk.write_atomically(self._directory / name, data)
+                        write_atomically(self._directory / name, data)
                     except OSError as error:
                         raise StorageError.of("write", self._directory / name, error) from error
                     self._written[name] = data

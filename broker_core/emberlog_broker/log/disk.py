@@ -1,8 +1,7 @@
-"""Writes and syncs. They raise `OSError`; callers know what a failure means."""
+"""Writes at a position in a file. They raise `OSError`; callers know what a failure means."""
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from emberlog_common.files import FILE_MODE
@@ -33,28 +32,3 @@ def write_tail(path: Path, data: Buffer, position: int = 0) -> None:
             os.ftruncate(descriptor, end)
         finally:
             os.close(descriptor)
-
-
-def sync(path: Path) -> None:
-    """Works on a folder too, where it makes the names in it durable."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Readers see the old content or the new. If `durable`, so does a machine that lost power."""
-    temporary = path.with_name(path.name + ".tmp")
-    try:
-        write_tail(temporary, data)
-        if durable:
-            sync(temporary)
-        temporary.replace(path)
-    except OSError:
-        with suppress(OSError):
-            temporary.unlink()
-        raise
-    if durable:
-        sync(path.parent)

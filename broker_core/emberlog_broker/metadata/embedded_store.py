@@ -11,10 +11,10 @@ from uuid import UUID
 
 import msgspec
 
-from emberlog_broker.log.disk import sync, write_atomically
 from emberlog_broker.metadata.store import CLUSTER_FILE, StoredMetadata, StoreError, decode_versioned
 from emberlog_broker.metadata.topics import PartitionState, Topic
 from emberlog_broker.security.access import NO_ACCESS, AccessControl
+from emberlog_common.files import sync, write_atomically
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from uuid import UUID
 
 import msgspec
 
-from emberlog_broker.log.disk import sync, write_atomically
 from emberlog_broker.metadata.machines.image import Image
 from emberlog_broker.metadata.store import CLUSTER_FILE, StoredMetadata, StoreError, decode_versioned
 from emberlog_broker.metadata.topics import NO_LEADER, PartitionState, Topic
+from emberlog_common.files import sync, write_atomically
 
 
 class ClusterFile(msgspec.Struct, frozen=True):

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,6 +22,7 @@ from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.listeners import Endpoint, advertised, listeners
 from emberlog_broker.settings.resolution import BrokerSettings, nearest_hint
 from emberlog_common.allocator import reuse_buffers
+from emberlog_common.signals import stop_requests
 
 logger = logging.getLogger(__name__)
 
@@ -88,14 +88,13 @@ def serve_until_signalled(settings: Mapping[str, str], on_ready: Callable[[Runni
     """Serves in the main thread until SIGINT or SIGTERM, then stops cleanly."""
 
     async def serve() -> None:
-        stop = asyncio.Event()
-        for signal_number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
-        async with serving(settings) as running:
-            reuse_buffers(4 << 20)
-            gc.freeze()  # what start-up built lives on, so collections need not walk it
-            on_ready(running)
-            await stop.wait()
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        with stop_requests(lambda: loop.call_soon_threadsafe(stop.set)):
+            async with serving(settings) as running:
+                reuse_buffers(4 << 20)
+                gc.freeze()  # what start-up built lives on, so collections need not walk it
+                on_ready(running)
+                await stop.wait()
 
     uvloop.run(serve())
 

@@ -6,17 +6,15 @@ The hashes are SCRAM's stored keys (RFC 5802), so that one file serves both HTTP
 import hashlib
 import hmac
 import logging
-import os
 import re
 import secrets
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.files import open_private
+from emberlog_common.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -76,12 +74,7 @@ def write_users(path: Path, users: Users) -> None:
     content = msgspec.json.format(msgspec.json.encode({"version": FORMAT_VERSION, "users": users})) + b"\n"
     target = path.resolve()
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".credentials-") as folder:
-            with open_private(Path(folder, "new"), "wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            Path(folder, "new").replace(target)
+        write_atomically(target, content, draft=target.with_name(f".credentials-{secrets.token_hex(8)}"))
     except OSError as error:
         raise EmberlogError(f"cannot write {path}: {error.strerror}") from None
 

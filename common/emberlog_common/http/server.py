@@ -4,7 +4,6 @@ import asyncio
 import ipaddress
 import logging
 import os
-import signal
 import socket
 import threading
 from collections.abc import Callable, Iterable
@@ -22,6 +21,7 @@ from emberlog_common.http.guards import Hosts
 from emberlog_common.http.probes import Probes
 from emberlog_common.http.serving import Serving
 from emberlog_common.http.tls import certified_names, server_context
+from emberlog_common.signals import stop_requests
 
 logger = logging.getLogger(__name__)
 
@@ -106,17 +106,12 @@ class WebServer:
 
     def wait(self, announcement: str = "") -> None:
         """Prints the announcement, and returns on Ctrl-C or SIGTERM. For the main thread."""
-        stop = threading.Event()
-        before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
+        with stop_requests() as stop:
             if announcement:
                 print(announcement, flush=True)
             while not stop.wait(1):
                 if not self.is_alive():
                     raise EmberlogError(f"the {self._name}'s HTTP server stopped")
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     def _listen(self) -> socket.socket:
         host = self._serving.host

@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import os
-import tomllib
 from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -11,6 +10,7 @@ from typing import Any, get_type_hints
 import msgspec
 
 from emberlog_common.errors import DefinitionError
+from emberlog_common.toml import read_toml
 from emberlog_connectors.connect.batch import Location
 from emberlog_connectors.connect.connector import Connector
 
@@ -22,8 +22,8 @@ _TYPES = {
 
 
 def load(path: Path) -> Connector:
+    table = read_toml(path, dict)
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
         ends = {side: _end(side, table.pop(side, None)) for side in _TYPES}
         return Connector(**ends, **_arguments(Connector, {"name": path.stem, **table}, ""))
     except (OSError, ValueError, DefinitionError) as mistake:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from emberlog_common import defaults
 from emberlog_common.errors import DefinitionError
+from emberlog_common.signals import stop_requests
 from emberlog_connectors.connect import checkpoint
 from emberlog_connectors.connect.batch import DELETED, ERROR, Location, Sink, with_notes
 from emberlog_connectors.connect.delivery import Delivery, counted
@@ -61,7 +62,7 @@ class Connector:
             raise KeyboardInterrupt
 
     def _stream(self, source: Opened, delivery: Delivery, folder: Path, once: bool, spark: SparkSession | None) -> bool:
-        from emberlog_connectors.spark.running import Supervised, stop_requests, supervise
+        from emberlog_connectors.spark.running import Supervised, supervise
         from emberlog_connectors.spark.session import register, session
 
         with stop_requests() as stop:

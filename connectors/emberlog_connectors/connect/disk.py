@@ -4,11 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
-from emberlog_broker.log.disk import sync
 from emberlog_common.errors import DefinitionError, JobError
-from emberlog_common.files import make_directory
+from emberlog_common.files import atomic_file, make_directory
 from emberlog_connectors.connect.batch import Location
 
 
@@ -26,16 +25,11 @@ def made_folder(location: Location, purpose: str, *, private: bool) -> Path:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """Until then it has a hidden name, which readers of a folder pass over and the next try writes over."""
-    hidden = path.with_name(f".{path.name}.tmp")
+def whole_file(path: Path) -> Iterator[IO[bytes]]:
+    """The draft has a hidden name, which readers of a folder pass over and the next try writes over."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with hidden.open("wb") as file:
+        with atomic_file(path, draft=path.with_name(f".{path.name}.tmp"), private=False) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        hidden.replace(path)
-        sync(path.parent)
     except OSError as failure:
         raise JobError(f"{path} can't be written: {failure.strerror or failure}") from None

@@ -2,11 +2,10 @@
 
 import logging
 import re
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException, StreamingQueryException
@@ -31,19 +30,6 @@ _LASTING = (
 _MAX_PAUSE_SECONDS = 60
 _POLL_SECONDS = 0.1
 _POLLS_PER_FENCE_CHECK = 10
-
-
-@contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """SIGINT and SIGTERM only set the event: an exception in the middle of a call to the JVM would break the link."""
-    requested = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: requested.set()) for number in numbers}
-    try:
-        yield requested
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 class Supervised:

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import sys
-import tomllib
 import typing
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -18,6 +17,7 @@ import msgspec
 from emberlog_common import defaults
 from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.client.config import Endpoint, client_file
+from emberlog_common.toml import read_toml
 from emberlog_pipelines.api.validators import Check
 
 CONFIG_VARIABLE = "EMBERLOG_CONFIG"
@@ -48,10 +48,7 @@ class AppSettings(msgspec.Struct, frozen=True):
 class Config:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self._path = path or os.environ.get(CONFIG_VARIABLE)
-        try:
-            self._tables = tomllib.loads(Path(self._path).read_text("utf-8-sig")) if self._path else {}
-        except (OSError, ValueError) as failure:
-            raise DefinitionError(f"{self._path}: {getattr(failure, 'strerror', failure)}") from None
+        self._tables = read_toml(self._path, dict) if self._path else {}
         self._refuse_unknown(self._tables, ["app", "validators"], "")
 
     def app_settings(self, given: Mapping[str, Any]) -> AppSettings:

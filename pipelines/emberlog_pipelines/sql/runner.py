@@ -14,11 +14,12 @@ from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.types import StructType
 
 from emberlog_common.kafka.topics import create_topics
+from emberlog_common.signals import stop_requests
 from emberlog_connectors import queries
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.datasource import FORMAT
 from emberlog_connectors.registry import registry_client, value_subject
-from emberlog_connectors.spark.running import Supervised, root_cause, stop_requests, supervise
+from emberlog_connectors.spark.running import Supervised, root_cause, supervise
 from emberlog_pipelines.app import App
 from emberlog_pipelines.runtime.streams import POSITION_COLUMNS
 from emberlog_pipelines.sql.binding import QueryError, bind, summary

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from emberlog_broker.log import disk
+from emberlog_broker.log.partition import durability
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import (
     batch,
@@ -41,7 +42,7 @@ def failing(code):
 
 def test_flush_messages_1_acknowledges_after_an_fsync_that_waiting_producers_share(wire, monkeypatch):
     create(wire, "t", configs={"flush.messages": 1})
-    real_sync, synced, go = disk.sync, [], threading.Event()
+    real_sync, synced, go = durability.sync, [], threading.Event()
 
     def held_sync(path):
         if path.suffix == ".log":
@@ -49,7 +50,7 @@ def test_flush_messages_1_acknowledges_after_an_fsync_that_waiting_producers_sha
             assert go.wait(60)
         real_sync(path)
 
-    monkeypatch.setattr(disk, "sync", held_sync)
+    monkeypatch.setattr(durability, "sync", held_sync)
     with Wire(wire.broker.address) as second, Wire(wire.broker.address) as reader:
         for producer in (wire, second) * 10:
             producer.send("produce", 9, produce_request("t", batch(b"value"), acks=1))
@@ -67,7 +68,7 @@ def test_a_failed_fsync_refuses_writes_and_keeps_serving_reads(wire, monkeypatch
     create(wire, "t", configs={"flush.messages": 1})
     produce(wire, "t", batch(b"safe"))
     with monkeypatch.context() as patch:
-        patch.setattr(disk, "sync", failing(errno.EIO))
+        patch.setattr(durability, "sync", failing(errno.EIO))
         answer = produce(wire, "t", batch(b"doubtful"))
     assert (answer.error_code, answer.base_offset) == (ErrorCode.kafka_storage_error, -1)
     assert produce(wire, "t", batch(b"later")).error_code == ErrorCode.kafka_storage_error
@@ -80,6 +81,7 @@ def test_a_full_disk_refuses_writes_but_lets_users_read_and_make_room(wire, monk
     produce(wire, "t", batch(b"before"))
     with monkeypatch.context() as patch:
         patch.setattr(disk, "write_at", failing(errno.ENOSPC))
+        patch.setattr("emberlog_common.files.open_private", failing(errno.ENOSPC))
         answer = produce(wire, "t", batch(b"refused"))
         assert (answer.error_code, "No space" in answer.error_message) == (ErrorCode.kafka_storage_error, True)
         assert try_create(wire, "new", 3).error_code == ErrorCode.kafka_storage_error

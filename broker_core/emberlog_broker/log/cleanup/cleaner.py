@@ -8,12 +8,13 @@ import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from emberlog_broker.log import disk, layout
+from emberlog_broker.log import layout
 from emberlog_broker.log.cleanup.compaction import Compaction, CompactionCancelledError, remove_cleaned_files
 from emberlog_broker.log.errors import StorageError
 from emberlog_broker.log.partition.log import Log
 from emberlog_broker.log.segments.segment import MAX_RELATIVE_OFFSET, Segment, segment_number
 from emberlog_broker.log.steps import Steps, off_loop
+from emberlog_common.files import sync
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +116,7 @@ def _swap(log: Log, group: list[Segment], end_offset: int, generation: int) -> S
         remove_cleaned_files(first)
         raise StorageError.of("rename a cleaned segment in", log.path, error) from error
     try:
-        yield from off_loop(disk.sync, log.path)
+        yield from off_loop(sync, log.path)
         if log.generation != generation:
             raise CompactionCancelledError
         for segment in group:
@@ -127,7 +128,7 @@ def _swap(log: Log, group: list[Segment], end_offset: int, generation: int) -> S
         cleaned.aborted.load()
         number = log.segments.index(first)
         log.segments[number : number + len(group)] = [cleaned]
-        yield from off_loop(disk.sync, log.path)
+        yield from off_loop(sync, log.path)
     except OSError as error:
         if log.generation != generation:
             raise CompactionCancelledError from error

@@ -24,7 +24,7 @@ from emberlog_broker.log.segments.index import TRANSACTION_ENTRY
 from emberlog_broker.log.segments.scanning import walk_batches
 from emberlog_broker.log.segments.segment import Segment
 from emberlog_broker.log.segments.segment_indexes import SegmentIndexes
-from emberlog_common.files import open_private
+from emberlog_common.files import open_private, sync
 from emberlog_common.kafka.records.batch import BatchHeader, read_header
 from emberlog_common.kafka.records.compression import Buffer
 
@@ -124,7 +124,7 @@ class Compaction:
             modified = group[-1].file.path.stat().st_mtime_ns  # retention falls back on it
             os.utime(path, ns=(modified, modified))
             for written in filter(Path.exists, _cleaned_files(first)):
-                disk.sync(written)
+                sync(written)
         return changed
 
     def _filter(self, batch: memoryview, header: BatchHeader) -> Buffer | None:

@@ -23,7 +23,7 @@ from emberlog_broker.log.partition.log import Log, LogContext
 from emberlog_broker.log.segments.trash import Trash
 from emberlog_broker.log.steps import Steps, Work, off_loop, run_side_by_side, run_steps
 from emberlog_common.clock import wall_clock_ms
-from emberlog_common.files import DIRECTORY_MODE, make_directory
+from emberlog_common.files import DIRECTORY_MODE, make_directory, sync, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class DataDirectory:
         self.was_clean = (self.path / layout.CLEAN_STOP).exists()
         if self.was_clean:
             (self.path / layout.CLEAN_STOP).unlink()
-            disk.sync(self.path)
+            sync(self.path)
         for entry in self.path.iterdir():
             if _DELETED_FOLDER.fullmatch(entry.name):
                 self._context.trash.add(entry, due=0)
@@ -207,7 +207,7 @@ class DataDirectory:
                     logger.error("%s", error)
                 run_steps(self._context.trash.empty(self._context.clock()))
                 self._save_checkpoints_now()
-                disk.write_atomically(self.path / layout.CLEAN_STOP, _CLEAN_STOP)
+                write_atomically(self.path / layout.CLEAN_STOP, _CLEAN_STOP)
         except (OSError, StorageError) as error:
             logger.error("%s did not stop cleanly: %s", self.path, error)
         finally:

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from uuid import uuid4
 
-from emberlog_broker.log import disk, layout
+from emberlog_broker.log import layout
 from emberlog_broker.log.errors import DataDirectoryError
-from emberlog_common.files import FILE_MODE
+from emberlog_common.files import FILE_MODE, write_atomically
 
 FORMAT = 1
 META_PROPERTIES = "meta.properties"
@@ -53,7 +53,7 @@ def _require_ours(directory: Path, properties: dict[str, str] | None) -> None:
 
 def write_properties(directory: Path, node_id: int, cluster_id: str) -> None:
     text = f"version=1\nnode.id={node_id}\ncluster.id={cluster_id}\n{FORMAT_KEY}={FORMAT}\n"
-    disk.write_atomically(directory / META_PROPERTIES, text.encode())
+    write_atomically(directory / META_PROPERTIES, text.encode())
 
 
 def claim(directory: Path, node_id: int | None, cluster_id: str | None) -> tuple[int, str]:

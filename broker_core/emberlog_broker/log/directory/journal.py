@@ -7,14 +7,14 @@ process to lock the directory truncates to them.
 from collections.abc import Mapping
 from pathlib import Path
 
-from emberlog_broker.log import disk
 from emberlog_broker.log.checkpoints import PartitionKey, format_checkpoint, read_offsets
+from emberlog_common.files import sync, write_atomically
 
 _NAME = "unfinished-append"
 
 
 def begin(directory: Path, end_offsets: Mapping[PartitionKey, int]) -> None:
-    disk.write_atomically(directory / _NAME, format_checkpoint((*key, end) for key, end in end_offsets.items()))
+    write_atomically(directory / _NAME, format_checkpoint((*key, end) for key, end in end_offsets.items()))
 
 
 def read(directory: Path) -> dict[PartitionKey, int]:
@@ -23,4 +23,4 @@ def read(directory: Path) -> dict[PartitionKey, int]:
 
 def end(directory: Path) -> None:
     (directory / _NAME).unlink(missing_ok=True)
-    disk.sync(directory)
+    sync(directory)

@@ -10,8 +10,8 @@ import threading
 from itertools import count
 from pathlib import Path
 
-from emberlog_broker.log import disk
 from emberlog_broker.log.errors import StorageError
+from emberlog_common.files import sync
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Durability:
             self.require_sound()
             for path in marks:
                 try:
-                    disk.sync(path)
+                    sync(path)
                 except FileNotFoundError:
                     continue  # deleted or cleaned meanwhile
                 except OSError as error:

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from pathlib import Path
 
-from emberlog_broker.log import disk
 from emberlog_broker.log.checkpoints import format_checkpoint, parse_checkpoint
+from emberlog_common.files import write_atomically
 
 
 class LeaderEpochs:
@@ -26,7 +26,7 @@ class LeaderEpochs:
 
     def write(self) -> None:
         if self.changed:
-            disk.write_atomically(self.path, format_checkpoint(self.entries), durable=False)
+            write_atomically(self.path, format_checkpoint(self.entries), durable=False)
             self.changed = False
 
     def _set(self, entries: list[tuple[int, int]]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from emberlog_broker.log import disk, layout
+from emberlog_broker.log import layout
 from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.errors import BatchTooLargeError, MalformedAppendError, StorageError
@@ -20,6 +20,7 @@ from emberlog_broker.log.partition.recovery import LogLoader, replay_producers
 from emberlog_broker.log.segments.segment import MAX_RELATIVE_OFFSET, Segment
 from emberlog_broker.log.segments.trash import Trash
 from emberlog_broker.log.steps import Steps, off_loop
+from emberlog_common.files import sync
 from emberlog_common.kafka.records.batch import NO_TIMESTAMP, require_crc
 from emberlog_common.kafka.records.compression import Buffer
 
@@ -292,8 +293,8 @@ class Log(LogReader):
             self.snapshots.remove(lambda snapshot: snapshot > offset)
             remove(offset)
             self._write_epochs()
-            disk.sync(self.segments[-1].file.path)
-            disk.sync(self.path)
+            sync(self.segments[-1].file.path)
+            sync(self.path)
         except OSError as error:
             raise self.durability.fail("truncate", self.path, error) from error
         if self.checkpoint() != saved:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
-from emberlog_broker.log import disk, layout
+from emberlog_broker.log import layout
 from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.errors import CorruptLogError
 from emberlog_broker.log.files import FilePool
@@ -22,7 +22,7 @@ from emberlog_broker.log.partition.producers import ProducerState
 from emberlog_broker.log.partition.snapshots import Snapshots
 from emberlog_broker.log.segments.scanning import INCOMPLETE, walk_batches, walk_headers
 from emberlog_broker.log.segments.segment import MAX_RELATIVE_OFFSET, Segment, segment_number
-from emberlog_common.files import open_private
+from emberlog_common.files import open_private, sync
 from emberlog_common.kafka.records.batch import HEADER_SIZE, read_header
 from emberlog_common.kafka.records.control import read_marker
 
@@ -216,4 +216,4 @@ def _set_aside(segment: Segment, later: list[Segment], position: int, suffix: st
             shutil.copyfileobj(source, copy)
             copy.flush()
             os.fsync(copy.fileno())
-    disk.sync(segment.folder)
+    sync(segment.folder)

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from crc32c import crc32c
 
-from emberlog_broker.log import disk, layout
+from emberlog_broker.log import layout
 from emberlog_broker.log.partition.producers import ProducerEntry, ProducerState, StoredBatch
+from emberlog_common.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Snapshots:
         """A failure costs only time: the state can be replayed from the log."""
         path = layout.offset_file(self._folder, offset, layout.SNAPSHOT)
         try:
-            disk.write_atomically(path, _format(state), durable=False)
+            write_atomically(path, _format(state), durable=False)
             self.offsets.add(offset)
         except OSError as error:
             logger.warning("cannot write %s: %s", path, error.strerror)
