@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from emberlog import toolkit as toolkit
     from emberlog.console.server import Console as Console
     from emberlog.stack.local import LocalStack as LocalStack
     from emberlog_common.errors import EmberlogError as EmberlogError
@@ -78,10 +79,12 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "toolkit"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "toolkit":
+        return import_module("emberlog.toolkit")
     if name not in _HOMES:
         raise AttributeError(f"module 'emberlog' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(_HOMES[name]), name)

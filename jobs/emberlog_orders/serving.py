@@ -2,18 +2,18 @@
 
 import os
 import resource
-import signal
 import sys
 import threading
 from contextlib import ExitStack, closing, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import typer
 
 import emberlog
-from emberlog import Serving
+from emberlog import Serving, toolkit
 
 if TYPE_CHECKING:
     from emberlog_orders.settings import Settings
@@ -43,33 +43,45 @@ def serve(
     registry_url: Annotated[str | None, typer.Option(help="That cluster's schema registry.")] = None,
     broker_port: Annotated[int, typer.Option(min=0, max=65535, help="The embedded broker's port.")] = 9092,
     registry_port: Annotated[int, typer.Option(min=0, max=65535, help="The embedded registry's port.")] = 8081,
-    supervised: Annotated[bool, typer.Option("--supervised", hidden=True)] = False,
 ) -> None:
     """Run the shop: the Orders REST service with search, email, and the validation job."""
-    from emberlog_orders import supervising
     from emberlog_orders.settings import read_settings
 
     chosen = read_settings(settings)
     is_embedded = not (only or bootstrap_servers or os.environ.get("EMBERLOG_CLIENT_CONFIG"))
     if is_embedded and registry_url:
         raise typer.BadParameter("it needs --bootstrap-servers", param_hint="--registry-url")
-    if supervised:
-        supervising.end_with_supervisor()
     if only is Part.validation:
         return _validate(chosen, data_dir, bootstrap_servers, registry_url)
     if only:
         return _run(only, chosen, data_dir, bootstrap_servers, registry_url, serving, port)
 
-    stop = _stop_requests()
-    with ExitStack() as running:
+    with toolkit.stop_requests() as stop, ExitStack() as running:
         arguments = sys.argv[1:]
         if is_embedded:
             stack = running.enter_context(emberlog.LocalStack(data_dir, port=broker_port, registry_port=registry_port))
             print(f"Broker     {stack.bootstrap_servers}\nRegistry   {stack.registry_url}", flush=True)
             arguments += ["--bootstrap-servers", stack.bootstrap_servers, "--registry-url", stack.registry_url]
         print(f"Data       {data_dir.absolute()}", flush=True)
-        supervising.supervise(list(Part), arguments, port, stop)
+        _supervise(arguments, port, stop)
     return None
+
+
+def _supervise(arguments: list[str], port: int, stop: threading.Event) -> None:
+    """Runs each service as `emberlog orders serve --only NAME`. A service prints one line, when it is up."""
+    serve = [sys.executable, "-P", "-m", "emberlog", *arguments]
+    commands = {part.value: [*serve, "--only", part, "--port", str(port)] for part in Part}
+    starting = set(commands)
+
+    def show(name: str, pid: int, line: str) -> None:
+        if line.startswith("Orders "):  # a restart must keep the free port that was picked
+            commands[name][-1] = str(urlsplit(line.split()[1]).port or port)
+        print(f"{line} (process {pid})", flush=True)
+        if starting == {name}:
+            print("Ready. Press Ctrl-C to stop.", flush=True)
+        starting.discard(name)
+
+    toolkit.supervise(commands, stop, show)
 
 
 def _run(
@@ -78,7 +90,7 @@ def _run(
     from emberlog_orders.view.log import Log
 
     app = emberlog.App("shop", bootstrap_servers=servers, registry_url=url)  # which knows the defaults
-    with ExitStack() as running:
+    with ExitStack() as signals, ExitStack() as running:  # a second signal must not cut the clean-up short
         log = running.enter_context(closing(Log(app.bootstrap_servers, app.registry_url)))
         if part is Part.api:
             from emberlog_orders.service.running import orders_service
@@ -90,7 +102,7 @@ def _run(
             from emberlog_orders.mail.running import email_service
 
             line = f"Mail       {running.enter_context(email_service(log, settings, data_dir)).carrier.place}"
-        stop = _stop_requests()
+        stop = signals.enter_context(toolkit.stop_requests())
         print(line, flush=True)
         stop.wait()
 
@@ -106,10 +118,3 @@ def _validate(settings: "Settings", data_dir: Path, servers: str | None, url: st
     emberlog.session(NAME, log=data_dir / "spark.log")
     print(f"Validation {app.checkpoint}", flush=True)
     app.run(quiet=True)
-
-
-def _stop_requests() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    return stop

@@ -1,6 +1,5 @@
 """The job's limits and times, and the services' settings. conf/orders.toml explains each."""
 
-import tomllib
 from decimal import Decimal
 from email.utils import parseaddr
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from emberlog import EmberlogError
+from emberlog import toolkit
 from emberlog_orders.mail.addresses import deliverable
 
 _Span = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
@@ -53,11 +52,4 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def read_settings(path: Path | None) -> Settings:
-    if path is None:
-        return Settings()
-    try:
-        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Settings)
-    except OSError as failure:
-        raise EmberlogError(f"{path}: {failure.strerror}") from None
-    except (ValueError, msgspec.ValidationError) as mistake:
-        raise EmberlogError(f"{path}: {mistake}") from None
+    return toolkit.read_toml(path, Settings) if path else Settings()

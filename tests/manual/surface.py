@@ -27,7 +27,7 @@ _HOOKS = {"open", "parts", "reports_topic"}  # for Emberlog to call, and not for
 def names():
     return {
         f"{module.__name__}.{name}": getattr(module, name)
-        for module in (emberlog, emberlog.testing)
+        for module in (emberlog, emberlog.toolkit, emberlog.testing)
         for name in module.__all__
     }
 

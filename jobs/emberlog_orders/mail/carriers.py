@@ -11,7 +11,7 @@ from email import policy
 from email.message import EmailMessage
 from pathlib import Path
 
-from emberlog import EmberlogError
+from emberlog import EmberlogError, toolkit
 from emberlog_orders.settings import MailSettings
 
 PASSWORD_VARIABLE = "EMBERLOG_SMTP_PASSWORD"
@@ -118,13 +118,9 @@ class Maildir:
             raise EmberlogError(f"{folder}: {failure.strerror}") from None
 
     def send(self, name: str, message: EmailMessage) -> None:
-        draft = self._folder / "tmp" / name
+        content = message.as_bytes(policy=_AS_A_FILE)
         try:
-            with draft.open("wb") as file:
-                file.write(message.as_bytes(policy=_AS_A_FILE))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._folder / "new" / name)
+            toolkit.write_atomically(self._folder / "new" / name, content, draft=self._folder / "tmp" / name)
         except OSError as failure:
             raise EmberlogError(f"{self._folder}: {failure.strerror}") from None
 

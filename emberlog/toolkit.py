@@ -1,0 +1,8 @@
+"""For a service of your own: a settings file, files that appear whole, a clean stop, and child processes."""
+
+from emberlog_common.children import supervise
+from emberlog_common.files import write_atomically
+from emberlog_common.signals import stop_requests
+from emberlog_common.toml import read_toml
+
+__all__ = ["read_toml", "stop_requests", "supervise", "write_atomically"]
