@@ -15,6 +15,7 @@ from benchmarks.peers import spark_kafka
 from benchmarks.results import Comparison, in_turns
 from benchmarks.rig import Rig
 from benchmarks.servers import Servers
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_connectors.source.rows import spark_type
 from emberlog_orders.schemas import ORDER
@@ -45,8 +46,8 @@ def avro_scan(rig: Rig) -> Iterator[Comparison]:
         where = {"kafka.bootstrap.servers": servers.bootstrap, "subscribe": _TOPIC, "endingOffsets": ending}
         return spark.read.format(format).load(**where, **options)
 
-    with rig.emberlog() as ours, rig.kafka() as theirs, RegistryThread(ours.bootstrap) as registry:
-        schema_id = Format("avro", ORDER).register(_TOPIC, registry.url).schema_id
+    with rig.emberlog() as ours, rig.kafka() as theirs, RegistryThread(Connection(ours.bootstrap)) as registry:
+        schema_id = Format("avro", ORDER).register(_TOPIC, registry.connection).schema_id
         records = shop.order_records(shop.orders(_DISTINCT_ORDERS), schema_id)
         for servers in (ours, theirs):
             servers.create(_TOPIC, shop.PARTITIONS)

@@ -15,6 +15,7 @@ from benchmarks.peers import plain_orders
 from benchmarks.rig import Rig
 from benchmarks.servers import Servers, wait_for
 from emberlog import App
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_orders import model, schemas
 from emberlog_orders.application import validate_orders
@@ -72,7 +73,7 @@ class EmberlogJob(Job):
         super().__init__(rig, servers, orders)
 
     def _register(self, topic: str, schema: object) -> int:
-        return Format("avro", schema).register(topic, self._registry_url).schema_id
+        return Format("avro", schema).register(topic, Connection(registry_url=self._registry_url)).schema_id
 
     def run(self, spark: SparkSession, *, once: bool) -> None:
         where = {"bootstrap_servers": self.servers.bootstrap, "registry_url": self._registry_url}
@@ -91,7 +92,7 @@ class PlainJob(Job):
 
 @contextmanager
 def emberlog_job(rig: Rig, orders: pa.StructArray) -> Iterator[Job]:
-    with rig.emberlog() as servers, RegistryThread(servers.bootstrap) as registry:
+    with rig.emberlog() as servers, RegistryThread(Connection(servers.bootstrap)) as registry:
         yield EmberlogJob(rig, servers, registry.url, orders)
 
 

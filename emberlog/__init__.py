@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from emberlog import toolkit as toolkit
+    from emberlog.clients import client_config as client_config
     from emberlog.console.server import Console as Console
     from emberlog.stack.local import LocalStack as LocalStack
     from emberlog_common.errors import EmberlogError as EmberlogError
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
     from emberlog_pipelines.api.verdicts import fail as fail
     from emberlog_pipelines.api.verdicts import warn as warn
     from emberlog_pipelines.app import App as App
-    from emberlog_pipelines.client_config import client_config as client_config
     from emberlog_pipelines.quality.validator import ExpectationValidator as ExpectationValidator
     from emberlog_pipelines.state.pools import Table as Table
 
@@ -54,7 +54,7 @@ _MODULES = {
     "emberlog_connectors.search.index": ["SearchIndex"],
     "emberlog_connectors.spark.session": ["register", "session"],
     "emberlog_pipelines.app": ["App"],
-    "emberlog_pipelines.client_config": ["client_config"],
+    "emberlog.clients": ["client_config"],
     "emberlog_connectors.connect.connector": ["Connector"],
     "emberlog_connectors.folder.source": ["FolderSource"],
     "emberlog_connectors.lake.parquet": ["ParquetSink"],

@@ -5,6 +5,8 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from emberlog_common.kafka.connection import Connection
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
@@ -39,7 +41,7 @@ def broker(tmp_path_factory):
 def registry(broker):
     from emberlog_registry.server import RegistryThread
 
-    with RegistryThread(broker.address) as running:
+    with RegistryThread(Connection(broker.address)) as running:
         yield running
 
 

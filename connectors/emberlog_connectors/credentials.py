@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from emberlog_common.kafka.client.config import Credentials, client_file, credentials_for
 from emberlog_common.kafka.client.errors import ClientConfigError
 from emberlog_common.kafka.client.security import BROKER_NAMES, REGISTRY_NAMES
+from emberlog_common.kafka.connection import Connection, Credentials, client_file
 from emberlog_connectors.errors import OptionError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 FILE_OPTION = "clientConfig"
 
 
-def read_credentials(options: Options, servers: str) -> Credentials:
+def read_credentials(options: Options) -> Credentials:
     """Options and a file are never mixed, so one cluster's password can't be sent to another by an oversight."""
     names = (*(f"kafka.{name}" for name in BROKER_NAMES), *REGISTRY_NAMES)
     given = {name.removeprefix("kafka."): text for name in names if (text := options.text(name)) is not None}
@@ -28,11 +28,15 @@ def read_credentials(options: Options, servers: str) -> Credentials:
     try:
         if given or path == "":
             return Credentials.from_properties(given)
-        return client_file(path).credentials if path else credentials_for(servers)
+        return client_file(path).credentials
     except ClientConfigError as mistake:
         raise OptionError(str(mistake)) from None
 
 
-def connection_options(servers: str) -> dict[str, str]:
+def connection_options(connection: Connection) -> dict[str, str]:
     """For a query of our own. It names the file, since Spark may have started before the variable was set."""
-    return {"bootstrap.servers": str(servers), FILE_OPTION: credentials_for(servers).file or ""}
+    return {
+        "bootstrap.servers": connection.bootstrap_servers,
+        "schema.registry.url": connection.registry_url,
+        FILE_OPTION: connection.credentials.file or "",
+    }

@@ -55,20 +55,20 @@ class EmberlogSource(DataSource):
         splitter, options = self._sink(schema)
         if overwrite:
             raise OptionError('a log can only be appended to: use mode("append")')
-        if isinstance(options.location, str):
+        if options.directory:
             from emberlog_connectors.sink.directory import DirectoryWriter
 
-            return DirectoryWriter(splitter, options, options.location)
-        return BatchWriter(splitter, options, options.location)
+            return DirectoryWriter(splitter, options, options.directory)
+        return BatchWriter(splitter, options, options.connection)
 
     def streamWriter(self, schema: StructType, overwrite: bool) -> DataSourceStreamWriter:
         from emberlog_connectors.sink.writers import StreamWriter
 
         # `overwrite` is set in complete mode, whose every result is appended, as by Spark's Kafka sink.
         splitter, options = self._sink(schema)
-        if isinstance(options.location, str):
+        if options.directory:
             raise OptionError("a stream is written through a broker: set bootstrap.servers in place of path")
-        return StreamWriter(splitter, options, options.location)
+        return StreamWriter(splitter, options, options.connection)
 
     def _source(self, expected: StructType | None) -> tuple[SourceOptions, KafkaShape]:
         from emberlog_connectors.source.options import SourceOptions
@@ -96,9 +96,10 @@ def _resolve_formats(options: SourceOptions) -> dict[str, Format]:
     """By column. With a registry and no word on the value's format, the topic's subject gives it."""
     from emberlog_connectors.formats import Format
 
-    value = options.value_format or (Format() if options.registry_url else None)
+    connection = options.access.connection
+    value = options.value_format or (Format() if connection.registry_url else None)
     given = [format for format in (options.key_format, value) if format and format.kind != "bytes"]
-    return {format.part: format.resolve(_topics(options), options.registry_url) for format in given}
+    return {format.part: format.resolve(_topics(options), connection) for format in given}
 
 
 def _topics(options: SourceOptions) -> Iterator[str]:

@@ -7,14 +7,15 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
-from emberlog_common.kafka.client.config import Credentials, client_file, credentials_for, pinned
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.client.groups import commit_offsets
 from emberlog_common.kafka.client.security import Security
+from emberlog_common.kafka.connection import Connection, Credentials, client_file
 from emberlog_connectors.credentials import FILE_OPTION
 from emberlog_connectors.source.progress import Progress
 from emberlog_connectors.spark.listening import JsonListener
@@ -28,12 +29,12 @@ _TIMEOUT = 3.0
 _refusals: set[tuple[str, str]] = set()  # each batch would repeat them
 
 
-def group_of(id: str, servers: str) -> dict[str, str] | None:
+def group_of(id: str, connection: Connection) -> dict[str, str] | None:
     """What a stored offset tells the listener. None if that would take a secret: the reader publishes then."""
-    credentials = credentials_for(servers)
+    servers, credentials = connection.bootstrap_servers, connection.credentials
     if credentials.file:
-        return {"id": id, "servers": str(servers), FILE_OPTION: credentials.file}
-    return {"id": id, "servers": str(servers)} if credentials.broker == Security() else None
+        return {"id": id, "servers": servers, FILE_OPTION: credentials.file}
+    return {"id": id, "servers": servers} if credentials.broker == Security() else None
 
 
 def publish(position: Mapping[str, Any]) -> None:
@@ -41,12 +42,12 @@ def publish(position: Mapping[str, Any]) -> None:
     if group := position.get("group"):
         with _only_logged(group["id"]):
             credentials = client_file(group[FILE_OPTION]).credentials if FILE_OPTION in group else Credentials()
-            publish_to(group["id"], pinned(group["servers"], credentials), position)
+            publish_to(group["id"], Connection(group["servers"], credentials=credentials), position)
 
 
-def publish_to(group: str, servers: str, position: Mapping[str, Any]) -> None:
-    settings = ClientSettings(servers, "emberlog-spark", request_timeout=_TIMEOUT, patience=_TIMEOUT)
-    with _only_logged(group), Cluster(settings) as cluster:
+def publish_to(group: str, connection: Connection, position: Mapping[str, Any]) -> None:
+    quick = replace(connection, client_id="emberlog-spark", request_timeout=_TIMEOUT, patience=_TIMEOUT)
+    with _only_logged(group), Cluster(quick) as cluster:
         commit_offsets(cluster, group, Progress.from_json(position).offsets)
 
 

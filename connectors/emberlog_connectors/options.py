@@ -2,12 +2,11 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from pathlib import Path
 from typing import TypeVar, overload
 
-from emberlog_common.kafka.client.cluster import ClientSettings
-from emberlog_common.kafka.client.config import Credentials, pinned
-from emberlog_common.kafka.client.connection import parse_addresses
+from emberlog_common.kafka.client.broker_socket import parse_addresses
+from emberlog_common.kafka.connection import Connection, Credentials
 from emberlog_connectors.credentials import read_credentials
 from emberlog_connectors.errors import OptionError
 
@@ -43,20 +42,11 @@ class Options:
         self._spelling: dict[str, str] = {}
         for name, value in given.items():
             plain = _plain(name)
-            text = value if isinstance(value, str) else str(value)  # an Endpoint stays one
+            text = str(value)
             if self._given.setdefault(plain, text) != text:
                 raise OptionError(f"the options {self._spelling[plain]} and {name} are one setting, and they differ")
             self._spelling[plain] = name
         self._known: dict[str, str] = {}
-
-    @cached_property
-    def credentials(self) -> Credentials:
-        return read_credentials(self, self.text("bootstrap.servers") or "")
-
-    def address(self, name: str) -> str | None:
-        """With the credentials that reach it."""
-        credentials, text = self.credentials, self.text(name)
-        return None if text is None else pinned(text, credentials)
 
     def text(self, name: str) -> str | None:
         self._known[_plain(name)] = name
@@ -109,24 +99,28 @@ def _plain(name: str) -> str:
     return name.lower().removeprefix(_PREFIX)
 
 
-def read_location(options: Options) -> tuple[ClientSettings | None, str | None]:
-    """The broker's settings and the data directory's path, as far as they are given. See `one_location`."""
+def read_connection(options: Options, credentials: Credentials | None = None) -> Connection:
+    """Credentials that are not given come from the options, or else from the client file."""
     options.ignore(_PREFIX + name for name in _WITHOUT_EFFECT)
-    servers = options.address("bootstrap.servers")
-    client = ClientSettings(
-        servers or pinned("", options.credentials),
+    credentials = credentials or read_credentials(options)
+    if (servers := options.text("bootstrap.servers")) is not None:
+        parse_addresses(servers)
+    return Connection(
+        servers or "",
+        options.text("schema.registry.url") or "",
+        credentials,
         client_id=options.text("kafka.client.id") or "emberlog-spark",
         request_timeout=options.number("kafka.request.timeout.ms", 30_000) / 1000,
         patience=options.number("kafka.default.api.timeout.ms", 60_000) / 1000,
     )
-    if servers is not None:
-        parse_addresses(servers)
-    return (None if servers is None else client), options.text("path")
 
 
-def one_location(client: ClientSettings | None, path: str | None) -> ClientSettings | str:
-    if client and path:
+def read_directory(options: Options, connection: Connection) -> Path | None:
+    """Returns the data directory to use in place of a broker. Call it last: it refuses the options left unread."""
+    path = options.text("path") or ""
+    options.refuse_the_rest()  # so that a misspelt option is reported as that, and not as a missing one
+    if connection.bootstrap_servers and path:
         raise OptionError("set bootstrap.servers or path, not both")
-    if location := client or (path or "").removeprefix("file:"):
-        return location
-    raise OptionError("set bootstrap.servers to a broker's address, or path to a data directory")
+    if not (path := path.removeprefix("file:")) and not connection.bootstrap_servers:
+        raise OptionError("set bootstrap.servers to a broker's address, or path to a data directory")
+    return Path(path) if path else None

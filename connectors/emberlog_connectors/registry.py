@@ -4,15 +4,14 @@ import json
 from functools import cache
 from typing import Any, NamedTuple
 
-from emberlog_common.kafka.client.config import pinned
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import RegistryClient
 
-_client = cache(RegistryClient)
 
-
-def registry_client(url: str) -> RegistryClient:
+@cache
+def registry_client(connection: Connection) -> RegistryClient:
     """One for each worker process, so that schemas are fetched once and not by every task."""
-    return _client(pinned(url))
+    return RegistryClient(connection)
 
 
 class StoredSchema(NamedTuple):
@@ -22,12 +21,12 @@ class StoredSchema(NamedTuple):
 
 
 @cache
-def stored_schema(url: str, schema_id: int) -> StoredSchema:
-    registry = registry_client(url)
+def stored_schema(connection: Connection, schema_id: int) -> StoredSchema:
+    registry = registry_client(connection)
     source = registry.source_by_id(schema_id)
     references: dict[str, Any] = {}
     for reference in source.references if source.type == "JSON" else ():
-        inner = stored_schema(url, registry.version(reference.subject, reference.version).id)
+        inner = stored_schema(connection, registry.version(reference.subject, reference.version).id)
         references |= inner.references | {reference.name: inner.document}
     return StoredSchema(source.type, json.loads(source.text) if source.type in ("AVRO", "JSON") else None, references)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from emberlog.admin.placement import Placement
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
-from emberlog_common.kafka.client.connection import Address
+from emberlog_common.kafka.client.broker_socket import Address
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.codec import Message
@@ -57,10 +57,6 @@ class ClusterState:
     def healthy(self) -> bool:
         troubled = self.problems or self.down or any(map(self.trouble, self.partitions))
         return self.controller_id in self.brokers and not troubled
-
-
-def connect(bootstrap_servers: str) -> Cluster:
-    return Cluster(ClientSettings(bootstrap_servers))
 
 
 def read_state(cluster: Cluster) -> ClusterState:

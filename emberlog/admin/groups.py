@@ -2,26 +2,26 @@
 
 from typing import Any
 
-from emberlog.cli.connection import CommandError, Connection, Partition, explain, failing_as, results
+from emberlog.admin.client import Admin, CommandError, Partition, explain, failing_as, results
 
 LAG_COLUMNS = ("topic", "partition", "committed_offset", "high_watermark", "lag", "client_id", "host")
 
 
-def states(connection: Connection) -> list[tuple[str, str]]:
+def states(admin: Admin) -> list[tuple[str, str]]:
     with failing_as("list the groups"):
-        listed = connection.admin.list_consumer_groups().result()
+        listed = admin.client.list_consumer_groups().result()
     if listed.errors:
         raise CommandError(f"can't list the groups: {explain(listed.errors[0])}")
     return sorted((group.group_id, group.state.name.lower()) for group in listed.valid)
 
 
-def describe(connection: Connection, group: str) -> Any:
+def describe(admin: Admin, group: str) -> Any:
     with failing_as(f"describe group {group!r}"):
-        return results(connection.admin.describe_consumer_groups([group]))[0]
+        return results(admin.client.describe_consumer_groups([group]))[0]
 
 
-def report(connection: Connection, group: str) -> dict[str, Any]:
-    found, committed = describe(connection, group), connection.committed_offsets(group)
+def report(admin: Admin, group: str) -> dict[str, Any]:
+    found, committed = describe(admin, group), admin.committed_offsets(group)
     if found.state.name == "DEAD":
         raise CommandError(f"group {group!r} does not exist")
     owners = {
@@ -30,8 +30,8 @@ def report(connection: Connection, group: str) -> dict[str, Any]:
         for one in member.assignment.topic_partitions
     }
     partitions = sorted(committed.keys() | owners.keys())
-    online = connection.with_leaders(partitions)
-    starts, ends = connection.start_offsets(online), connection.end_offsets(online)
+    online = admin.with_leaders(partitions)
+    starts, ends = admin.start_offsets(online), admin.end_offsets(online)
     rows: list[dict[str, Any]] = []
     for one in partitions:
         lag = max(ends[one] - max(committed[one], starts[one]), 0) if one in committed and one in ends else None

@@ -24,7 +24,7 @@ class SavedAccess(msgspec.Struct):
 
 def read_access(cluster: Cluster) -> SavedAccess:
     return SavedAccess(
-        cluster.settings.security.protocol,
+        cluster.connection.credentials.broker.protocol,
         cluster.retrying(lambda: _users(cluster)),
         cluster.retrying(lambda: _acls(cluster)),
     )

@@ -18,9 +18,10 @@ from emberlog.backup.manifest import (
     log_file,
     write_manifest,
 )
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.client.reading import EARLIEST, fetch, list_offsets
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
@@ -32,10 +33,10 @@ _PRODUCER_ID_MARGIN = 1_000_000  # for the ids in use by producers that have yet
 
 
 def back_up(
-    bootstrap_servers: str, folder: Path, checkpoints: Sequence[Path], report: Callable[[int, int], object]
+    connection: Connection, folder: Path, checkpoints: Sequence[Path], report: Callable[[int, int], object]
 ) -> Manifest:
     """`report` is told how many offsets are copied, and of how many."""
-    with failing_as("write the backup"), Cluster(ClientSettings(bootstrap_servers)) as cluster:
+    with failing_as("write the backup"), Cluster(connection) as cluster:
         if any(folder.resolve().is_relative_to(path.resolve()) for path in checkpoints):
             raise BackupError(f"{folder} lies among the checkpoints that it would hold")
         with filling(folder):

@@ -5,14 +5,15 @@ from typing import Any
 
 from emberlog.cli.listing import printable
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import raise_on_error
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.codec import Message
 
 
-def call(servers: str, api: str, version: int, request: Mapping[str, Any]) -> Message:
-    with Cluster(ClientSettings(servers)) as cluster:
+def call(connection: Connection, api: str, version: int, request: Mapping[str, Any]) -> Message:
+    with Cluster(connection) as cluster:
         return cluster.retrying(lambda: cluster.any_broker().call(kafka_api(api), version, request))
 
 

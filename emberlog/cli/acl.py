@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from emberlog.cli.listing import print_rows, require_text
-from emberlog.cli.options import DEFAULT_BROKER, AsJson, Broker
+from emberlog.cli.options import AsJson, Broker
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
     from emberlog_broker.security.acls import AclFilter, Operation, Resource
@@ -46,7 +47,7 @@ def create(
     cluster: OnCluster = False,
     prefixed: Prefixed = False,
     host: Host = None,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
 ) -> None:
     from emberlog.cli.access_admin import call, check
     from emberlog_broker.security.acls import OPERATIONS_OF, WILDCARD, Acl, Operation, Permission
@@ -68,7 +69,7 @@ def create(
         raise typer.BadParameter(f"a {_word(min(bare))} has none of these operations, only {known}")
     fields = ("resource_type", "resource_name", "resource_pattern_type", "principal", "host", "operation")
     creations = [dict(zip((*fields, "permission_type"), acl, strict=True)) for acl in acls]
-    check("create the ACLs", call(servers, "create_acls", 2, {"creations": creations}).results)
+    check("create the ACLs", call(Connection.find(servers), "create_acls", 2, {"creations": creations}).results)
     _print(acls, as_json=False)
 
 
@@ -79,7 +80,7 @@ def list_acls(
     group: Groups = None,
     transactional_id: Ids = None,
     cluster: OnCluster = False,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
     as_json: AsJson = False,
 ) -> None:
     """List the ACLs: all, or those of a user, or those that bear on some resources."""
@@ -90,7 +91,7 @@ def list_acls(
     resources: Sequence[tuple[int, str | None]] = _resources(topic, group, transactional_id, cluster)
     for kind, name in resources or [(ANY, None)]:
         wanted = AclFilter(kind, name, MATCH, None if user is None else _principal(user))
-        check("list the ACLs", [answer := call(servers, "describe_acls", 2, _on_the_wire(wanted))])
+        check("list the ACLs", [answer := call(Connection.find(servers), "describe_acls", 2, _on_the_wire(wanted))])
         found |= {_received(resource, entry) for resource in answer.resources for entry in resource.acls}
     _print(found, as_json)
 
@@ -106,7 +107,7 @@ def delete(
     prefixed: Prefixed = False,
     host: Host = None,
     deny: Annotated[bool, typer.Option("--deny", help="Delete denies, and not allows.")] = False,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
 ) -> None:
     """Delete the allows that match all that is given, and list them."""
     from emberlog.cli.access_admin import call, check
@@ -125,7 +126,10 @@ def delete(
         for pattern in patterns or [(ANY, None, Pattern.PREFIXED if prefixed else ANY)]
         for one in operations or [ANY]
     ]
-    check("delete the ACLs", results := call(servers, "delete_acls", 2, {"filters": filters}).filter_results)
+    check(
+        "delete the ACLs",
+        results := call(Connection.find(servers), "delete_acls", 2, {"filters": filters}).filter_results,
+    )
     if not (deleted := {_received(acl, acl) for result in results for acl in result.matching_acls}):
         raise EmberlogError(f"no {_word(permission)} matches: `emberlog acl list` shows them all")
     _print(deleted, as_json=False)

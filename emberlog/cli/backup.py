@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from emberlog.cli.listing import printable
-from emberlog.cli.options import DEFAULT_BROKER, Broker
+from emberlog.cli.options import Broker
 from emberlog.cli.progress import progress_bar
 from emberlog_common.defaults import DATA_DIRECTORY
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
     from emberlog.backup.access import SavedAccess
@@ -23,7 +24,7 @@ def backup(
         list[Path] | None,
         typer.Option(metavar="DIR", help="A checkpoint, or a folder of them. Repeatable. [default: an App's own]"),
     ] = None,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
 ) -> None:
     """Copy the logs, settings, schemas and checkpoints of a running stack, as they are at one moment."""
     from emberlog.backup.saving import back_up
@@ -35,7 +36,7 @@ def backup(
             raise EmberlogError(f"the checkpoints are at {usual}, and only local ones can be backed up")
         checkpoints = [Path(usual)] if Path(usual).is_dir() else []
     with progress_bar("Copying") as show:
-        manifest = back_up(servers, folder, checkpoints, show)
+        manifest = back_up(Connection.find(servers), folder, checkpoints, show)
     _tell(f"Backed up to {folder}", manifest)
     if users := manifest.access.users:
         print(printable(f"It holds no passwords, so a restore needs new ones for: {', '.join(users)}"))

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from emberlog.cli.listing import print_json, print_rows, print_summary, print_table, printable, require_text
-from emberlog.cli.options import DEFAULT_BROKER, AsJson, Broker
+from emberlog.cli.options import AsJson, Broker
 from emberlog.cli.progress import progress_bar
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
     from emberlog.admin.cluster import ClusterState
@@ -25,14 +26,14 @@ def status(
     wait: Annotated[
         int | None, typer.Option(min=0, metavar="SECONDS", help="Wait this long for health, and fail without it.")
     ] = None,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the brokers, and each partition that is offline, under-replicated or moving."""
-    from emberlog.admin.cluster import BROKER_COLUMNS, POLL_SECONDS, TROUBLE_COLUMNS, connect, health_report, read_state
+    from emberlog.admin.cluster import BROKER_COLUMNS, POLL_SECONDS, TROUBLE_COLUMNS, health_report, read_state
 
     deadline = time.monotonic() + (wait or 0)
-    with connect(servers) as cluster:
+    with Cluster(Connection.find(servers)) as cluster:
         while not (state := read_state(cluster)).healthy and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
     report = health_report(state)
@@ -59,14 +60,14 @@ def rebalance(
     ] = None,
     replicas: Annotated[int | None, typer.Option(min=1, help="Also change the replication factor to this.")] = None,
     dry_run: DryRun = False,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
     as_json: AsJson = False,
 ) -> None:
     """Spread replicas and leaders evenly over the running brokers, while traffic flows."""
-    from emberlog.admin.cluster import connect, elect_preferred, read_state
+    from emberlog.admin.cluster import elect_preferred, read_state
     from emberlog.admin.placement import balanced
 
-    with connect(servers) as cluster:
+    with Cluster(Connection.find(servers)) as cluster:
         state = _at_rest(read_state(cluster))
         if state.down:
             raise EmberlogError(f"broker {state.down[0]} is down: start it, or drain it if it is gone for good")
@@ -86,14 +87,14 @@ def rebalance(
 def drain(
     broker: Annotated[int, typer.Argument(metavar="BROKER-ID", min=0)],
     dry_run: DryRun = False,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
     as_json: AsJson = False,
 ) -> None:
     """Move every replica off a broker, running or dead, so that it can be retired."""
-    from emberlog.admin.cluster import connect, read_state
+    from emberlog.admin.cluster import read_state
     from emberlog.admin.placement import drained
 
-    with connect(servers) as cluster:
+    with Cluster(Connection.find(servers)) as cluster:
         state = _at_rest(read_state(cluster))
         if broker not in (*state.brokers, *state.down):
             raise EmberlogError(f"there is no broker {broker}: none runs with that id, and no replica names it")

@@ -10,7 +10,8 @@ import typer
 
 from emberlog.cli import positions
 from emberlog.cli.listing import json_bytes, printable, require_text
-from emberlog.cli.options import DEFAULT_BROKER, DEFAULT_REGISTRY, AsJson, Broker, Registry
+from emberlog.cli.options import AsJson, Broker, Registry
+from emberlog_common.kafka.connection import Connection
 
 Renderer = Callable[[list[Any]], Iterator[bytes]]
 
@@ -37,21 +38,21 @@ def consume(
         bool, typer.Option("--uncommitted", help="Also print the records of open and aborted transactions.")
     ] = False,
     decode: Annotated[bool, typer.Option("--decode", "-d", help="Print Avro and JSON Schema records as JSON.")] = False,
-    servers: Broker = DEFAULT_BROKER,
-    url: Registry = DEFAULT_REGISTRY,
+    servers: Broker = None,
+    url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Print each record's value on a line. With --json, print the whole record as a JSON object on a line."""
-    from emberlog.cli.connection import Connection
+    from emberlog.admin.client import Admin
     from emberlog.cli.receiver import Receiver
 
     position = positions.parse_position(offset)
     if group == "" or (group and (only or position.kind not in ("start", "end"))):
         raise typer.BadParameter("--group takes a name, no --partition, and only start or end as its --offset")
-    connection = Connection(servers)
-    partitions = [one for topic in dict.fromkeys(topics) for one in connection.partitions(topic, only)]
-    render = _decoding(url, servers, as_json) if decode else _plain(as_json)
-    receiver = Receiver(connection, partitions, position, group, until_end=until_end, uncommitted=uncommitted)
+    admin = Admin(Connection.find(servers, url))
+    partitions = [one for topic in dict.fromkeys(topics) for one in admin.partitions(topic, only)]
+    render = _decoding(admin.connection, as_json) if decode else _plain(as_json)
+    receiver = Receiver(admin, partitions, position, group, until_end=until_end, uncommitted=uncommitted)
     with suppress(KeyboardInterrupt), receiver:
         for messages in receiver.batches(count):
             for line in render(messages):
@@ -71,10 +72,10 @@ def _plain(as_json: bool) -> Renderer:
     return lambda messages: map(render, messages)
 
 
-def _decoding(registry_url: str, servers: str, as_json: bool) -> Renderer:
+def _decoding(connection: Connection, as_json: bool) -> Renderer:
     from emberlog.cli.decoding import RecordDecoder
 
-    decoder = RecordDecoder(registry_url, servers)
+    decoder = RecordDecoder(connection)
 
     def render(messages: list[Any]) -> Iterator[bytes]:
         # Plain keys, such as numbers, may look framed. So only the topics that have a key schema are tried.

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from emberlog.cli.listing import printable, require_text
-from emberlog.cli.options import DEFAULT_BROKER, DEFAULT_REGISTRY, Broker, Registry
+from emberlog.cli.options import Broker, Registry
 from emberlog.cli.positions import parse_position
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
-    from emberlog.cli.connection import Connection, Partition
+    from emberlog.admin.client import Admin, Partition
     from emberlog_pipelines.quality.data_docs import Published
 
 
@@ -20,18 +21,18 @@ def data_docs(
     topic: Annotated[str, typer.Argument(metavar="TOPIC", help="Such as orders-quality.", callback=require_text)],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the site goes.")] = Path("data-docs"),
     last: Annotated[int, typer.Option(min=1, help="How many of the latest results to show.")] = 20,
-    servers: Broker = DEFAULT_BROKER,
-    url: Registry = DEFAULT_REGISTRY,
+    servers: Broker = None,
+    url: Registry = None,
 ) -> None:
     """Build Great Expectations' Data Docs from a topic of expectation results."""
-    from emberlog.cli.connection import CommandError, Connection
+    from emberlog.admin.client import Admin, CommandError
 
-    connection = Connection(servers)
-    messages = [each for partition in connection.partitions(topic) for each in _latest(connection, partition, last)]
+    admin = Admin(Connection.find(servers, url))
+    messages = [each for partition in admin.partitions(topic) for each in _latest(admin, partition, last)]
     if not messages:
         raise CommandError(f"the topic {topic} holds no results yet")
     messages.sort(key=lambda message: (message.timestamp()[1], message.offset()))
-    batches = list(_decoded(topic, messages[-last:], url))
+    batches = list(_decoded(topic, messages[-last:], admin.connection))
     from emberlog_pipelines.quality.data_docs import build_data_docs
 
     try:
@@ -41,16 +42,16 @@ def data_docs(
         raise CommandError(f"can't write to {out}: {failure.strerror}") from None
 
 
-def _decoded(topic: str, messages: list[Any], url: str) -> Iterator["Published"]:
+def _decoded(topic: str, messages: list[Any], connection: Connection) -> Iterator["Published"]:
     import pyarrow as pa
 
-    from emberlog.cli.connection import CommandError
+    from emberlog.admin.client import CommandError
     from emberlog_connectors.avro import AvroDecoder
     from emberlog_pipelines.quality.data_docs import Published
     from emberlog_pipelines.quality.results import SCHEMA
     from emberlog_registry.client import RegistryClient
 
-    decoder = AvroDecoder(SCHEMA, RegistryClient(url).schema_by_id)
+    decoder = AvroDecoder(SCHEMA, RegistryClient(connection).schema_by_id)
     values, problems = decoder.decode(pa.array([message.value() for message in messages], pa.binary()))
     if values.null_count:
         raise CommandError(f"the topic {topic} does not hold expectation results: {problems.drop_null()[0]}")
@@ -59,15 +60,15 @@ def _decoded(topic: str, messages: list[Any], url: str) -> Iterator["Published"]
         yield Published(topic, message.partition(), message.offset(), written, value)
 
 
-def _latest(connection: "Connection", partition: "Partition", count: int) -> list[Any]:
+def _latest(admin: "Admin", partition: "Partition", count: int) -> list[Any]:
     from emberlog.cli.receiver import Receiver
 
-    span = connection.end_offsets([partition])[partition] - connection.start_offsets([partition])[partition]
+    span = admin.end_offsets([partition])[partition] - admin.start_offsets([partition])[partition]
     back = count
     while True:
         back *= 4  # markers and aborted records take offsets too
         start = parse_position(f"-{back}")
-        with Receiver(connection, [partition], start, None, until_end=True, uncommitted=False) as receiver:
+        with Receiver(admin, [partition], start, None, until_end=True, uncommitted=False) as receiver:
             found = [message for some in receiver.batches(None) for message in some if message.value()]
         if len(found) >= count or back >= span:
             return found

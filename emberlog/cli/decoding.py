@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from emberlog.cli.listing import json_bytes
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats import Decoder, Format
@@ -26,10 +27,10 @@ Decoded = tuple[Any, str | None]
 
 
 class RecordDecoder:
-    def __init__(self, registry_url: str, servers: str) -> None:
-        self._registry_url, self._servers = registry_url, servers
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._codec = cache(self._new_codec)
-        with RegistryClient(registry_url, PATIENCE) as registry:
+        with RegistryClient(connection, PATIENCE) as registry:
             self.subjects = frozenset(registry.subjects())
 
     def decode(self, records: Sequence[bytes | None]) -> list[Decoded]:
@@ -63,8 +64,8 @@ class RecordDecoder:
         return [(None, error) if error else _shown(json_shape, data, value) for data, value, error in rows]
 
     def _new_codec(self, schema_id: int) -> tuple[Shape | None, Decoder]:
-        format = Format(recursion_depth=RECURSION_DEPTH).of_id(schema_id, self._registry_url)
-        return None if format.kind == "avro" else format.shape(), format.decoder(self._registry_url, self._servers)
+        format = Format(recursion_depth=RECURSION_DEPTH).of_id(schema_id, self._connection)
+        return None if format.kind == "avro" else format.shape(), format.decoder(self._connection)
 
 
 def schema_id_of(data: bytes) -> int | None:

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from emberlog.cli.listing import json_bytes, print_json, print_rows, print_summary, print_table, require_text
-from emberlog.cli.options import DEFAULT_BROKER, DEFAULT_REGISTRY, AsJson, Broker, Registry
+from emberlog.cli.options import AsJson, Broker, Registry
 from emberlog.cli.positions import parse_position
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
     from emberlog.cli.letters import Letter, Selection
@@ -45,25 +46,25 @@ def list_letters(
     until: Until = None,
     count: Count = None,
     everything: Annotated[bool, typer.Option("--all", "-a", help="Also those that were sent back.")] = False,
-    servers: Broker = DEFAULT_BROKER,
-    url: Registry = DEFAULT_REGISTRY,
+    servers: Broker = None,
+    url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """List a topic's waiting letters. With no topic, count the letters of every dead-letter topic."""
-    from emberlog.cli.connection import Connection
+    from emberlog.admin.client import Admin
     from emberlog.cli.letters import Mailbox, dead_letter_topics
 
     selection = _selection(None, reasons, source, match, since, until)
-    connection = Connection(servers)
+    admin = Admin(Connection.find(servers, url))
     if topic is None:
         counts: Counter[tuple[str, str, bool]] = Counter()
-        for name in dead_letter_topics(connection, url):
-            counts.update((name, one.reason, one.redriven) for one in Mailbox(connection, name, url).letters(selection))
+        for name in dead_letter_topics(admin):
+            counts.update((name, one.reason, one.redriven) for one in Mailbox(admin, name).letters(selection))
         kinds = sorted({(name, reason) for name, reason, _ in counts})
         totals = [(*kind, counts[(*kind, False)], counts[(*kind, True)]) for kind in kinds]
         print_rows(("topic", "reason", "waiting", "redriven"), totals, as_json)
         return
-    found = (one for one in Mailbox(connection, topic, url).letters(selection) if everything or not one.redriven)
+    found = (one for one in Mailbox(admin, topic).letters(selection) if everything or not one.redriven)
     rows = list(map(_describe, islice(found, count)))
     if as_json:
         print_json(rows)
@@ -77,21 +78,22 @@ def show(
     topic: Topic,
     id: Annotated[str, typer.Argument(metavar="ID", help="As `dlq list` prints it.")],
     raw: Annotated[bool, typer.Option("--raw", help="Write only the value's bytes.")] = False,
-    servers: Broker = DEFAULT_BROKER,
-    url: Registry = DEFAULT_REGISTRY,
+    servers: Broker = None,
+    url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Show one letter, with its record's key and value."""
-    from emberlog.cli.connection import Connection
+    from emberlog.admin.client import Admin
     from emberlog.cli.decoding import RecordDecoder
     from emberlog.cli.letters import Mailbox
 
     selection = _selection([id])
-    (letter,) = Mailbox(Connection(servers), topic, url).letters(selection)
+    connection = Connection.find(servers, url)
+    (letter,) = Mailbox(Admin(connection), topic).letters(selection)
     if raw:
         typer.echo(letter.value or b"", nl=False)
         return
-    ((decoded, problem),) = RecordDecoder(url, servers).decode([letter.value])
+    ((decoded, problem),) = RecordDecoder(connection).decode([letter.value])
     record = {"key": json_bytes(letter.key), "value": json_bytes(letter.value), "decoded": None if problem else decoded}
     if as_json:
         print_json(_describe(letter) | record)
@@ -111,25 +113,25 @@ def redrive(
     until: Until = None,
     count: Count = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be sent.")] = False,
-    servers: Broker = DEFAULT_BROKER,
-    url: Registry = DEFAULT_REGISTRY,
+    servers: Broker = None,
+    url: Registry = None,
 ) -> None:
     """Send letters back to the topics that they came from, each at most once."""
     from rich.console import Console
 
-    from emberlog.cli.connection import Connection
+    from emberlog.admin.client import Admin
     from emberlog.cli.letters import Mailbox
     from emberlog.cli.redriving import Redrive
 
     selection = _selection(ids, reasons, source, match, since, until)
-    connection = Connection(servers)
-    mailbox = Mailbox(connection, topic, url)
+    admin = Admin(Connection.find(servers, url))
+    mailbox = Mailbox(admin, topic)
     # Lazy: what is waiting is read only once the run has shut out every other.
     waiting = islice((letter for letter in mailbox.letters(selection) if not letter.redriven), count)
     if dry_run:
         total = sum(1 for _ in waiting)
     else:
-        run = Redrive(connection, mailbox)
+        run = Redrive(admin, mailbox)
         with Console(stderr=True).status("Sending letters back") as status:
             for sent in run.send(waiting):
                 status.update(f"Sent {sent:,} letters back")

@@ -6,6 +6,7 @@ import msgspec
 import pyarrow as pa
 
 from emberlog.cli.decoding import PATIENCE, RECURSION_DEPTH
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Format
@@ -18,18 +19,18 @@ _EXACT_WRITER = msgspec.json.Encoder(decimal_format="number")
 
 
 class LineEncoder:
-    def __init__(self, format: Format, servers: str) -> None:
-        self._format, self._servers, self._shape = format, servers, format.shape()
-        self._reader, self._encoder = unframed_decoder(format, self._shape, closed=True), format.encoder(servers)
+    def __init__(self, format: Format, connection: Connection) -> None:
+        self._format, self._connection, self._shape = format, connection, format.shape()
+        self._reader, self._encoder = unframed_decoder(format, self._shape, closed=True), format.encoder(connection)
 
     @classmethod
-    def of_subject(cls, subject: str, registry_url: str, servers: str) -> "LineEncoder | None":
+    def of_subject(cls, subject: str, connection: Connection) -> "LineEncoder | None":
         try:
-            with RegistryClient(registry_url, PATIENCE) as registry:
+            with RegistryClient(connection, PATIENCE) as registry:
                 schema_id = registry.latest(subject).id
         except NotFoundError:
             return None
-        return cls(Format(recursion_depth=RECURSION_DEPTH).of_id(schema_id, registry_url), servers)
+        return cls(Format(recursion_depth=RECURSION_DEPTH).of_id(schema_id, connection), connection)
 
     def encode(self, lines: list[bytes | None]) -> tuple[list[bytes | None], str | None]:
         """The records up to the first line that does not fit, and what is wrong with that one."""
@@ -51,7 +52,7 @@ class LineEncoder:
         # JSON goes as it was given, with the properties that an open schema does not name.
         if self._shape.holds_personal:
             documents = [_EXACT_READER.decode(line) for line in lines if line is not None]
-            sealed = map(_EXACT_WRITER.encode, seal_records(documents, self._shape, self._servers))
+            sealed = map(_EXACT_WRITER.encode, seal_records(documents, self._shape, self._connection))
             lines = [None if line is None else next(sealed) for line in lines]
         frame = (self._format.schema_id or 0).to_bytes(self._format.frame_size)
         return [None if line is None else frame + line.strip() for line in lines]

@@ -5,30 +5,30 @@ from typing import Annotated
 import typer
 
 from emberlog.cli.listing import printable, require_text
-from emberlog.cli.options import DEFAULT_BROKER, Broker
+from emberlog.cli.options import Broker
+from emberlog_common.kafka.connection import Connection
 
 
 def forget(
     people: Annotated[list[str], typer.Argument(metavar="ID...", callback=require_text, help="A person's id.")],
     timeout: Annotated[int, typer.Option(min=1, metavar="SECONDS", help="How long to wait for compaction.")] = 300,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
 ) -> None:
     """Make a person's personal fields unreadable for good, tell views to drop them, and wait until the key is gone."""
     from rich.console import Console
 
-    from emberlog.cli.connection import Connection
-    from emberlog_common.kafka.client.cluster import ClientSettings
+    from emberlog.admin.client import Admin
     from emberlog_connectors.personal import notices
     from emberlog_connectors.personal.forgetting import await_erasure, delete_keys
 
-    Connection(servers)  # says what to do if there is no broker
-    settings = ClientSettings(servers)
-    notices.ensure_topic(settings)
-    found = delete_keys(settings, people)
-    notices.announce(settings, set(people))
+    connection = Connection.find(servers)
+    Admin(connection)  # says what to do if there is no broker
+    notices.ensure_topic(connection)
+    found = delete_keys(connection, people)
+    notices.announce(connection, set(people))
     if found:
         with Console(stderr=True).status("The fields read as null. Waiting for compaction to erase the key"):
-            await_erasure(settings, set().union(*found.values()), timeout)
+            await_erasure(connection, set().union(*found.values()), timeout)
     for person in dict.fromkeys(people):
         if person in found:
             print(f"Forgot {printable(person)}")

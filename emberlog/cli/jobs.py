@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from emberlog.cli.listing import print_json, print_table
-from emberlog.cli.options import DEFAULT_BROKER, AsJson, Broker
+from emberlog.cli.options import AsJson, Broker
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
     from emberlog_pipelines.app import App
@@ -23,13 +24,13 @@ if TYPE_CHECKING:
 def retry(
     app: Annotated[str, typer.Argument(help="The App's name.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what is waiting.")] = False,
-    bootstrap_servers: Broker = DEFAULT_BROKER,
+    bootstrap_servers: Broker = None,
     as_json: AsJson = False,
 ) -> None:
     """Have an App judge its ERROR records again, once its code is mended."""
     from emberlog_pipelines.dead_letters.retry import retry
 
-    counts = retry(app, bootstrap_servers, dry_run=dry_run)
+    counts = retry(app, Connection.find(bootstrap_servers), dry_run=dry_run)
     rows = [{"check": check, "error": error, "records": count} for (check, error), count in sorted(counts.items())]
     if as_json:
         print_json(rows)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import pyarrow as pa
 
-from emberlog.cli.connection import CommandError, Connection, Partition, failing_as
+from emberlog.admin.client import Admin, CommandError, Partition, failing_as
 from emberlog.cli.decoding import PATIENCE
 from emberlog.cli.listing import printable
 from emberlog.cli.positions import Position
@@ -65,16 +65,16 @@ class _Entry(msgspec.Struct):
 
 
 class Mailbox:
-    def __init__(self, connection: Connection, topic: str, registry_url: str) -> None:
-        self._connection, self.topic = connection, topic
-        self._topic_id = str(connection.describe_topic(topic).topic_id)
+    def __init__(self, admin: Admin, topic: str) -> None:
+        self._admin, self.topic = admin, topic
+        self._topic_id = str(admin.describe_topic(topic).topic_id)
         self.ledger = _LEDGER_PREFIX + topic
         if len(self.ledger) > _MAX_TOPIC_NAME:
             self.ledger = _LEDGER_PREFIX + hashlib.sha256(topic.encode()).hexdigest()
-        with RegistryClient(registry_url, PATIENCE) as registry:
+        with RegistryClient(admin.connection, PATIENCE) as registry:
             if not _holds(DEAD_LETTER["name"], registry, topic):
                 raise CommandError(f"{topic!r} is not a dead-letter topic: `emberlog dlq list` names those that are")
-        self._decoder = Format("avro", DEAD_LETTER).decoder(registry_url)
+        self._decoder = Format("avro", DEAD_LETTER).decoder(admin.connection)
 
     def letters(self, selection: Selection) -> Iterator[Letter]:
         """Those that are in the topic now, so that a record which fails again is not picked up again."""
@@ -87,9 +87,9 @@ class Mailbox:
 
     def redriven(self, among: set[Place] | None = None) -> set[Place]:
         places: set[Place] = set()
-        if self.ledger not in _topics(self._connection):
+        if self.ledger not in _topics(self._admin):
             return places
-        for messages in self._batches(self._connection.partitions(self.ledger), _START):
+        for messages in self._batches(self._admin.partitions(self.ledger), _START):
             for message in messages:
                 try:
                     entry = msgspec.json.decode(message.value() or b"", type=_Entry)
@@ -102,13 +102,13 @@ class Mailbox:
         return places
 
     def _all(self, redriven: set[Place]) -> Iterator[Letter]:
-        for messages in self._batches(self._connection.partitions(self.topic), _START):
+        for messages in self._batches(self._admin.partitions(self.topic), _START):
             yield from self._decode(messages, redriven)
 
     def _at(self, places: frozenset[Place], redriven: set[Place]) -> list[Letter]:
         """All are found before any is returned, so a mistyped id sends nothing."""
         found: dict[Place, Letter] = {}
-        for partition in self._connection.partitions(self.topic, [number for number, _ in places]):
+        for partition in self._admin.partitions(self.topic, [number for number, _ in places]):
             offsets = {offset for number, offset in places if number == partition.number}
             for messages in self._batches([partition], Position("offset", min(offsets))):
                 wanted = [message for message in messages if message.offset() in offsets]
@@ -129,25 +129,25 @@ class Mailbox:
                 print(printable("warning: {}:{} is not a dead letter: {}".format(*place, error)), file=sys.stderr)
 
     def _batches(self, partitions: Sequence[Partition], start: Position) -> Iterator[list[Any]]:
-        with Receiver(self._connection, partitions, start, None, until_end=True, uncommitted=False) as receiver:
+        with Receiver(self._admin, partitions, start, None, until_end=True, uncommitted=False) as receiver:
             yield from receiver.batches(None)
 
 
-def dead_letter_topics(connection: Connection, registry_url: str) -> list[str]:
-    return topics_holding(DEAD_LETTER["name"], connection, registry_url)
+def dead_letter_topics(admin: Admin) -> list[str]:
+    return topics_holding(DEAD_LETTER["name"], admin)
 
 
-def topics_holding(record_name: str, connection: Connection, registry_url: str) -> list[str]:
+def topics_holding(record_name: str, admin: Admin) -> list[str]:
     """The topics whose latest value schema is an Avro record of this name."""
-    with RegistryClient(registry_url, PATIENCE) as registry:
+    with RegistryClient(admin.connection, PATIENCE) as registry:
         subjects = set(registry.subjects())
-        typed = (topic for topic in _topics(connection) if f"{topic}-value" in subjects)
+        typed = (topic for topic in _topics(admin) if f"{topic}-value" in subjects)
         return [topic for topic in typed if _holds(record_name, registry, topic)]
 
 
-def _topics(connection: Connection) -> list[str]:
+def _topics(admin: Admin) -> list[str]:
     with failing_as("list topics"):
-        return sorted(connection.admin.list_topics(timeout=30).topics)
+        return sorted(admin.client.list_topics(timeout=30).topics)
 
 
 def _holds(record_name: str, registry: RegistryClient, topic: str) -> bool:

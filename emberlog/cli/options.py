@@ -1,35 +1,36 @@
 """Options that several commands share."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from emberlog_common import defaults
+from emberlog_common.kafka.connection import client_file, using_client_file
 
-DEFAULT_BROKER = defaults.BROKER
-DEFAULT_REGISTRY = defaults.REGISTRY
-
+# None leaves an address to `Connection.find`.
 Broker = Annotated[
-    str,
-    typer.Option("--bootstrap-servers", "-b", envvar=defaults.BROKER_VARIABLE, help="The broker, as HOST:PORT."),
+    str | None,
+    typer.Option(
+        "--bootstrap-servers",
+        "-b",
+        envvar=defaults.BROKER_VARIABLE,
+        help=f"The broker, as HOST:PORT. [default: {defaults.BROKER}]",
+    ),
 ]
 Registry = Annotated[
-    str, typer.Option("--registry-url", envvar=defaults.REGISTRY_VARIABLE, help="The schema registry.")
+    str | None,
+    typer.Option(
+        "--registry-url", envvar=defaults.REGISTRY_VARIABLE, help=f"The schema registry. [default: {defaults.REGISTRY}]"
+    ),
 ]
 
 
-def _use_client_config(path: Path | None) -> None:
-    """Through the environment, which commands' defaults, jobs and Spark all read."""
-    if path is None:
-        return
-    from emberlog_common.kafka.client.config import VARIABLE, client_file
-
-    os.environ[VARIABLE] = str(path.absolute())
-    file = client_file()
-    addresses = {defaults.BROKER_VARIABLE: file.bootstrap_servers, defaults.REGISTRY_VARIABLE: file.registry_url}
-    os.environ.update({name: value for name, value in addresses.items() if value and not os.environ.get(name)})
+def _use_client_config(context: typer.Context, path: Path | None) -> Path | None:
+    if path is not None:
+        context.with_resource(using_client_file(path))
+        client_file()  # a wrong file is refused before any command runs
+    return path
 
 
 ClientConfig = Annotated[

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, cast
 import typer
 
 from emberlog.cli.listing import require_text
-from emberlog.cli.options import DEFAULT_BROKER, DEFAULT_REGISTRY, Broker, Registry
+from emberlog.cli.options import Broker, Registry
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
     from io import BufferedReader
@@ -57,11 +58,11 @@ def produce(
     subject: Annotated[
         str | None, typer.Option(callback=require_text, help="Encode values with this subject, not TOPIC-value.")
     ] = None,
-    servers: Broker = DEFAULT_BROKER,
-    url: Registry = DEFAULT_REGISTRY,
+    servers: Broker = None,
+    url: Registry = None,
 ) -> None:
     """Send each line of standard input as a record, and stop at the first that fails."""
-    from emberlog.cli.connection import Connection
+    from emberlog.admin.client import Admin
     from emberlog.cli.sender import Sender
 
     if separator == "" or (separator and key is not None):
@@ -72,11 +73,11 @@ def produce(
         "headers": [(name, os.fsencode(value)) for name, value in (header.split("=", 1) for header in headers or ())],
         "partition": -1 if partition is None else partition,
     }
-    connection = Connection(servers)
+    admin = Admin(Connection.find(servers, url))
     batches = _records(None if key is None else os.fsencode(key), separator, tombstone)
     if encode or subject:
-        batches = _encoded(batches, *_encoders(topic, subject or f"{topic}-value", url, servers))
-    with Sender(connection, topic, compression, MAX_LINE_BYTES) as sender:
+        batches = _encoded(batches, *_encoders(topic, subject or f"{topic}-value", admin.connection))
+    with Sender(admin, topic, compression, MAX_LINE_BYTES) as sender:
         for line in chain.from_iterable(batches):
             sender.send(line.number, key=line.key, value=line.value, **shared)
     print(f"Produced {sender.delivered:,} record{'s' * (sender.delivered != 1)} to {topic}")
@@ -84,7 +85,7 @@ def produce(
 
 def _records(key: bytes | None, separator: str | None, tombstone: bool) -> Iterator[list[Line]]:
     """A batch is what has arrived, so that a slow writer's lines do not wait for more."""
-    from emberlog.cli.connection import CommandError
+    from emberlog.admin.client import CommandError
 
     numbers = count(1)
     for texts in _lines():
@@ -109,19 +110,19 @@ def _lines() -> Iterator[list[bytes]]:
         yield chunk.removesuffix(b"\n").split(b"\n")
 
 
-def _encoders(topic: str, subject: str, url: str, servers: str) -> tuple[LineEncoder | None, LineEncoder]:
+def _encoders(topic: str, subject: str, connection: Connection) -> tuple[LineEncoder | None, LineEncoder]:
     """Keys stay text unless the topic has a key schema."""
-    from emberlog.cli.connection import CommandError
+    from emberlog.admin.client import CommandError
     from emberlog.cli.encoding import LineEncoder
 
-    values = LineEncoder.of_subject(subject, url, servers)
+    values = LineEncoder.of_subject(subject, connection)
     if values is None:
         raise CommandError(f"there is no schema to encode with: emberlog schema register {subject} FILE")
-    return LineEncoder.of_subject(f"{topic}-key", url, servers), values
+    return LineEncoder.of_subject(f"{topic}-key", connection), values
 
 
 def _encoded(batches: Iterator[list[Line]], keys: LineEncoder | None, values: LineEncoder) -> Iterator[list[Line]]:
-    from emberlog.cli.connection import CommandError
+    from emberlog.admin.client import CommandError
 
     for lines in filter(None, batches):
         given = [line.key for line in lines]

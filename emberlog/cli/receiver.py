@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
 
-from emberlog.cli.connection import Connection, Partition, failing_as
+from emberlog.admin.client import Admin, Partition, failing_as
 from emberlog.cli.positions import Position
 
 _BATCH = 1000
@@ -15,7 +15,7 @@ _PATIENCE = 0.1  # seconds that a batch may take to fill
 class Receiver:
     def __init__(
         self,
-        connection: Connection,
+        admin: Admin,
         partitions: Sequence[Partition],
         position: Position,
         group: str | None,
@@ -23,10 +23,10 @@ class Receiver:
         until_end: bool,
         uncommitted: bool,
     ) -> None:
-        self._connection, self._group = connection, group
+        self._admin, self._group = admin, group
         isolation = IsolationLevel.READ_UNCOMMITTED if uncommitted else IsolationLevel.READ_COMMITTED
         # Fixed now, so that a busy topic can't keep the command running.
-        self._ends = connection.end_offsets(partitions, isolation_level=isolation) if until_end else None
+        self._ends = admin.end_offsets(partitions, isolation_level=isolation) if until_end else None
         self._unfinished: set[Partition] | None = None  # None until the group has assigned partitions
         settings = {
             "group.id": group or "emberlog",  # the client wants one even if it never joins
@@ -39,9 +39,9 @@ class Receiver:
             "fetch.wait.max.ms": 100,
             "error_cb": self._client_failed,
         }
-        starts = None if group else connection.locate(partitions, position)
+        starts = None if group else admin.locate(partitions, position)
         with failing_as("consume"):
-            self._consumer: Any = Consumer(connection.settings | settings)
+            self._consumer: Any = Consumer(admin.settings | settings)
             if starts is None:
                 self._consumer.subscribe(sorted({one.topic for one in partitions}), on_assign=self._assigned)
             else:
@@ -66,7 +66,7 @@ class Receiver:
             if self._group:
                 self._store(messages)
             if self._brokers_down:
-                self._connection.require_reachable()
+                self._admin.require_reachable()
                 self._brokers_down = False
             count = None if count is None else count - len(messages)
 

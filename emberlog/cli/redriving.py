@@ -12,7 +12,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.cimpl import NewTopic
 
-from emberlog.cli.connection import REQUEST_TIMEOUT, CommandError, Connection, explain, failing_as, results
+from emberlog.admin.client import REQUEST_TIMEOUT, Admin, CommandError, explain, failing_as, results
 from emberlog.cli.letters import Letter, Mailbox
 
 HEADER = "emberlog.redrive"
@@ -27,9 +27,9 @@ _ANY = -1
 
 
 class Redrive:
-    def __init__(self, connection: Connection, mailbox: Mailbox) -> None:
+    def __init__(self, admin: Admin, mailbox: Mailbox) -> None:
         self._mailbox, self.sent = mailbox, 0
-        self._partition_count = cache(lambda topic: len(connection.partitions(topic)))
+        self._partition_count = cache(lambda topic: len(admin.partitions(topic)))
         settings = {
             "transactional.id": mailbox.ledger,
             "partitioner": "murmur2_random",
@@ -38,11 +38,11 @@ class Redrive:
         }
         with failing_as("start the redrive"):
             try:
-                results(connection.admin.create_topics([NewTopic(mailbox.ledger, 1, _ANY, config=_LEDGER_SETTINGS)]))
+                results(admin.client.create_topics([NewTopic(mailbox.ledger, 1, _ANY, config=_LEDGER_SETTINGS)]))
             except KafkaException as refusal:
                 if refusal.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
-            self._producer: Any = Producer(connection.settings | settings)
+            self._producer: Any = Producer(admin.settings | settings)
             self._producer.init_transactions(2 * REQUEST_TIMEOUT)
 
     def send(self, letters: Iterable[Letter]) -> Iterator[int]:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from emberlog.cli.listing import print_json
-from emberlog.cli.options import DEFAULT_REGISTRY, AsJson, Registry
+from emberlog.cli.options import AsJson, Registry
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.errors import Code, RegistryError, RegistryUnavailableError
 from emberlog_registry.model import Level, Reference, Schema
 
@@ -45,7 +46,7 @@ def register(
     file: File = None,
     schema_type: Type = None,
     references: References = None,
-    url: Registry = DEFAULT_REGISTRY,
+    url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Register a schema, or a folder of them. If one would be refused, none is registered."""
@@ -68,7 +69,7 @@ def check(
     file: File = None,
     schema_type: Type = None,
     references: References = None,
-    url: Registry = DEFAULT_REGISTRY,
+    url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether `register` would succeed, and change nothing. Exits with 1 if it would not."""
@@ -87,7 +88,7 @@ def check(
 @app.command("list")
 def list_schemas(
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]")] = None,
-    url: Registry = DEFAULT_REGISTRY,
+    url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """List each subject's latest version, or all the versions of one subject."""
@@ -107,7 +108,7 @@ def show(
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]")] = None,
     version: Annotated[int | None, typer.Option(min=1, help="Default: the latest.")] = None,
     schema_id: Annotated[int | None, typer.Option("--id", min=0, help="An id in place of a subject.")] = None,
-    url: Registry = DEFAULT_REGISTRY,
+    url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a schema. With --json, its subject, version and id too."""
@@ -128,7 +129,7 @@ def diff(
     old: Annotated[int | None, typer.Argument(metavar="[OLD]", min=1, help="Default: the one before NEW.")] = None,
     new: Annotated[int | None, typer.Argument(metavar="[NEW]", min=1, help="Default: the latest.")] = None,
     file: Annotated[Path | None, typer.Option(help="Compare OLD, by default the latest, with this file.")] = None,
-    url: Registry = DEFAULT_REGISTRY,
+    url: Registry = None,
 ) -> None:
     """Show what changed between two versions, or between a version and a file."""
     from emberlog_registry.files import read_schema
@@ -156,7 +157,7 @@ def delete(
     permanent: Annotated[
         bool, typer.Option("--permanent", help="Erase the schemas too: records written with them can't be read again.")
     ] = False,
-    url: Registry = DEFAULT_REGISTRY,
+    url: Registry = None,
 ) -> None:
     """Delete a subject or one version. Its ids still resolve, unless the delete is permanent."""
     with _client(url) as client:
@@ -174,7 +175,7 @@ def delete(
 def compatibility(
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]", help="Default: the whole registry.")] = None,
     level: Annotated[Level | None, typer.Option("--set", case_sensitive=False, help="The new level.")] = None,
-    url: Registry = DEFAULT_REGISTRY,
+    url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Print or set the compatibility level."""
@@ -186,10 +187,10 @@ def compatibility(
 
 
 @contextmanager
-def _client(url: str) -> Iterator["RegistryClient"]:
+def _client(url: str | None) -> Iterator["RegistryClient"]:
     from emberlog_registry.client import RegistryClient
 
-    with RegistryClient(url, _PATIENCE) as client:
+    with RegistryClient(Connection.find(registry_url=url), _PATIENCE) as client:
         try:
             yield client
         except RegistryError as error:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from emberlog.cli.connection import REQUEST_TIMEOUT, CommandError, Connection, explain
+from emberlog.admin.client import REQUEST_TIMEOUT, Admin, CommandError, explain
 from emberlog_common.kafka.client.errors import DENIED
 
 _AFTERMATH = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
@@ -16,7 +16,7 @@ _AFTERMATH = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._F
 class Sender:
     """Leaving the context waits for every record's answer, and reports a failure with the number stored."""
 
-    def __init__(self, connection: Connection, topic: str, compression: str, max_bytes: int) -> None:
+    def __init__(self, admin: Admin, topic: str, compression: str, max_bytes: int) -> None:
         self._topic = topic
         self._failure: tuple[int, Any] | None = None
         self.delivered = 0
@@ -29,7 +29,7 @@ class Sender:
             "queue.buffering.max.kbytes": max_bytes // 1024 + 1024,
             "topic.metadata.propagation.max.ms": 2000,  # how long a missing topic is given to be created
         }
-        self._producer = Producer(connection.settings | settings)
+        self._producer = Producer(admin.settings | settings)
 
     def __enter__(self) -> Self:
         return self

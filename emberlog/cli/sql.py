@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from emberlog.cli.listing import printable, require_text
-from emberlog.cli.options import DEFAULT_BROKER, DEFAULT_REGISTRY, Broker, Registry
+from emberlog.cli.options import Broker, Registry
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -39,12 +40,12 @@ def sql(
     skip_bad_records: Annotated[
         bool, typer.Option("--skip-bad-records", help="Leave out records that don't decode, and not fail.")
     ] = False,
-    servers: Broker = DEFAULT_BROKER,
-    url: Registry = DEFAULT_REGISTRY,
+    servers: Broker = None,
+    url: Registry = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each row as a JSON object on a line.")] = False,
 ) -> None:
     """Query topics as tables."""
-    from emberlog.cli.connection import Connection, failing_as
+    from emberlog.admin.client import Admin, failing_as
 
     if key and not into:
         raise typer.BadParameter("--key goes with --into")
@@ -52,7 +53,7 @@ def sql(
         raise typer.BadParameter("--name and --complete go with --follow --into")
     query = require_text(sys.stdin.read()) if query == "-" else query
     with failing_as("list topics"):
-        topics = set(Connection(servers).admin.list_topics(timeout=30).topics)
+        topics = set(Admin(Connection.find(servers)).client.list_topics(timeout=30).topics)
 
     from emberlog_pipelines.sql.binding import topic_named
     from emberlog_pipelines.sql.runner import Runner
@@ -60,7 +61,7 @@ def sql(
     latest = {topic_named(table, topics) for table in tables or ()}
     show = _print_json if as_json else _print_table
     with _session() as spark:
-        runner = Runner(spark, servers, url, topics, latest, skip_bad_records)
+        runner = Runner(spark, Connection.find(servers, url), topics, latest, skip_bad_records)
         if follow and into:
             runner.follow_into(query, into, key, name or f"sql-{into}"[:100], complete).run()
         elif follow:

@@ -12,6 +12,7 @@ import typer
 from emberlog_common.defaults import DATA_DIRECTORY
 from emberlog_common.errors import EmberlogError
 from emberlog_common.files import DIRECTORY_MODE, open_private
+from emberlog_common.kafka.connection import VARIABLE, client_file_path
 from emberlog_common.signals import stop_requests
 
 CONTEXT = {"ignore_unknown_options": True, "allow_interspersed_args": False}
@@ -33,6 +34,7 @@ def submit(
         raise EmberlogError(f"{arguments[0]}: there is no such file")
     require_java()
     environment = os.environ | spark_environment(local=is_local(_master(arguments)))
+    environment[VARIABLE] = client_file_path()
     try:
         log.parent.mkdir(DIRECTORY_MODE, parents=True, exist_ok=True)
         output = open_private(log, "ab")

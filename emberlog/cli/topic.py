@@ -6,10 +6,11 @@ import typer
 
 from emberlog.cli import positions
 from emberlog.cli.listing import Row, print_json, print_rows, print_summary, print_table, printable, require_text
-from emberlog.cli.options import DEFAULT_BROKER, AsJson, Broker
+from emberlog.cli.options import AsJson, Broker
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
-    from emberlog.cli.connection import Connection
+    from emberlog.admin.client import Admin
 
 app = typer.Typer(no_args_is_help=True, help="Create, list, describe, change and delete topics.")
 
@@ -35,15 +36,15 @@ def create(
         typer.Option("--config", "-c", metavar="KEY=VALUE", callback=require_text, help="A setting; may be repeated."),
     ] = None,
     if_not_exists: Annotated[bool, typer.Option("--if-not-exists", help="Leave an existing topic alone.")] = False,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
 ) -> None:
     """Create topics."""
     from confluent_kafka import KafkaError
     from confluent_kafka.admin import NewTopic
 
-    from emberlog.cli.connection import Connection, failing_as
+    from emberlog.admin.client import Admin, failing_as
 
-    config, admin = _pairs(settings), Connection(servers).admin
+    config, admin = _pairs(settings), Admin(Connection.find(servers)).client
     for topic in topics:
         with failing_as(f"create topic {topic!r}"):
             (created,) = admin.create_topics(
@@ -60,14 +61,14 @@ def create(
 @app.command("list")
 def list_topics(
     internal: Annotated[bool, typer.Option("--internal", "-i", help="Also those that start with __.")] = False,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
     as_json: AsJson = False,
 ) -> None:
     """List the topics."""
-    from emberlog.cli.connection import REQUEST_TIMEOUT, Connection, failing_as
+    from emberlog.admin.client import REQUEST_TIMEOUT, Admin, failing_as
 
     with failing_as("list the topics"):
-        topics = Connection(servers).admin.list_topics(timeout=REQUEST_TIMEOUT).topics
+        topics = Admin(Connection.find(servers)).client.list_topics(timeout=REQUEST_TIMEOUT).topics
     rows = [
         (name, len(topic.partitions), max((len(one.replicas) for one in topic.partitions.values()), default=0))
         for name, topic in sorted(topics.items())
@@ -77,14 +78,14 @@ def list_topics(
 
 
 @app.command()
-def describe(topic: Topic, servers: Broker = DEFAULT_BROKER, as_json: AsJson = False) -> None:
+def describe(topic: Topic, servers: Broker = None, as_json: AsJson = False) -> None:
     """Show a topic's partitions, their offsets, and the settings that the topic overrides."""
-    from emberlog.cli.connection import Connection, Partition
+    from emberlog.admin.client import Admin, Partition
 
-    connection = Connection(servers)
-    found = connection.describe_topic(topic)
+    admin = Admin(Connection.find(servers))
+    found = admin.describe_topic(topic)
     online = [Partition(topic, one.id) for one in found.partitions if one.leader]
-    starts, ends = connection.start_offsets(online), connection.end_offsets(online)
+    starts, ends = admin.start_offsets(online), admin.end_offsets(online)
     partitions = [
         {
             "partition": one.id,
@@ -96,7 +97,7 @@ def describe(topic: Topic, servers: Broker = DEFAULT_BROKER, as_json: AsJson = F
         }
         for one in sorted(found.partitions, key=lambda one: one.id)
     ]
-    overrides = [row for row in _settings(connection, topic) if row["source"] == "topic"]
+    overrides = [row for row in _settings(admin, topic) if row["source"] == "topic"]
     topic_id = str(found.topic_id).replace("+", "-").replace("/", "_")  # the alphabet that Kafka's tools print
     summary = {"name": topic, "id": topic_id, "partitions": partitions}
     if as_json:
@@ -111,11 +112,11 @@ def describe(topic: Topic, servers: Broker = DEFAULT_BROKER, as_json: AsJson = F
 
 
 @app.command()
-def delete(topics: Topics, servers: Broker = DEFAULT_BROKER) -> None:
+def delete(topics: Topics, servers: Broker = None) -> None:
     """Delete topics and all their records."""
-    from emberlog.cli.connection import Connection, failing_as, results
+    from emberlog.admin.client import Admin, failing_as, results
 
-    admin = Connection(servers).admin
+    admin = Admin(Connection.find(servers)).client
     for topic in topics:
         with failing_as(f"delete topic {topic!r}"):
             results(admin.delete_topics([topic]))
@@ -126,14 +127,14 @@ def delete(topics: Topics, servers: Broker = DEFAULT_BROKER) -> None:
 def grow(
     topic: Topic,
     partitions: Annotated[int, typer.Option("--partitions", "-p", min=1, max=_MAX_PARTITIONS, help="The new total.")],
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
 ) -> None:
     """Add partitions. Old records stay where they are, so a key's new records may go to another partition."""
     from confluent_kafka.admin import NewPartitions
 
-    from emberlog.cli.connection import Connection, failing_as, results
+    from emberlog.admin.client import Admin, failing_as, results
 
-    admin = Connection(servers).admin
+    admin = Admin(Connection.find(servers)).client
     with failing_as(f"grow topic {topic!r}"):
         results(admin.create_partitions([NewPartitions(topic, partitions)]))
     print(f"Topic {topic} has {partitions} partitions")
@@ -149,28 +150,28 @@ def config(
         list[str] | None,
         typer.Option("--delete", metavar="KEY", callback=require_text, help="Go back to the broker's value."),
     ] = None,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
     as_json: AsJson = False,
 ) -> None:
     """List a topic's settings, or change some of them."""
     from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-    from emberlog.cli.connection import Connection, failing_as, results
+    from emberlog.admin.client import Admin, failing_as, results
 
     values: dict[str, Any] = _pairs(changes)
     if both := values.keys() & set(removals or ()):
         raise typer.BadParameter(f"{min(both)!r} is both set and deleted")
     values |= dict.fromkeys(removals or ())
-    connection = Connection(servers)
+    admin = Admin(Connection.find(servers))
     if not values:
-        print_rows(_CONFIG_COLUMNS, [list(row.values()) for row in _settings(connection, topic)], as_json)
+        print_rows(_CONFIG_COLUMNS, [list(row.values()) for row in _settings(admin, topic)], as_json)
         return
     with failing_as(f"configure topic {topic!r}"):
         resource = ConfigResource("topic", topic)
         for key, value in values.items():
             operation = AlterConfigOpType.DELETE if value is None else AlterConfigOpType.SET
             resource.add_incremental_config(ConfigEntry(key, value, incremental_operation=operation))
-        results(connection.admin.incremental_alter_configs([resource]))
+        results(admin.client.incremental_alter_configs([resource]))
     if as_json:
         print_json([{"name": key, "value": value} for key, value in values.items()])
         return
@@ -183,32 +184,32 @@ def trim(
     topic: Topic,
     before: Annotated[str, typer.Option(metavar="POSITION", help=positions.HELP)],
     only: positions.Partitions = None,
-    servers: Broker = DEFAULT_BROKER,
+    servers: Broker = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete the records before a position, for good."""
     from confluent_kafka import TopicPartition
 
-    from emberlog.cli.connection import CommandError, Connection, failing_as, results
+    from emberlog.admin.client import Admin, CommandError, failing_as, results
 
-    position, connection = positions.parse_position(before), Connection(servers)
-    partitions = connection.partitions(topic, only)
-    cuts, ends = connection.locate(partitions, position, past_end=True), connection.end_offsets(partitions)
+    position, admin = positions.parse_position(before), Admin(Connection.find(servers))
+    partitions = admin.partitions(topic, only)
+    cuts, ends = admin.locate(partitions, position, past_end=True), admin.end_offsets(partitions)
     for one in partitions:
         if cuts[one] > ends[one]:
             raise CommandError(f"nothing trimmed: partition {one.number} ends at {ends[one]}, before {cuts[one]}")
     with failing_as(f"trim topic {topic!r}"):
-        results(connection.admin.delete_records([TopicPartition(*one, cuts[one]) for one in partitions]))
+        results(admin.client.delete_records([TopicPartition(*one, cuts[one]) for one in partitions]))
     print_rows(("partition", "log_start_offset"), [(one.number, cuts[one]) for one in partitions], as_json)
 
 
-def _settings(connection: "Connection", topic: str) -> list[Row]:
+def _settings(admin: "Admin", topic: str) -> list[Row]:
     from confluent_kafka.admin import ConfigResource
 
-    from emberlog.cli.connection import failing_as, results
+    from emberlog.admin.client import failing_as, results
 
     with failing_as(f"read the settings of topic {topic!r}"):
-        (entries,) = results(connection.admin.describe_configs([ConfigResource("topic", topic)]))
+        (entries,) = results(admin.client.describe_configs([ConfigResource("topic", topic)]))
     return [
         {"name": name, "value": entry.value, "source": _SOURCES.get(entry.source, "default")}
         for name, entry in sorted(entries.items())

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from emberlog.cli.listing import print_rows, require_text
-from emberlog.cli.options import DEFAULT_BROKER, AsJson, Broker
+from emberlog.cli.options import AsJson, Broker
 from emberlog.cli.password import read_password
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
     from emberlog_broker.security.access import AccessControl
@@ -26,40 +27,40 @@ Offline = Annotated[
 
 
 @app.command()
-def create(name: Name, servers: Broker = DEFAULT_BROKER, offline: Offline = None) -> None:
+def create(name: Name, servers: Broker = None, offline: Offline = None) -> None:
     """Create a user. The password is asked for, or read from standard input."""
     print(f"Created user {name}{_set_password(name, servers, offline, is_new=True)}")
 
 
 @app.command("set-password")
-def set_password(name: Name, servers: Broker = DEFAULT_BROKER, offline: Offline = None) -> None:
+def set_password(name: Name, servers: Broker = None, offline: Offline = None) -> None:
     """Give a user a new password. Connections that have logged in stay."""
     print(f"Set the password of {name}{_set_password(name, servers, offline, is_new=False)}")
 
 
 @app.command("list")
-def list_users(servers: Broker = DEFAULT_BROKER, as_json: AsJson = False) -> None:
+def list_users(servers: Broker = None, as_json: AsJson = False) -> None:
     """List the users."""
     from emberlog_broker.security.credentials import MECHANISM_BY_NUMBER
 
-    users = _users(servers, "list the users")
+    users = _users(Connection.find(servers), "list the users")
     rows = [(name, [MECHANISM_BY_NUMBER.get(number) for number in users[name]]) for name in sorted(users)]
     print_rows(("name", "mechanisms"), rows, as_json)
 
 
 @app.command()
-def delete(name: Name, servers: Broker = DEFAULT_BROKER) -> None:
+def delete(name: Name, servers: Broker = None) -> None:
     """Delete a user, and end its connections. Its ACLs stay."""
     from emberlog.cli.access_admin import call, check
 
-    users = _users(servers, action := f"delete user {name!r}")
+    users = _users(Connection.find(servers), action := f"delete user {name!r}")
     _check_existence(name, name in users, is_new=False)
     deletions = [{"name": name, "mechanism": number} for number in users[name]]
-    check(action, call(servers, "alter_user_scram_credentials", 0, {"deletions": deletions}).results)
+    check(action, call(Connection.find(servers), "alter_user_scram_credentials", 0, {"deletions": deletions}).results)
     print(f"Deleted user {name}")
 
 
-def _set_password(name: str, servers: str, offline: Path | None, *, is_new: bool) -> str:
+def _set_password(name: str, servers: str | None, offline: Path | None, *, is_new: bool) -> str:
     """Returns the end of the sentence that says so."""
     from emberlog.cli.access_admin import call, check
     from emberlog_broker.security import credentials
@@ -68,13 +69,13 @@ def _set_password(name: str, servers: str, offline: Path | None, *, is_new: bool
     if offline:
         return f" in {_set_offline(name, offline, is_new=is_new)}"
     action = f"create user {name!r}" if is_new else f"set the password of {name!r}"
-    _check_existence(name, name in _users(servers, action), is_new=is_new)
+    _check_existence(name, name in _users(Connection.find(servers), action), is_new=is_new)
     password, iterations, upsertions = read_password().encode(), credentials.DEFAULT_ITERATIONS, []
     for number, mechanism in credentials.MECHANISM_BY_NUMBER.items():
         salted = credentials.salted(mechanism, password, salt := credentials.new_salt(), iterations)
         upsertions.append({"mechanism": number, "iterations": iterations, "salt": salt, "salted_password": salted})
     request = {"upsertions": [{"name": name, **upsertion} for upsertion in upsertions]}
-    check(action, call(servers, "alter_user_scram_credentials", 0, request).results)
+    check(action, call(Connection.find(servers), "alter_user_scram_credentials", 0, request).results)
     return ""
 
 
@@ -93,11 +94,11 @@ def _set_offline(name: str, settings_file: Path, *, is_new: bool) -> str:
     return alter_access(settings, change)
 
 
-def _users(servers: str, action: str) -> dict[str, list[int]]:
+def _users(connection: Connection, action: str) -> dict[str, list[int]]:
     """With the numbers of their mechanisms."""
     from emberlog.cli.access_admin import call, check
 
-    answer = call(servers, "describe_user_scram_credentials", 0, {"users": None})
+    answer = call(connection, "describe_user_scram_credentials", 0, {"users": None})
     check(action, [answer, *answer.results])
     return {result.user: [info.mechanism for info in result.credential_infos] for result in answer.results}
 

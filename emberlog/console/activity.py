@@ -100,7 +100,7 @@ class Activity:
         earlier, ends = log.offsets_at(ranges, now - _RATE_MS), {each: some.stop for each, some in ranges.items()}
         read: dict[TopicPartition, int] = {}
         if application.graph.stream_inputs:
-            committed = self._sources.connection().committed_offsets(application.name)
+            committed = self._sources.admin().committed_offsets(application.name)
             read = {TopicPartition(*each): offset for each, offset in committed.items()}
         known = {each.topic for each in read} | {port.topic for port in application.graph.inputs}
         if application.notes in ranges:

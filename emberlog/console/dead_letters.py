@@ -22,7 +22,7 @@ _redriving = threading.Lock()
 
 def list_mailboxes(sources: Sources) -> dict[str, Any]:
     mailboxes = []
-    for topic in dead_letter_topics(sources.connection(), sources.registry_url):
+    for topic in dead_letter_topics(sources.admin()):
         letters, page = _letters(sources, topic, COUNTED, None)
         waiting = Counter(letter["reason"] for letter in letters if not letter["redriven"])
         mailboxes.append(
@@ -62,18 +62,18 @@ def redrive(sources: Sources, topic: str, places: list[Place] | None) -> dict[st
     if not _redriving.acquire(blocking=False):
         raise EmberlogError("another redrive is running: try again when it has ended")
     try:
-        connection = sources.connection()
-        mailbox = Mailbox(connection, topic, sources.registry_url)
+        admin = sources.admin()
+        mailbox = Mailbox(admin, topic)
         selected = mailbox.letters(Selection(frozenset(places or ()), (), None, "", None, None))
         waiting = (letter for letter in selected if not letter.redriven)
-        sent = max(Redrive(connection, mailbox).send(islice(waiting, MOST_REDRIVEN)), default=0)
+        sent = max(Redrive(admin, mailbox).send(islice(waiting, MOST_REDRIVEN)), default=0)
         return {"sent": sent, "has_more": next(waiting, None) is not None}
     finally:
         _redriving.release()
 
 
 def _letters(sources: Sources, topic: str, limit: int, before: str | None) -> tuple[list[Row], Page]:
-    mailbox = Mailbox(sources.connection(), topic, sources.registry_url)
+    mailbox = Mailbox(sources.admin(), topic)
     with sources.log() as log:
         page = newest(log, topic, limit, before)
         decoded = sources.decode(DEAD_LETTER, [row["value"] for row in page.rows]).to_pylist()

@@ -102,7 +102,7 @@ def _having_id(sources: Sources, application: Application, id: str) -> Filter:
     graph, topic = application.graph, application.topic("source") or ""
     if graph.source_format is None or graph.id_field is None:
         return lambda table: table[:0]
-    decoders = Decoders.of([InputTopic(topic, graph.source_format)], sources.registry_url, sources.bootstrap_servers)
+    decoders = Decoders.of([InputTopic(topic, graph.source_format)], sources.connection)
     field = graph.id_field
 
     def keep(table: pa.Table) -> pa.Table:

@@ -22,7 +22,7 @@ class Presenter:
         self.problem: str | None = None  # why nothing is decoded
         self._decoder: RecordDecoder | None = None
         try:
-            self._decoder = RecordDecoder(sources.registry_url, sources.bootstrap_servers)
+            self._decoder = RecordDecoder(sources.connection)
         except EmberlogError as failure:
             self.problem = str(failure)
 

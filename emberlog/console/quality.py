@@ -17,7 +17,7 @@ SCHEMA = json.loads(files("emberlog_pipelines").joinpath("quality/batch_results.
 
 def list_suites(sources: Sources) -> dict[str, Any]:
     suites: list[dict[str, Any]] = []
-    for topic in topics_holding(SCHEMA["name"], sources.connection(), sources.registry_url):
+    for topic in topics_holding(SCHEMA["name"], sources.admin()):
         with sources.log() as log:
             page = newest(log, topic, BATCHES)
         by_check: dict[str, list[Row]] = {}

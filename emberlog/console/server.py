@@ -2,6 +2,7 @@
 
 import asyncio
 import mimetypes
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from emberlog_common.http.server import WebServer
 from emberlog_common.http.serving import Serving
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import RegistryClient
 
 _STATIC = Path(__file__).with_name("static")
@@ -31,7 +33,7 @@ class Console:
     def __init__(
         self, bootstrap_servers: str, registry_url: str, *, serving: Serving | None = None, port: int = 0
     ) -> None:
-        self._server = web_server(bootstrap_servers, registry_url, serving or Serving(), port)
+        self._server = web_server(Connection(bootstrap_servers, registry_url), serving or Serving(), port)
 
     def __enter__(self) -> Self:
         self.url = self._server.__enter__().url
@@ -41,22 +43,22 @@ class Console:
         self._server.__exit__()
 
 
-def web_server(bootstrap_servers: str, registry_url: str, serving: Serving, port: int) -> WebServer:
+def web_server(connection: Connection, serving: Serving, port: int) -> WebServer:
     def ready() -> bool:
-        with Cluster(ClientSettings(bootstrap_servers, request_timeout=_PROBE_SECONDS, patience=0)) as cluster:
+        with Cluster(replace(connection, request_timeout=_PROBE_SECONDS, patience=0)) as cluster:
             cluster.retrying(lambda: cluster.metadata([]))
-        with RegistryClient(registry_url, patience=0) as registry:
+        with RegistryClient(connection, patience=0) as registry:
             registry.subjects()
         return True
 
-    return serving.server(_Site(bootstrap_servers, registry_url), name="console", port=port, ready=ready)
+    return serving.server(_Site(connection), name="console", port=port, ready=ready)
 
 
 class _Site:
     """The API loads Arrow and the decoders, so it is built on first use: `emberlog up` starts without them."""
 
-    def __init__(self, bootstrap_servers: str, registry_url: str) -> None:
-        self._addresses, self._building = (bootstrap_servers, registry_url), asyncio.Lock()
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._building = connection, asyncio.Lock()
         self._api: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -76,7 +78,7 @@ class _Site:
         from emberlog.console.api import build_api
         from emberlog.console.sources import Sources
 
-        return build_api(Sources(*self._addresses))
+        return build_api(Sources(self._connection))
 
 
 def _file(method: str, path: str) -> Response:

@@ -3,14 +3,16 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from emberlog.cli.connection import Connection
+from emberlog.admin.client import Admin
 from emberlog.cli.decoding import PATIENCE
 from emberlog.console.log import Log
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_registry.client import RegistryClient
 
@@ -19,26 +21,28 @@ _READERS = 4  # requests that read at once, each with its own budget of memory
 
 
 class Sources:
-    def __init__(self, bootstrap_servers: str, registry_url: str) -> None:
-        self.bootstrap_servers, self.registry_url = bootstrap_servers, registry_url
-        self._client = ClientSettings(bootstrap_servers, "emberlog-console", _REQUEST_SECONDS, _RETRY_SECONDS)
-        self._connection: Connection | None = None
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._impatient = replace(
+            connection, client_id="emberlog-console", request_timeout=_REQUEST_SECONDS, patience=_RETRY_SECONDS
+        )
+        self._admin: Admin | None = None
         self._decoded: set[str] = set()  # the schemas that a record has been read with
         self._readers, self._connecting = threading.Semaphore(_READERS), threading.Lock()
 
     @contextmanager
     def log(self) -> Iterator[Log]:
-        with self._readers, Cluster(self._client) as cluster:
+        with self._readers, Cluster(self._impatient) as cluster:
             yield Log(cluster)
 
-    def connection(self) -> Connection:
+    def admin(self) -> Admin:
         with self._connecting:
-            self._connection = self._connection or Connection(self.bootstrap_servers)
-        self._connection.require_reachable()
-        return self._connection
+            self._admin = self._admin or Admin(self.connection)
+        self._admin.require_reachable()
+        return self._admin
 
     def registry(self) -> RegistryClient:
-        return RegistryClient(self.registry_url, PATIENCE)
+        return RegistryClient(self.connection, PATIENCE)
 
     def decode(self, schema: Mapping[str, Any], values: pa.Array | list[bytes | None]) -> pa.StructArray:
         """Values of one of Emberlog's own Avro schemas. One that is something else is null."""
@@ -47,7 +51,7 @@ class Sources:
         if len(values) and schema["name"] not in self._decoded:
             with self.registry() as registry:
                 registry.subjects()
-        decoded = Format("avro", schema).decoder(self.registry_url).decode(values)[0]
+        decoded = Format("avro", schema).decoder(self.connection).decode(values)[0]
         if decoded.null_count < len(decoded):
             self._decoded.add(schema["name"])
         return decoded

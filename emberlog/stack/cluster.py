@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from emberlog.admin.cluster import connect, elect_preferred, move, read_state
+from emberlog.admin.cluster import elect_preferred, move, read_state
 from emberlog.admin.placement import balanced
 from emberlog.stack.security import OWN_LISTENER, Locks
 from emberlog.stack.zookeeper import LocalZooKeeper
@@ -22,7 +22,9 @@ from emberlog_common import logs
 from emberlog_common.children import Child
 from emberlog_common.errors import EmberlogError
 from emberlog_common.files import make_directory, open_private
-from emberlog_common.kafka.client.connection import Address
+from emberlog_common.kafka.client.broker_socket import Address
+from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_common.kafka.connection import Connection
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +46,7 @@ def broker_count(data_dir: Path) -> int:
 
 class LocalCluster:
     bootstrap_servers: str
-    own_servers: str  # for the stack's own parts
+    own_connection: Connection  # for the stack's own parts
     metrics_urls: list[str]
 
     def __init__(self, data_dir: Path, port: int, metrics_ports: Sequence[int | None], locks: Locks) -> None:
@@ -76,7 +78,7 @@ class LocalCluster:
                     _address_of(self.brokers[0])
             self.bootstrap_servers = ",".join(map(_address_of, self.brokers))
             said = "".join(broker.output() for broker in self.brokers)
-            self.own_servers = self._locks.as_stack(",".join(_OWN_ADDRESS.findall(said)) or self.bootstrap_servers)
+            self.own_connection = self._locks.as_stack(",".join(_OWN_ADDRESS.findall(said)) or self.bootstrap_servers)
             self.metrics_urls = _METRICS.findall(said)
             if ACLS_ARE_OFF in said:
                 logger.warning("%s: the cluster has ACLs, but only --admin turns them on", ACLS_ARE_OFF)
@@ -131,7 +133,7 @@ class LocalCluster:
 
     def _spread_out(self) -> None:
         """Gives the topics of a smaller cluster their share of the new brokers."""
-        with connect(self.own_servers) as cluster:
+        with Cluster(self.own_connection) as cluster:
             self.brokers[0].wait_until(lambda: len(read_state(cluster).brokers) == self._count)
             state = read_state(cluster)
             thin = {name.topic for name, nodes in state.placement.items() if len(nodes) < self._replicas}

@@ -12,7 +12,7 @@ from emberlog.stack.security import OWN_LISTENER, Locks
 from emberlog_broker.server.running import BrokerThread
 from emberlog_common.errors import EmberlogError
 from emberlog_common.http.serving import Serving
-from emberlog_common.kafka.client.config import no_client_config
+from emberlog_common.kafka.connection import using_client_file
 from emberlog_registry.server import RegistryThread
 
 
@@ -47,7 +47,7 @@ class LocalStack:
 
     def __enter__(self) -> Self:
         with ExitStack() as running:
-            running.enter_context(no_client_config())
+            running.enter_context(using_client_file(None))
             self._start(running)
             self._running = running.pop_all()
         return self
@@ -59,7 +59,7 @@ class LocalStack:
         self.data_dir = Path(self._wanted_dir or _temporary_folder(running)).absolute()
         self._locks = Locks(self._serving, self._admins, lambda: _temporary_folder(running))
         self.bootstrap_servers = self._start_brokers(running)
-        registry = RegistryThread(self._own_servers, self._registry_port, self._serving)
+        registry = RegistryThread(self._own_connection, self._registry_port, self._serving)
         self._registry = running.enter_context(registry)
         self.registry_url = registry.url
 
@@ -69,12 +69,12 @@ class LocalStack:
         if count > 1 or is_cluster(self.data_dir):
             self._cluster = running.enter_context(LocalCluster(self.data_dir, self._port, metrics_ports, self._locks))
             self._metrics_urls = self._cluster.metrics_urls
-            self._own_servers = self._cluster.own_servers
+            self._own_connection = self._cluster.own_connection
             return self._cluster.bootstrap_servers
         settings = {"log.dirs": str(self.data_dir), **self._locks.broker(self._port, metrics_ports[0])}
         thread = running.enter_context(BrokerThread(settings))
         self._metrics_urls = [thread.broker.meter.url] if metrics_ports[0] is not None and thread.broker.meter else []
-        self._own_servers = self._locks.as_stack(thread.addresses.get(OWN_LISTENER, thread.address))
+        self._own_connection = self._locks.as_stack(thread.addresses.get(OWN_LISTENER, thread.address))
         return thread.address
 
     def _metrics_ports(self, count: int) -> Sequence[int | None]:

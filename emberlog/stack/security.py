@@ -16,8 +16,8 @@ from emberlog_common.files import write_atomically
 from emberlog_common.http.credentials import new_hashes, read_users, write_users
 from emberlog_common.http.serving import Serving
 from emberlog_common.http.tls import server_context
-from emberlog_common.kafka.client.config import Credentials, pinned
-from emberlog_common.kafka.client.connection import Address
+from emberlog_common.kafka.client.broker_socket import Address
+from emberlog_common.kafka.connection import Connection, Credentials
 
 # A super user. The name is new at each start, so that no user who was created earlier has it.
 _ACCOUNT = f"_stack_{secrets.token_hex(8)}"
@@ -64,7 +64,7 @@ class Locks:
         write_users(self._scratch / "own-users", {_ACCOUNT: new_hashes(self._password)})
         return Serving(credentials=self._scratch / "own-users")
 
-    def as_stack(self, address: str) -> str:
+    def as_stack(self, bootstrap_servers: str) -> Connection:
         login = {
             "security.protocol": self._inner_protocol,
             "sasl.mechanism": _MECHANISM,
@@ -72,7 +72,7 @@ class Locks:
             "sasl.password": self._password,
             "basic.auth.user.info": f"{_ACCOUNT}:{self._password}",
         }
-        return pinned(address, Credentials.from_properties(login if self.has_logins else {}))
+        return Connection(bootstrap_servers, credentials=Credentials.from_properties(login if self.has_logins else {}))
 
     def broker(self, port: int, metrics_port: int | None) -> dict[str, str]:
         settings = {"listeners": f"{self.protocol}://{Address(self._serving.host, port)}"}

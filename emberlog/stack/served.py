@@ -3,10 +3,11 @@
 import socket
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from emberlog.console.server import Console
+from emberlog.console.server import web_server
 from emberlog.stack.cluster import LocalCluster
 from emberlog.stack.local import LocalStack
 from emberlog_common.http.server import PortError
@@ -53,8 +54,8 @@ class ServedStack(LocalStack):
             registry_url = running.enter_context(self._registry.listener(locks.for_own_use())).url
 
         def start_console(port: int) -> str:
-            addresses = self._own_servers, locks.as_stack(registry_url)
-            return running.enter_context(Console(*addresses, serving=locks.for_console, port=port)).url
+            connection = replace(self._own_connection, registry_url=registry_url)
+            return running.enter_context(web_server(connection, locks.for_console, port)).url
 
         try:
             self.console_url = start_console(CONSOLE_PORT if self._ports.console is None else self._ports.console)

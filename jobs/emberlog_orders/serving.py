@@ -1,6 +1,5 @@
 """`emberlog orders serve`."""
 
-import os
 import resource
 import sys
 import threading
@@ -27,6 +26,7 @@ class Part(StrEnum):
 
 @Serving.flags
 def serve(
+    context: typer.Context,
     serving: Serving,
     data_dir: Annotated[
         Path, typer.Option(metavar="DIR", help="For the views, the checkpoint and an embedded log.")
@@ -48,7 +48,7 @@ def serve(
     from emberlog_orders.settings import read_settings
 
     chosen = read_settings(settings)
-    is_embedded = not (only or bootstrap_servers or os.environ.get("EMBERLOG_CLIENT_CONFIG"))
+    is_embedded = not (only or bootstrap_servers or context.find_root().params.get("client_config"))
     if is_embedded and registry_url:
         raise typer.BadParameter("it needs --bootstrap-servers", param_hint="--registry-url")
     if only is Part.validation:

@@ -175,7 +175,7 @@ class App:
             queries = [Supervised(name, start, self._settings.max_restarts) for name, start in starts.items()]
             plan = validation.planned.plan if validation else None
             graph = describe(self._validation, plan, self._streams.queries if self._streams else ())
-            with announced(self.name, self.bootstrap_servers, graph), monitor.watching(self.spark, plan, queries):
+            with announced(self.name, self._settings.connection, graph), monitor.watching(self.spark, plan, queries):
                 supervise(queries, stop, driver.ownership.check)
         if once and stop.is_set():
             raise KeyboardInterrupt
@@ -199,5 +199,5 @@ class App:
         ):
             raise DefinitionError(f"{self.name} has nothing to do: call validate() or write() first")
         if self._streams:
-            create_topics(self.bootstrap_servers, self._streams.outputs)
+            create_topics(self._settings.connection, self._streams.outputs)
         return prepare(self._validation, self._settings) if self._validation else None

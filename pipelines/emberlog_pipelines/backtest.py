@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.source.tasks import OffsetRange
 from emberlog_pipelines import schemas
 from emberlog_pipelines.app import App
@@ -33,15 +34,15 @@ class Comparison(NamedTuple):
 def backtest(app: App, show_progress: Callable[[int, int], None]) -> Iterator[Comparison]:
     planned = plan_against(replace(app._declared(), max_error_rate=1), app._settings)
     planned = planned._replace(plan=replace(planned.plan, audits=()))
-    plan, servers = planned.plan, app.bootstrap_servers
+    plan, connection = planned.plan, app._settings.connection
     run = LocalRun(
-        planned, Decoders.of(plan.inputs, app.registry_url, servers), app.spark if planned.column_validators else None
+        planned, Decoders.of(plan.inputs, app._settings.connection), app.spark if planned.column_validators else None
     )
     published = _published(app, plan.topics.into)
-    inputs = TopicSnapshot(servers, [source.topic for source in plan.inputs])
+    inputs = TopicSnapshot(connection, [source.topic for source in plan.inputs])
     total = sum(end - inputs.starts[each] for each, end in inputs.ends.items())
     done, waiting = 0, list[InputRecord]()
-    for number, ranges in enumerate(chain(_rounds(plan, inputs, servers), [None])):
+    for number, ranges in enumerate(chain(_rounds(plan, inputs, connection), [None])):
         waiting += inputs.records(Round(number), ranges or [])
         done += sum(each.size for each in ranges or [])
         if ranges is None or len(waiting) >= _BATCH:
@@ -54,9 +55,9 @@ def backtest(app: App, show_progress: Callable[[int, int], None]) -> Iterator[Co
             show_progress(done, total)
 
 
-def _rounds(plan: Plan, inputs: TopicSnapshot, bootstrap_servers: str) -> Iterator[list[OffsetRange]]:
+def _rounds(plan: Plan, inputs: TopicSnapshot, connection: Connection) -> Iterator[list[OffsetRange]]:
     """The job's own batches, then the rest. A feed or look-up that the job did not have comes whole, and first."""
-    history, reached = History(bootstrap_servers, plan.topics.batches), dict(inputs.starts)
+    history, reached = History(connection, plan.topics.batches), dict(inputs.starts)
     last, source = history.last(), plan.source.topic
     known = {source, *(last.progress.topic_ids if last else ())}
     new = {each: end for each, end in inputs.ends.items() if each.topic not in known}
@@ -73,7 +74,7 @@ def _rounds(plan: Plan, inputs: TopicSnapshot, bootstrap_servers: str) -> Iterat
 
 def _published(app: App, topic: str) -> dict[str, ExplainedStatus]:
     published, shared = {}, dict[ExplainedStatus, ExplainedStatus]()
-    for status in avro_values(app.bootstrap_servers, app.registry_url, topic, schemas.STATUS):
+    for status in avro_values(app._settings.connection, topic, schemas.STATUS):
         findings = (*status["failed_checks"], *status["errors"], *status["warnings"])
         result = ExplainedStatus(
             status["status"], tuple(sorted(f"{each['check']}: {each['reason']}" for each in findings))

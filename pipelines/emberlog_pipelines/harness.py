@@ -97,7 +97,7 @@ class Harness:
         if schema is None and declared.kind not in ("string", "bytes"):
             raise DefinitionError(f"there is no registry here, so give the Harness a schema for {topic}")
         is_columns = isinstance(schema, str) and not schema.lstrip().startswith("{")
-        resolved = Format("json" if is_columns else declared.kind, schema).resolve([topic], "")
+        resolved = Format("json" if is_columns else declared.kind, schema).resolve([topic], None)
         avro = (
             resolved.schema
             if resolved.kind == "avro"
@@ -106,7 +106,7 @@ class Harness:
         if topic == self._validation.topic and self._validation.id == SERIAL:
             avro = {**avro, "fields": [*avro["fields"], {"name": SERIAL, "type": "long"}]}
         self._schemas[topic] = avro
-        return Format("avro", avro).resolve([topic], "")
+        return Format("avro", avro).resolve([topic], None)
 
     def _input(self, topic: str, key: str | None, record: Mapping[str, Any] | None) -> InputRecord:
         position = RecordPosition(topic, 0, self._offsets[topic], (self.now - EPOCH) // timedelta(milliseconds=1))

@@ -12,9 +12,9 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from emberlog_common.kafka.client.config import pinned
 from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.client.mismatch import HOW_TO_SET, speaks_tls, tls_refusal
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.errors import Code, NotFoundError, RegistryError, RegistryUnavailableError
 from emberlog_registry.model import Reference, Schema
 
@@ -40,10 +40,9 @@ class RegisteredSchema:
 class RegistryClient:
     """Retries through an outage for `patience` seconds. Avro schemas arrive with their references inlined."""
 
-    def __init__(self, url: str, patience: float = 30.0) -> None:
-        self.url = pinned(url)
-        security = self.url.credentials.registry
-        self._patience = patience
+    def __init__(self, connection: Connection, patience: float = 30.0) -> None:
+        url, security = connection.registry_url, connection.credentials.registry
+        self._connection, self._patience = connection, patience
         self._by_id: dict[int, Any] = {}
         try:
             parts = urlsplit(url)
@@ -53,7 +52,7 @@ class RegistryClient:
                 raise RegistryError("the registry's URL has a password with / ? or #: put it in basic.auth.user.info")
             # Loading the certificate store is the slowest part of making a client.
             verify = security.tls.context() if parts.scheme == "https" else False
-            self._http = httpx.Client(base_url=str(url), timeout=_REQUEST_TIMEOUT, verify=verify)
+            self._http = httpx.Client(base_url=url, timeout=_REQUEST_TIMEOUT, verify=verify)
         except (ValueError, httpx.InvalidURL):
             shown = without_password(url)
             raise RegistryError(f"the registry's URL must look like http://HOST:PORT, not {shown!r}") from None
@@ -62,7 +61,7 @@ class RegistryClient:
         self._address = parts.netloc.rpartition("@")[2]  # with no password, for messages
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.url, self._patience)
+        return type(self), (self._connection, self._patience)
 
     def __enter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Self
 
 from prometheus_client import Metric
@@ -9,6 +10,7 @@ from prometheus_client import Metric
 from emberlog_common.http.families import gauge
 from emberlog_common.http.server import WebServer
 from emberlog_common.http.serving import Serving
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.errors import RegistryUnavailableError
 from emberlog_registry.rest.app import build_app
 from emberlog_registry.rest.requests import MAX_BODY_BYTES
@@ -20,17 +22,19 @@ class RegistryThread:
     """Entering returns once every stored schema is loaded and `url` answers. Port 0 picks a free port."""
 
     url: str
+    connection: Connection  # to this registry and its broker, with the credentials that it was given
     server: WebServer
 
-    def __init__(self, bootstrap_servers: str, port: int = 0, serving: Serving | None = None) -> None:
-        self._bootstrap_servers, self._port, self._serving = bootstrap_servers, port, serving or Serving()
+    def __init__(self, connection: Connection, port: int = 0, serving: Serving | None = None) -> None:
+        self._broker, self._port, self._serving = connection, port, serving or Serving()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._store = Store(stack.enter_context(closing(SchemasTopic(self._bootstrap_servers))))
+            self._store = Store(stack.enter_context(closing(SchemasTopic(self._broker))))
             self._app = build_app(self._store)
             self.server = stack.enter_context(self.listener(self._serving, self._port))
             self.url = self.server.url
+            self.connection = replace(self._broker, registry_url=self.url)
             self._cleanup = stack.pop_all()
         return self
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import RegistryClient
 from tests.support.avro import frame, record
 from tests.support.commands import Commands
@@ -22,7 +23,7 @@ class Bank(Commands):
         self.url, self.payments, self.owners = ("--registry-url", url), topic, f"{topic}.owners"
         create_topic(address, self.payments, partitions=2)
         create_topic(address, self.owners)
-        self._schema_id = RegistryClient(url).register(f"{topic}-value", json.dumps(PAYMENT))
+        self._schema_id = RegistryClient(Connection(registry_url=url)).register(f"{topic}-value", json.dumps(PAYMENT))
         self.pay(("a", 1), ("b", 20), ("a", 300))
         produce(address, self.owners, [("a", "old"), ("a", "Ann\x1b[0m\x9b"), ("b", "gone"), ("b", None)])
 

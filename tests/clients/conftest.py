@@ -1,6 +1,6 @@
 import pytest
 
-from emberlog_common.kafka.client.config import VARIABLE
+from emberlog_common.kafka.connection import VARIABLE
 from tests.support.clients import grant_as_documented, properties, secured_registry, write_properties
 
 

@@ -5,11 +5,11 @@ from dataclasses import asdict
 import pytest
 
 import emberlog
-from emberlog_common.kafka.client.config import VARIABLE
+from emberlog_common.kafka.connection import VARIABLE
 from emberlog_orders import schemas
 from emberlog_orders.generator import generate
 from emberlog_orders.publishing import publish_stock
-from tests.support.clients import properties, reaching, write_properties
+from tests.support.clients import properties, write_properties
 from tests.support.commands import Commands
 from tests.support.payments import PAYMENT, Positive
 from tests.support.secured import SecuredBroker
@@ -79,7 +79,8 @@ def test_a_backup_never_leaves_out_a_hidden_topic(secured, cli, log_in, user, to
 def test_forgetting_works_with_the_documented_rights(tmp_path, monkeypatch):
     with SecuredBroker(tmp_path, {"log.cleaner.backoff.ms": 100}) as secured:
         order, cli = asdict(generate(1, seed=1)[0][0]) | {"email": "a@example.org"}, Commands(secured.address)
-        emberlog.encrypt_personal([order], schemas.ORDER, reaching(secured.address, properties(secured, "admin")))
+        monkeypatch.setenv(VARIABLE, str(write_properties(tmp_path / "admin", properties(secured, "admin"))))
+        emberlog.encrypt_personal([order], schemas.ORDER, secured.address)
         secured.add_user("officer")
         monkeypatch.setenv(VARIABLE, str(write_properties(tmp_path / "officer", properties(secured, "officer"))))
         secured.allow("officer", "Read Write AlterConfigs", topic="_emberlog_keys")

@@ -1,19 +1,21 @@
 """Our client and confluent-kafka get in with the same settings, and a refusal names its cause and is not retried."""
 
+from dataclasses import replace
+
 import pytest
 from confluent_kafka.admin import AdminClient
 
 from emberlog_broker.security.credentials import Credential
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import AccessError
-from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.confluent import kafka_settings
 from tests.support.clients import properties, reaching
 from tests.support.secured import Authority, SecuredBroker
 
 
-def topics(address, names=()):
+def topics(connection, names=()):
     """With patience beyond the test's timeout, so a refusal that is retried fails the test."""
-    with Cluster(ClientSettings(address, patience=3600), known_to_exist=True) as cluster:
+    with Cluster(replace(connection, patience=3600), known_to_exist=True) as cluster:
         return cluster.retrying(lambda: cluster.topics(names))
 
 
@@ -28,7 +30,7 @@ def test_both_clients_are_known_as_their_user(secured, user, protocol, mechanism
         topics(address, [user])
     secured.allow(user, "Describe", topic=user)
     assert topics(address, [user]) == {}
-    found = AdminClient(librdkafka_settings(address) | {"allow.auto.create.topics": False}).list_topics(user, 60)
+    found = AdminClient(kafka_settings(address) | {"allow.auto.create.topics": False}).list_topics(user, 60)
     assert found.topics[user].error.name() == "UNKNOWN_TOPIC_OR_PART"
 
 

@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 
 from emberlog import App
-from emberlog_common.kafka.client.config import VARIABLE
+from emberlog_common.kafka.connection import VARIABLE
 from emberlog_orders import model
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.following import follow

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 import emberlog
-from emberlog_common.kafka.client.config import VARIABLE
 from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.connection import VARIABLE, Connection
 from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
 from tests.support.clients import REGISTRY_PASSWORD, properties, reaching, snippet
@@ -18,15 +20,20 @@ from tests.support.clients import REGISTRY_PASSWORD, properties, reaching, snipp
     ],
 )
 def test_a_refusal_names_its_cause(https_registry, scheme, change, message):
-    url = reaching(https_registry.url.replace("https", scheme), https_registry.settings | change)
-    with RegistryClient(url, patience=3600) as client, pytest.raises(AccessError, match=message) as refusal:
+    url = https_registry.url.replace("https", scheme)
+    with (
+        RegistryClient(
+            replace(reaching("", https_registry.settings | change), registry_url=url), patience=3600
+        ) as client,
+        pytest.raises(AccessError, match=message) as refusal,
+    ):
         client.subjects()
     assert REGISTRY_PASSWORD not in str(refusal.value)
 
 
 def test_https_to_a_plain_registry_is_named(registry):
     with (
-        RegistryClient(registry.url.replace("http", "https"), 3600) as client,
+        RegistryClient(Connection(registry_url=registry.url.replace("http", "https")), 3600) as client,
         pytest.raises(AccessError, match="not speak"),
     ):
         client.subjects()
@@ -55,7 +62,7 @@ def test_the_pages_file_and_program_work(secured, https_registry, topic, tmp_pat
     (tmp_path / "client.properties").write_text(text)
     monkeypatch.setenv(VARIABLE, str(tmp_path / "client.properties"))
     exec(snippet("python"), made := {})
-    with RegistryClient(https_registry.url) as ours:
+    with RegistryClient(Connection(registry_url=https_registry.url)) as ours:
         ours.register(topic, '"string"')
     assert topic in made["registry"].get_subjects()
     assert "_schemas" in made["producer"].list_topics(timeout=60).topics
@@ -69,5 +76,5 @@ def test_the_pages_file_and_program_work(secured, https_registry, topic, tmp_pat
 @pytest.mark.parametrize("scheme", ["http://", "htp://"])
 def test_a_password_that_breaks_its_url_is_not_shown(scheme, login):
     with pytest.raises(emberlog.EmberlogError, match="the registry's URL") as refusal:
-        RegistryClient(f"{scheme}{login}@127.0.0.1:1")
+        RegistryClient(Connection(registry_url=f"{scheme}{login}@127.0.0.1:1"))
     assert not any(part in str(refusal.value) for part in ("ann", "hun", "ter2"))

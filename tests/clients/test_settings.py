@@ -8,9 +8,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 import emberlog
-from emberlog_common.kafka.client.cluster import ClientSettings
-from emberlog_common.kafka.client.config import VARIABLE, Credentials, client_file, no_client_config, pinned
 from emberlog_common.kafka.client.sasl import Login, parse_jaas
+from emberlog_common.kafka.connection import VARIABLE, Connection, Credentials, client_file, using_client_file
 from tests.support.clients import write_properties
 
 SECRET = "hunter2"
@@ -116,12 +115,12 @@ def test_settings_travel_with_their_credentials_and_print_without(tmp_path, monk
     monkeypatch.setenv(
         VARIABLE, str(write_properties(tmp_path / "client", LOGIN | {"basic.auth.user.info": f"a:{SECRET}"}))
     )
-    settings = ClientSettings("broker:1")
-    assert SECRET not in f"{settings!r} {settings.bootstrap_servers.credentials!r}"
-    with no_client_config():
-        assert pickle.loads(pickle.dumps(settings)).security.login == Login("PLAIN", "a", SECRET)
-        assert ClientSettings("broker:1").security.login is None
-    assert len({settings, ClientSettings("broker:1"), ClientSettings(pinned("broker:1", Credentials()))}) == 2
+    settings = Connection("broker:1")
+    assert SECRET not in f"{settings!r} {settings.credentials!r}"
+    with using_client_file(None):
+        assert pickle.loads(pickle.dumps(settings)).credentials.broker.login == Login("PLAIN", "a", SECRET)
+        assert Connection("broker:1").credentials.broker.login is None
+    assert len({settings, Connection("broker:1"), Connection("broker:1", credentials=Credentials())}) == 2
 
 
 def test_the_files_addresses_come_last(tmp_path, monkeypatch):

@@ -48,7 +48,7 @@ def test_structs_are_written_and_read_as_avro(spark, log, registry):
 def test_versions_mix_and_an_unframed_value_is_an_error(log, registry):
     old, new = record(id="int"), record(id="long", note=("string", {"default": "none"}))
     for schema, value in ((old, {"id": 1}), (new, {"id": 2, "note": "x"})):
-        id = RegistryClient(registry.url).register(f"{log.topic}-value", json.dumps(schema))
+        id = RegistryClient(registry.connection).register(f"{log.topic}-value", json.dumps(schema))
         produce(log.address, log.topic, [(None, frame(schema, value, id))])
     typed = {**log.options, "schema_registry_url": registry.url}
     assert [row["value"] for row in read(**typed)] == [{"id": 1, "note": "none"}, {"id": 2, "note": "x"}]

@@ -2,6 +2,7 @@ import httpx
 import pytest
 
 from emberlog import Console
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.server import RegistryThread
 from tests.support.console import Api, StagedJob
 from tests.support.requests import start_broker
@@ -20,7 +21,7 @@ def broker(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def registry(broker):
-    with RegistryThread(broker.address) as running:
+    with RegistryThread(Connection(broker.address)) as running:
         yield running
 
 

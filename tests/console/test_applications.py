@@ -8,6 +8,7 @@ from confluent_kafka.admin import AdminClient
 from emberlog import App, Console
 from emberlog.console import activity, applications, dead_letters, journey, quality, tally
 from emberlog.console.log import Budget, Log
+from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.runtime.description import announced, describe
 from tests.support.confluent import consume, create_topic, produce
@@ -120,7 +121,9 @@ def test_a_stream_job_has_its_groups_lag(api, broker, topic):
     admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(topic, [TopicPartition(topic, 0, 2)])])[
         topic
     ].result()
-    with announced(topic, broker.address, describe(None, None, [f"dead-letters/{topic}", "writes/not-made-yet"])):
+    with announced(
+        topic, Connection(broker.address), describe(None, None, [f"dead-letters/{topic}", "writes/not-made-yet"])
+    ):
         wait_for(lambda: api.http.get("/api/application", params={"name": topic}).is_success)
     assert api.get("application", name=topic)["topics"][topic]["lag"] == 3
     assert "validates nothing" in api.refusal("journey", application=topic, id="a")[1]

@@ -87,7 +87,7 @@ def test_aborted_and_open_transactions_are_not_shown(api, broker, topic):
 def test_each_kind_of_value_is_shown_exactly(api, broker, registry, topic):
     money = {"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 10}
     schema = avro.record("Exact", big="long", money=money)
-    with RegistryClient(registry.url) as client:
+    with RegistryClient(registry.connection) as client:
         avro_id = client.register(f"{topic}-value", json.dumps(schema))
         json_id = client.register(f"{topic}-json", '{"type": "object"}', "JSON")
     digits = b'{"n":0.10000000000000000000001,"big":123456789012345678901234567890}'

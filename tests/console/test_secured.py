@@ -1,14 +1,15 @@
 """The console on a broker with SASL_SSL and ACLs, as a user with the rights that its page in the manual lists."""
 
-import os
 import re
 import shlex
-from unittest import mock
+from dataclasses import replace
 
 import httpx
 import pytest
 
-from emberlog import Console, encrypt_personal
+from emberlog import Serving, encrypt_personal
+from emberlog.console.server import web_server
+from emberlog_common.kafka.connection import VARIABLE, Connection
 from emberlog_registry.server import RegistryThread
 from tests.support.clients import properties, reaching, write_properties
 from tests.support.commands import Commands
@@ -25,25 +26,27 @@ PERSON = {
 
 
 @pytest.mark.slow
-def test_the_documented_rights_show_every_page(tmp_path):
+def test_the_documented_rights_show_every_page(tmp_path, monkeypatch):
     with SecuredBroker(tmp_path) as secured:
         secured.add_user("console")
-        admin, user = (reaching(secured.address, properties(secured, name)) for name in ("admin", "console"))
-        with mock.patch.dict(os.environ):  # the flag sets a variable
-            file = write_properties(tmp_path / "admin.properties", properties(secured, "admin"))
-            for line in re.findall(r"^emberlog (acl .*)$", PAGE, re.MULTILINE):
-                Commands(secured.address).run("--client-config", file, *shlex.split(line))
+        file = write_properties(tmp_path / "admin.properties", properties(secured, "admin"))
+        for line in re.findall(r"^emberlog (acl .*)$", PAGE, re.MULTILINE):
+            Commands(secured.address).run("--client-config", file, *shlex.split(line))
+        user = reaching(secured.address, properties(secured, "console"))
+        monkeypatch.setenv(VARIABLE, str(file))
         with (
-            RegistryThread(admin) as registry,
-            Console(user, registry.url) as console,
+            RegistryThread(Connection(secured.address)) as registry,
+            web_server(replace(user, registry_url=registry.url), Serving(), 0) as console,
             httpx.Client(timeout=120) as http,
         ):
             http.base_url, api = console.url, Api(http)
-            job = StagedJob(admin, registry.url, "pay").has_run(api)
+            job = StagedJob(secured.address, registry.url, "pay").has_run(api)
             job.arrive("a")
             job.decide({"a": None}, read=1)
             job.reject(b"x")
-            job.write("people", PERSON, [("a", *encrypt_personal([{"id": "a", "email": "a@b.test"}], PERSON, admin))])
+            job.write(
+                "people", PERSON, [("a", *encrypt_personal([{"id": "a", "email": "a@b.test"}], PERSON, job.address))]
+            )
 
             assert sum(api.get("application", name="pay")["statuses"]["VALIDATED"]) == 1
             assert api.get("journey", application="pay", id="a")["record"]["offset"] == 0

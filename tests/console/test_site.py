@@ -50,7 +50,7 @@ def test_the_command_refuses_a_broker_that_is_not_there():
 def test_a_diff_shows_only_what_changed(api, registry):
     first = avro.record("R", a="long")
     second = first | {"fields": [*first["fields"], {"name": "b", "type": "long", "default": 2**63 - 1}]}
-    with RegistryClient(registry.url) as client:
+    with RegistryClient(registry.connection) as client:
         for schema in (first, second):
             client.register("a/../b", json.dumps(schema))
     assert [(each["name"], each["version"]) for each in api.get("subjects")["subjects"]] == [("a/../b", 2)]

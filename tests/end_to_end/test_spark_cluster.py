@@ -15,6 +15,7 @@ import pytest
 
 from emberlog import PASS, App, Validator, fail
 from emberlog.testing import Harness
+from emberlog_common.kafka.connection import Connection
 from emberlog_orders import model, schemas
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.following import follow
@@ -93,7 +94,7 @@ def test_the_order_job_survives_an_executors_death(tmp_path):
     orders, stock = generate(ORDERS, seed=7)
     with (
         BrokerProcess(tmp_path) as broker,
-        RegistryThread(broker.address) as registry,
+        RegistryThread(Connection(broker.address)) as registry,
         SparkCluster(tmp_path) as cluster,
     ):
         app = validate_orders(App(NAME, bootstrap_servers=broker.address, registry_url=registry.url), Settings())

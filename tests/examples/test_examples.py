@@ -6,6 +6,7 @@ import pytest
 
 from emberlog import App
 from emberlog_broker.server.running import BrokerThread
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.server import RegistryThread
 from tests.support.commands import Commands
 from tests.support.confluent import produce
@@ -38,7 +39,7 @@ class Example:
 def example(spark, tmp_path):
     """The examples name their topics, so each has a broker of its own."""
     listen = {"log.dirs": str(tmp_path / "data"), "listeners": "PLAINTEXT://127.0.0.1:0"}
-    with BrokerThread(listen) as broker, RegistryThread(broker.address) as registry:
+    with BrokerThread(listen) as broker, RegistryThread(Connection(broker.address)) as registry:
         settings = {"bootstrap_servers": broker.address, "registry_url": registry.url, "checkpoint": tmp_path / "job"}
         yield lambda file, function: Example(file, function, spark=spark, buckets=1, **settings)
 

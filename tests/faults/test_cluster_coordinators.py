@@ -7,10 +7,11 @@ from itertools import count
 import pytest
 
 from emberlog_common.kafka.client import reading, writing
-from emberlog_common.kafka.client.cluster import GROUP, TRANSACTION, ClientSettings, TopicPartition
+from emberlog_common.kafka.client.cluster import GROUP, TRANSACTION, TopicPartition
 from emberlog_common.kafka.client.cluster import Cluster as Client
 from emberlog_common.kafka.client.groups import commit_offsets
 from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions.sink import SINK_COMMIT
@@ -79,7 +80,7 @@ class Scene:
 
 @pytest.fixture
 def scene(cluster, topic):
-    with Client(ClientSettings(cluster.bootstrap_servers)) as client:
+    with Client(Connection(cluster.bootstrap_servers)) as client:
         cluster.wait_until_in_sync()
         yield Scene(cluster, client, topic)
 

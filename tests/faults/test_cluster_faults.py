@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
 from tests.support import faults
@@ -87,8 +88,8 @@ def test_no_fault_loses_repeats_or_tears_anything(tmp_path):
 
 
 def test_a_rolling_restart_shows_the_application_no_error(tmp_path):
-    with Cluster(tmp_path) as cluster, RegistryThread(cluster.bootstrap_servers) as registry:
-        client, ids = RegistryClient(registry.url, patience=0), []
+    with Cluster(tmp_path) as cluster, RegistryThread(Connection(cluster.bootstrap_servers)) as registry:
+        client, ids = RegistryClient(registry.connection, patience=0), []
 
         def register():
             ids.append(client.register(f"s{len(ids)}", f'{{"type": "fixed", "name": "f", "size": {len(ids) + 1}}}'))

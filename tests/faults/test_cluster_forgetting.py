@@ -1,6 +1,6 @@
 import pytest
 
-from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.personal.key_topic import TOPIC
 from emberlog_connectors.personal.keys import Keyring
 from tests.support.cluster import Cluster
@@ -16,7 +16,7 @@ def test_forget_succeeds_only_once_no_replica_has_the_key(tmp_path):
 
     with Cluster(tmp_path, settings={"log.cleaner.backoff.ms": 200}) as cluster:
         cli = Commands(cluster.bootstrap_servers)
-        (_, ann), (_, bob) = Keyring(ClientSettings(cli.address)).keys_for(["ann", "bob"]).values()
+        (_, ann), (_, bob) = Keyring(Connection(cli.address)).keys_for(["ann", "bob"]).values()
         cluster.wait_until_in_sync()
         away = next(member for member in cluster if member is not cluster.leader(TOPIC))
         away.stop()

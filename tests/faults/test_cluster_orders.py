@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from emberlog import App, LocalStack
+from emberlog_common.kafka.connection import Connection
 from emberlog_orders import model
 from emberlog_orders.following import follow
 from emberlog_registry.server import RegistryThread
@@ -52,7 +53,7 @@ def test_the_verdicts_survive_killed_leaders_and_a_restore(tmp_path):
     with (ORDERS / "expected.csv").open() as file:
         expected = sorted(list(csv.reader(file))[1:])
     checkpoint, restored = tmp_path / "checkpoints" / "orders", tmp_path / "restored"
-    with Cluster(tmp_path) as cluster, RegistryThread(cluster.bootstrap_servers) as registry:
+    with Cluster(tmp_path) as cluster, RegistryThread(Connection(cluster.bootstrap_servers)) as registry:
         commands, servers = Commands(cluster.bootstrap_servers), cluster.bootstrap_servers
         stack = ["--bootstrap-servers", servers, "--registry-url", registry.url]
         commands.run("orders", "load", *sorted(ORDERS.glob("retail-*")), "--stock", ORDERS / "stock.csv", *stack)

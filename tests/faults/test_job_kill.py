@@ -18,6 +18,7 @@ from confluent_kafka import Producer
 
 from emberlog import App
 from emberlog.testing import Harness
+from emberlog_common.kafka.connection import Connection
 from emberlog_orders import model
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.fraud import Fraud
@@ -69,7 +70,7 @@ def test_no_row_is_lost_or_repeated(tmp_path):
 
     with ExitStack() as stack:
         broker = stack.enter_context(BrokerProcess(tmp_path))
-        registry = stack.enter_context(RegistryThread(broker.address))
+        registry = stack.enter_context(RegistryThread(Connection(broker.address)))
         app = validate_orders(App(NAME, bootstrap_servers=broker.address, registry_url=registry.url), Settings())
         app.prepare()
         publish_stock(app, stock)

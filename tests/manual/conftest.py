@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from emberlog_broker.server.running import BrokerThread
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.server import RegistryThread
 from tests.manual.blocks import ROWS
 from tests.manual.pages import find
@@ -32,7 +33,7 @@ def reader(folder, monkeypatch):
     """The manual names its topics, so each test has a broker of its own."""
     with (
         BrokerThread({"log.dirs": str(folder / "log"), "listeners": "PLAINTEXT://127.0.0.1:0", **QUICK}) as broker,
-        RegistryThread(broker.address) as registry,
+        RegistryThread(Connection(broker.address)) as registry,
         ExitStack() as running,
     ):
         monkeypatch.setenv("EMBERLOG_BOOTSTRAP_SERVERS", broker.address)

@@ -8,6 +8,7 @@ import pytest
 
 from emberlog import LocalStack
 from emberlog.backup.checkpoints import Position, copy_checkpoint, position_of
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS
 from emberlog_registry.client import RegistryClient
@@ -62,7 +63,7 @@ def test_records_offsets_settings_groups_and_schemas_come_back(tmp_path):
         wire.call("find_coordinator", 3, {"key": "g"})
         offsets = [{"name": "t", "partitions": [{"partition_index": 0, "committed_offset": 3}]}]
         wire.call("offset_commit", 8, {"group_id": "g", "topics": offsets})
-        schema_id = RegistryClient(old.registry_url).register("t-value", '"string"')
+        schema_id = RegistryClient(Connection(registry_url=old.registry_url)).register("t-value", '"string"')
         producer_id = wire.call("init_producer_id", 2, {"transactional_id": None}).producer_id
         touch(tmp_path / "emberlog-data/checkpoints", *checkpoint)
         commands = Commands(old.bootstrap_servers)
@@ -78,7 +79,7 @@ def test_records_offsets_settings_groups_and_schemas_come_back(tmp_path):
         assert group.partitions[0].committed_offset == 3
         wanted = {"resource_type": 2, "resource_name": "t", "configuration_keys": ["retention.ms"]}
         assert wire.call("describe_configs", 4, {"resources": [wanted]}).results[0].configs[0].value == "-1"
-        assert RegistryClient(new.registry_url).latest("t-value").id == schema_id
+        assert RegistryClient(Connection(registry_url=new.registry_url)).latest("t-value").id == schema_id
         assert wire.call("init_producer_id", 2, {"transactional_id": None}).producer_id > producer_id
 
 

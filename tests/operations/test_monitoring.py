@@ -13,6 +13,7 @@ from confluent_kafka import Consumer
 
 from emberlog_common import logs
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.extensions.locate import LOCATE
 from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
@@ -108,10 +109,10 @@ def test_a_bad_metrics_listener_stops_the_start(tmp_path, listener, cause):
 
 def test_a_registry_without_its_log_is_healthy_but_not_ready(tmp_path, monkeypatch):
     broker = start_broker(tmp_path, {}).__enter__()
-    with RegistryThread(broker.address) as registry:
+    with RegistryThread(Connection(broker.address)) as registry:
         try:
             for schema in ('"int"', '"long"'):
-                RegistryClient(registry.url).register("a/b", schema)
+                RegistryClient(registry.connection).register("a/b", schema)
             assert get(f"{registry.url}/ready").status_code == 200
             scrape = Scrape(registry.url)
         finally:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import RegistryClient
 from tests.support.cluster import lasting_port
 from tests.support.commands import Commands
@@ -38,7 +39,9 @@ def up(data, *options):
                 assert word, "it ended before it was ready"
                 said[word] = rest.strip()
             children = {name: int(pid) for name, pid in re.findall(r"(\w[\w ]*): (\d+)", said.get("Processes", ""))}
-            yield Up(process, Commands(said["Broker"]), RegistryClient(said["Registry"]), children)
+            yield Up(
+                process, Commands(said["Broker"]), RegistryClient(Connection(registry_url=said["Registry"])), children
+            )
             if process.poll() is None:
                 process.terminate()
                 assert process.wait(120) == 0

@@ -13,6 +13,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from emberlog import PASS, App, ColumnValidator, EmberlogError, Feed, KeyedValidator, Lookup, ReservingValidator, fail
+from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines import schemas
 from emberlog_pipelines.backtest import ExplainedStatus, backtest
 from emberlog_pipelines.runtime.ownership import Ownership
@@ -43,7 +44,9 @@ class Site:
         return app
 
     def send(self, *rows, to=""):
-        id = RegistryClient(self._settings["registry_url"]).register(f"{self.name}{to}-value", json.dumps(PAYMENT))
+        id = RegistryClient(Connection(registry_url=self._settings["registry_url"])).register(
+            f"{self.name}{to}-value", json.dumps(PAYMENT)
+        )
         values = [dict(zip(("id", "account", "amount"), row, strict=True)) for row in rows]
         produce(self.address, self.name + to, [(value["account"], frame(PAYMENT, value, id)) for value in values])
 
@@ -210,7 +213,7 @@ def test_a_stream_is_restarted_after_a_failure_and_fenced_by_a_second_driver(sit
             (message,) = wait_for(lambda: ended(running) or site.messages("doubled"), 200)
             wait_for(lambda: site.messages("dead-letters"))
         finally:
-            other = Ownership(site.name, site.address)
+            other = Ownership(site.name, Connection(site.address))
             other.claim(other.owner(), None)
         with pytest.raises(EmberlogError, match=r"another driver .* has started, so this one is fenced"):
             running.result()

@@ -9,6 +9,7 @@ import pytest
 
 from emberlog import PASS, App, EmberlogError, Validator, fail
 from emberlog_common.kafka.client.errors import BrokerUnavailableError
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.spark.running import Supervised
 from emberlog_pipelines import schemas
 from emberlog_pipelines.planning.settings import AppSettings
@@ -56,7 +57,7 @@ def test_verdicts_count_from_the_jobs_start_and_no_record_adds_a_series(broker, 
     app.validate(topic, id="id", validators=[Positive()], schema=PAYMENT, into=f"{topic}-status")
     (plan, _), ids = app._prepare()
     publish(("positive", "ERROR"))
-    tally = VerdictMetrics(plan, broker.address, registry.url)
+    tally = VerdictMetrics(plan, registry.connection)
     for _ in range(2):
         publish(("positive", "PASS"), ("positive", "FAIL"), ("positive", "PASS"), ("another_apps", "FAIL"))
         produce(broker.address, plan.topics.dead_letters, [(b"k", b"letter")])
@@ -89,7 +90,7 @@ def test_a_running_job_counts_its_verdicts_by_check(spark, broker, registry, top
     places = {"bootstrap_servers": broker.address, "registry_url": registry.url, "checkpoint": checkpoint}
     app = App(topic, spark=spark, buckets=1, **places)
     app.validate(topic, id="id", validators=[Positive()], schema=PAYMENT, into=f"{topic}-status").prepare()
-    id = RegistryClient(registry.url).register(f"{topic}-value", json.dumps(PAYMENT))
+    id = RegistryClient(registry.connection).register(f"{topic}-value", json.dumps(PAYMENT))
     values = [frame(PAYMENT, {"id": str(amount), "amount": amount}, id) for amount in (1, 2, -1)]
     produce(broker.address, topic, [(b"k", value) for value in (*values, b"not avro")])
     with ThreadPoolExecutor() as pool:
@@ -99,7 +100,7 @@ def test_a_running_job_counts_its_verdicts_by_check(spark, broker, registry, top
             assert get(f"{url}/ready").status_code == 200
         finally:
             with suppress(EmberlogError):  # a later claim stops the driver
-                (ownership := Ownership(topic, broker.address)).claim(ownership.owner(), None)
+                (ownership := Ownership(topic, Connection(broker.address))).claim(ownership.owner(), None)
     verdicts = {each.labels["result"]: each.value for each in scrape.samples("job_verdicts_total")}
     assert verdicts == {"PASS": 2, "FAIL": 1, "WARN": 0, "ERROR": 0}
     assert scrape("job_verdicts_total", check="positive") == 3

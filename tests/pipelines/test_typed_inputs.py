@@ -9,14 +9,14 @@ import msgspec
 import pytest
 
 from emberlog import PASS, App, Feed, ReservingValidator, Validator, fail
-from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.connection import Connection
+from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.personal.forgetting import delete_keys
 from emberlog_orders import model, schemas
 from emberlog_orders.publishing import publish_orders
 from emberlog_pipelines.backtest import backtest
 from emberlog_pipelines.runtime.history import BatchNote
 from emberlog_pipelines.runtime.local import LocalRun
-from emberlog_pipelines.runtime.spark.rows import SourceRows
 from emberlog_pipelines.runtime.spark.source import ReaderConfig, ValidationReader
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
@@ -35,15 +35,15 @@ class Job:
     def __init__(self, app, published=None):
         planned, schema_ids = app._prepare()
         plan, self._servers = planned.plan, app.bootstrap_servers
+        connection = Connection(app.bootstrap_servers, app.registry_url)
         topics = ",".join(source.topic for source in plan.inputs)
-        options = {"bootstrap.servers": self._servers, "subscribe": topics, "startingOffsets": "earliest"}
+        options = {**connection_options(connection), "subscribe": topics, "startingOffsets": "earliest"}
         options["includeHeaders"] = str(bool(plan.feeds))
-        shape = SourceRows(plan.inputs, plan.topics.retries, True, app.registry_url, self._servers)
         self._reader = ValidationReader(
-            ReaderConfig(options, shape, dict(plan.needs), bool(plan.reserving), plan.topics, 0, published)
+            ReaderConfig(options, plan.inputs, True, dict(plan.needs), bool(plan.reserving), plan.topics, 0, published)
         )
         self._position, self._topics = self._reader.initialOffset(), plan.topics
-        self._run = LocalRun(planned, Decoders.of(plan.inputs, app.registry_url, self._servers), None)
+        self._run = LocalRun(planned, Decoders.of(plan.inputs, connection), None)
         self._encoders = Encoders(plan, schema_ids)
 
     def batch(self):
@@ -114,7 +114,7 @@ def test_validators_see_an_email_until_its_person_is_forgotten(app, start, topic
     assert {f"{topic}-good", f"{topic}-bad"} <= {records.topic for records in job.written}
     assert not any(b"@example" in value for records in job.written for value in records.values)
 
-    assert delete_keys(ClientSettings(app.bootstrap_servers), [ada, guest]).keys() == {ada, guest}
+    assert delete_keys(Connection(app.bootstrap_servers), [ada, guest]).keys() == {ada, guest}
     after = {each.id: each.after.reasons for each in backtest(app, lambda *_: None)}
     assert after == {"1": ("domain: no_email",), "2": ("domain: domain",), "3": ("domain: no_email",)}
 

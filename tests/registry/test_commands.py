@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from emberlog.cli.main import build
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import NotFoundError, RegistryClient, RegistryError
 from tests.support.schemas import field, record
 
@@ -104,7 +105,7 @@ def test_the_registry_command_serves_until_it_is_told_to_stop(broker, topic):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[3].rstrip(",")
-            with RegistryClient(url) as client:
+            with RegistryClient(Connection(registry_url=url)) as client:
                 assert client.schema_by_id(client.register(topic, '"int"')) == "int"
         finally:
             server.send_signal(signal.SIGTERM)

@@ -14,6 +14,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from emberlog_broker.server.running import BrokerThread
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import NotFoundError, RegistryClient, RegistryError, RegistryUnavailableError
 from emberlog_registry.server import RegistryThread
 from tests.support.confluent import consume
@@ -36,7 +37,7 @@ def test_confluents_avro_serializer_and_deserializer(registry, confluent, topic)
     context = SerializationContext(topic, MessageField.VALUE)
     framed = AvroSerializer(confluent, record_text(field("id")))({"id": "o-1"}, context)
 
-    with RegistryClient(registry.url) as ours:
+    with RegistryClient(registry.connection) as ours:
         latest = ours.latest(f"{topic}-value")
         assert framed == b"\0" + latest.id.to_bytes(4) + b"\x06o-1"
         assert latest.schema == ours.schema_by_id(latest.id) == record(field("id"))
@@ -57,7 +58,7 @@ def test_confluents_client_with_references_config_and_deletes(registry, confluen
     framed = AvroSerializer(confluent, priced)({"price": {"cents": 5}}, context)
 
     schema_id = int.from_bytes(framed[1:5])
-    with SchemaRegistryClient({"url": registry.url}) as uncached, RegistryClient(registry.url) as ours:
+    with SchemaRegistryClient({"url": registry.url}) as uncached, RegistryClient(registry.connection) as ours:
         assert AvroDeserializer(uncached)(framed, context) == {"price": {"cents": 5}}
         assert uncached.lookup_schema(subject, priced).version == 1
         assert ours.schema_by_id(schema_id)["fields"][0]["type"]["fields"] == [field("cents", "long")]
@@ -89,7 +90,11 @@ def test_confluents_json_serializer_and_deserializer(registry, confluent, topic)
 
 def test_two_registries_on_one_log_never_give_an_id_twice(broker, registry, topic):
     texts = [record_text(field(f"f{n}", default=""), doc=topic) for n in range(24)]
-    with RegistryThread(broker.address) as second, RegistryClient(registry.url) as a, RegistryClient(second.url) as b:
+    with (
+        RegistryThread(Connection(broker.address)) as second,
+        RegistryClient(registry.connection) as a,
+        RegistryClient(second.connection) as b,
+    ):
         with ThreadPoolExecutor(4) as pool:
             ids = list(pool.map(lambda n: (a, b)[n % 2].register(topic, texts[n]), range(len(texts))))
 
@@ -101,17 +106,17 @@ def test_two_registries_on_one_log_never_give_an_id_twice(broker, registry, topi
 
 def test_it_rides_through_a_broker_restart_and_its_own(tmp_path):
     port = free_port()
-    server = RegistryThread(f"127.0.0.1:{port}")
+    server = RegistryThread(Connection(f"127.0.0.1:{port}"))
     with own_broker(tmp_path, port):
-        client = RegistryClient(server.__enter__().url, patience=0)
+        client = RegistryClient(server.__enter__().connection, patience=0)
         assert client.register("s", '"int"') == 1
     try:
         assert client.schema_by_id(1) == "int"
         with pytest.raises(RegistryUnavailableError):
             client.schema_by_id(2)
         with own_broker(tmp_path, port) as broker:
-            assert RegistryClient(server.url).register("s", '"long"') == 2
-            with RegistryThread(broker.address) as fresh, RegistryClient(fresh.url) as client:
+            assert RegistryClient(server.connection).register("s", '"long"') == 2
+            with RegistryThread(Connection(broker.address)) as fresh, RegistryClient(fresh.connection) as client:
                 assert (client.latest("s").version, client.register("t", '"bytes"')) == (2, 3)
     finally:
         server.__exit__()
@@ -120,12 +125,12 @@ def test_it_rides_through_a_broker_restart_and_its_own(tmp_path):
 def test_an_erased_schema_leaves_the_log_and_its_id_stays_used(tmp_path):
     eager = {"log.cleaner.backoff.ms": "10", "log.cleaner.max.compaction.lag.ms": "1"}
     with own_broker(tmp_path, settings=eager) as broker:
-        with RegistryThread(broker.address) as first, RegistryClient(first.url) as client:
+        with RegistryThread(Connection(broker.address)) as first, RegistryClient(first.connection) as client:
             assert [client.register("kept", '"int"'), client.register("s", record_text(doc="secret"))] == [1, 2]
             client.delete("s")
             client.delete("s", permanent=True)
         wait_for(lambda: not any(b"secret" in (one.value() or b"") for one in consume(broker.address, "_schemas")[0]))
-        with RegistryThread(broker.address) as second, RegistryClient(second.url) as client:
+        with RegistryThread(Connection(broker.address)) as second, RegistryClient(second.connection) as client:
             assert (client.subjects(), client.register("s", '"long"')) == (["kept"], 3)
 
 
@@ -138,24 +143,27 @@ def test_it_refuses_a_topic_that_would_lose_schemas(tmp_path, partitions, policy
         admin.create_topics([NewTopic("_schemas", partitions, 1, config={"cleanup.policy": policy})])[
             "_schemas"
         ].result()
-        with pytest.raises(RegistryError, match=reason), RegistryThread(broker.address):
+        with pytest.raises(RegistryError, match=reason), RegistryThread(Connection(broker.address)):
             pass
 
 
 def test_a_busy_port_is_one_line(broker, registry):
     port = int(registry.url.rpartition(":")[2])
     with pytest.raises(EmberlogError, match=f"listen on 127.0.0.1:{port}: Address already in use$"):
-        RegistryThread(broker.address, port=port).__enter__()
+        RegistryThread(Connection(broker.address), port=port).__enter__()
 
 
 def test_the_client_tells_not_found_from_unavailable(registry):
-    with pickle.loads(pickle.dumps(RegistryClient(registry.url))) as client:
+    with pickle.loads(pickle.dumps(RegistryClient(registry.connection))) as client:
         for call in (lambda: client.schema_by_id(2**31 - 1), lambda: client.latest("..")):
             with pytest.raises(NotFoundError):
                 call()
     for url in (f"http://user:hunter2@127.0.0.1:{free_port()}", f"{registry.url}/wrong/prefix"):
-        with RegistryClient(url, patience=0.1) as client, pytest.raises(RegistryUnavailableError) as outage:
+        with (
+            RegistryClient(Connection(registry_url=url), patience=0.1) as client,
+            pytest.raises(RegistryUnavailableError) as outage,
+        ):
             client.schema_by_id(1)
         assert "hunter2" not in str(outage.value)
     with pytest.raises(RegistryError, match="must look like http://HOST:PORT"):
-        RegistryClient("127.0.0.1:8081")
+        RegistryClient(Connection(registry_url="127.0.0.1:8081"))

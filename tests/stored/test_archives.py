@@ -10,6 +10,7 @@ import pytest
 from confluent_kafka import Producer
 
 import emberlog
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_orders import model
 from emberlog_orders.following import follow
@@ -39,7 +40,7 @@ def stored(request, tmp_path):
 
 @contextmanager
 def serving(data):
-    with start_broker(data, contents.BROKER_SETTINGS) as broker, RegistryThread(broker.address) as registry:
+    with start_broker(data, contents.BROKER_SETTINGS) as broker, RegistryThread(Connection(broker.address)) as registry:
         yield broker.address, registry.url
 
 
@@ -70,7 +71,7 @@ def check_log(address):
 
 
 def check_schemas(address, registry_url):
-    with RegistryClient(registry_url) as registry:
+    with RegistryClient(Connection(registry_url=registry_url)) as registry:
         for kind, schema in (("AVRO", contents.AVRO_SCHEMA), ("JSON", contents.JSON_SCHEMA)):
             assert (
                 registry.register(f"{kind}-value", json.dumps(schema), kind) == registry.version(f"{kind}-value", 1).id

@@ -13,6 +13,7 @@ import httpx
 from confluent_kafka import Producer
 
 import emberlog
+from emberlog_common.kafka.connection import Connection
 from emberlog_orders.model import MAIN_WAREHOUSE, StockEvent
 from emberlog_orders.publishing import publish_orders, publish_stock
 from emberlog_orders.service.running import orders_service
@@ -62,7 +63,7 @@ def write_records(address):
 
 
 def write_typed_records(address, registry_url):
-    with RegistryClient(registry_url) as registry:
+    with RegistryClient(Connection(registry_url=registry_url)) as registry:
         for kind, schema in (("AVRO", contents.AVRO_SCHEMA), ("JSON", contents.JSON_SCHEMA)):
             registry.register(f"{kind}-value", json.dumps(schema), kind)
             create_topic(address, kind)
@@ -82,7 +83,7 @@ def write_the_rest(root, scratch):
     data = root / "data"
     unlocked = {"listeners": "PLAINTEXT://127.0.0.1:0,SSL://127.0.0.1:0", "super.users": "User:ANONYMOUS"}
     secured = SecuredBroker(scratch, {"log.dirs": data, "log.cleaner.backoff.ms": 50, **unlocked})
-    with secured, RegistryThread(secured.address) as registry:
+    with secured, RegistryThread(Connection(secured.address)) as registry:
         secured.add_user("ann")
         secured.allow("ann", "Read", topic="codecs")
         write_records(secured.address)

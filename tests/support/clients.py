@@ -1,17 +1,15 @@
 """Client configuration files for a secured broker, and a registry on HTTPS that keeps its schemas there."""
 
-import os
 import re
 import shlex
 from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 import trustme
 
 from emberlog_common.http.credentials import new_hashes, write_users
 from emberlog_common.http.serving import Serving
-from emberlog_common.kafka.client.config import Credentials, pinned
+from emberlog_common.kafka.connection import Connection, Credentials
 from emberlog_registry.server import RegistryThread
 from tests.support.commands import Commands
 
@@ -36,7 +34,9 @@ def write_properties(path, settings):
 
 
 def reaching(address, settings):
-    return pinned(address, Credentials.from_properties({name: str(value) for name, value in settings.items()}))
+    return Connection(
+        address, credentials=Credentials.from_properties({name: str(value) for name, value in settings.items()})
+    )
 
 
 @contextmanager
@@ -63,7 +63,6 @@ def grant_as_documented(secured, user, folder):
     """Runs the page's own commands."""
     lines = re.findall(f"^emberlog (acl allow {user} .*)$", PAGE.read_text(), re.MULTILINE)
     assert lines
-    with mock.patch.dict(os.environ):  # the flag sets a variable
-        admin = write_properties(folder / "admin.properties", properties(secured, "admin"))
-        for line in lines:
-            Commands(secured.address).run("--client-config", admin, *shlex.split(line))
+    admin = write_properties(folder / "admin.properties", properties(secured, "admin"))
+    for line in lines:
+        Commands(secured.address).run("--client-config", admin, *shlex.split(line))

@@ -3,7 +3,8 @@
 import msgspec
 
 from emberlog import App
-from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import create_topics
 from emberlog_connectors.formats import Format
 from emberlog_pipelines import schemas
@@ -35,15 +36,15 @@ class StagedJob:
     """Writes what a validation of payments would, with no Spark."""
 
     def __init__(self, address, url, name):
-        self.address, self.url, self.name = address, url, name
+        self.address, self.connection, self.name = address, Connection(address, url), name
         self.status, self.verdicts, self.letters = f"{name}-status", f"{name}-verdicts", f"{name}-dead-letters"
-        create_topics(address, {name: {}}, partitions=1)
+        create_topics(self.connection, {name: {}}, partitions=1)
         app = App(name, bootstrap_servers=address, registry_url=url)
         app.validate(name, id="id", schema=PAYMENT, validators=[Positive(), TwiceAtMost()], into=self.status)
         self.description = describe(app._validation, app._prepare().planned.plan, ())
 
     def running(self):
-        return announced(self.name, self.address, self.description)
+        return announced(self.name, self.connection, self.description)
 
     def has_run(self, api):
         with self.running():
@@ -51,12 +52,12 @@ class StagedJob:
         return self
 
     def write(self, topic, schema, pairs):
-        id = Format("avro", schema).register(topic, self.url).schema_id
+        id = Format("avro", schema).register(topic, self.connection).schema_id
         frames = [(key, avro.frame(schema, value, id)) for key, value in pairs]
         self.send(topic, frames)
 
     def send(self, topic, pairs):
-        settings = librdkafka_settings(self.address) | {"batch.num.messages": 50}
+        settings = kafka_settings(self.connection) | {"batch.num.messages": 50}
         assert not any(produce(self.address, topic, pairs, settings))
 
     def arrive(self, *ids):

@@ -13,6 +13,7 @@ from confluent_kafka.serialization import SerializationContext
 
 from emberlog import App, Serving
 from emberlog_broker.server.running import BrokerThread
+from emberlog_common.kafka.connection import Connection
 from emberlog_orders import model
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.following import follow
@@ -86,7 +87,7 @@ class Bench:
     def __enter__(self):
         self.start_broker()
         self._running.callback(self.stop_broker)
-        url = self._running.enter_context(RegistryThread(self.address)).url
+        url = self._running.enter_context(RegistryThread(Connection(self.address))).url
         self.app = validate_orders(App(NAME, bootstrap_servers=self.address, registry_url=url), Settings())
         self.app.prepare()
         decider = self._running.enter_context(Decider(self.address, url))

@@ -14,9 +14,10 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client import writing
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.cluster import TopicPartition as Name
 from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
+from emberlog_common.kafka.connection import Connection
 from tests.support.history import History, Outcome, Read
 from tests.support.requests import batch
 from tests.support.waiting import wait_for
@@ -137,7 +138,7 @@ class Workload:
         """As Spark does: tasks may run twice, and after a failure a new run replays the batch."""
         chance, runs = random.Random(self._seed + 2), count()
         run = f"run-{next(runs)}"
-        with Cluster(ClientSettings(self.servers, request_timeout=8, patience=PATIENCE)) as cluster:
+        with Cluster(Connection(self.servers, request_timeout=8, patience=PATIENCE)) as cluster:
             for number in count():
                 if self._stop.wait(0.1):
                     return

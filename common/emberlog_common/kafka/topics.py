@@ -7,26 +7,27 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import AccessError
-from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.connection import Connection
 
 # State expires by the log's timestamps, so they must come from the broker's clock and not from any producer's.
 _SETTINGS = {"retention.ms": "-1", "message.timestamp.type": "LogAppendTime"}
 BROKER_DEFAULT = -1
 
 
-def partition_counts(bootstrap_servers: str, names: list[str]) -> dict[str, int]:
+def partition_counts(connection: Connection, names: list[str]) -> dict[str, int]:
     """Of those that exist."""
-    with Cluster(ClientSettings(bootstrap_servers)) as cluster:
+    with Cluster(connection) as cluster:
         return {name: len(topic.leaders) for name, topic in cluster.retrying(lambda: cluster.topics(names)).items()}
 
 
 def create_topics(
-    bootstrap_servers: str, wanted: Mapping[str, Mapping[str, str]], partitions: int = BROKER_DEFAULT
+    connection: Connection, wanted: Mapping[str, Mapping[str, str]], partitions: int = BROKER_DEFAULT
 ) -> None:
     """Takes each topic's settings. A topic that exists is left as it is."""
-    existing = partition_counts(bootstrap_servers, list(wanted))
+    existing = partition_counts(connection, list(wanted))
     missing = [
         NewTopic(name, partitions, BROKER_DEFAULT, config={**_SETTINGS, **settings})
         for name, settings in wanted.items()
@@ -34,7 +35,7 @@ def create_topics(
     ]
     if not missing:
         return
-    admin = AdminClient(librdkafka_settings(bootstrap_servers) | {"log_level": 0})
+    admin = AdminClient(kafka_settings(connection) | {"log_level": 0})
     for name, created in admin.create_topics(missing, operation_timeout=30).items():
         try:
             created.result()

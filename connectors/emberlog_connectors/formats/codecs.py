@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro import AvroDecoder, AvroEncoder, AvroError
 from emberlog_connectors.avro.schema import parse
 from emberlog_connectors.errors import BadDataError, OptionError
@@ -44,14 +45,14 @@ def shape_of(format: Format) -> Shape:
     return check_flat(shape) if format.kind == "csv" else shape
 
 
-def decoder(format: Format, registry_url: str, keys: Location | None) -> Decoder:
+def decoder(format: Format, connection: Connection | None, keys: Location | None) -> Decoder:
     shape = shape_of(format)
     plain: Decoder
     if format.kind == "avro":
-        writers = partial(_avro_by_id, registry_url)
+        writers = partial(_avro_by_id, format.with_registry(connection))
         plain = AvroDecoder(format.schema, writers, recursion_depth=format.recursion_depth)
     elif format.kind == "json-schema":
-        plain = FramedJsonDecoder(shape, registry_url)
+        plain = FramedJsonDecoder(shape, format.with_registry(connection))
     else:
         plain = unframed_decoder(format, shape, closed=False)
     return OpeningDecoder(plain, shape, keys) if shape.holds_personal else plain
@@ -91,8 +92,8 @@ def _language(format: Format) -> str:
     return "avro" if is_avro(schema) else "json-schema"
 
 
-def _avro_by_id(registry_url: str, schema_id: int) -> Any:
-    stored = stored_schema(registry_url, schema_id)
+def _avro_by_id(connection: Connection, schema_id: int) -> Any:
+    stored = stored_schema(connection, schema_id)
     if stored.type != "AVRO":
         raise AvroError(f"it is {'JSON Schema' if stored.type == 'JSON' else stored.type}, not Avro")
     return stored.document

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
@@ -14,8 +15,8 @@ from emberlog_connectors.errors import OptionError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from emberlog_common.kafka.connection import Connection
     from emberlog_connectors.formats.shape import Shape
-    from emberlog_connectors.personal.keys import Location
 
 FRAMED = ("registry", "avro", "json-schema")
 KINDS = (*FRAMED, "json", "csv", "string", "bytes")
@@ -64,14 +65,14 @@ class Format(msgspec.Struct, frozen=True):
     def frame_size(self) -> int:
         return 5 if self.kind in FRAMED else 0
 
-    def resolve(self, topics: Iterable[str], registry_url: str | None) -> Format:
+    def resolve(self, topics: Iterable[str], connection: Connection | None) -> Format:
         """With its schema checked. One that was not given is the registry's latest, on which the topics must agree."""
         if self.kind not in FRAMED or self.schema is not None:
             return self._checked()
         found: dict[str, Format] = {}
         for topic in topics:
             subject = self.subject(topic)
-            if (latest := self._latest(subject, registry_url)) is None:
+            if (latest := self._latest(subject, connection)) is None:
                 raise OptionError(f"the topic {topic} has no schema: emberlog schema register {subject} FILE")
             found[topic] = latest
         if not found:
@@ -81,34 +82,34 @@ class Format(msgspec.Struct, frozen=True):
             raise OptionError(f"the topics {first} and {differing[0]} have different schemas; read each on its own")
         return resolved
 
-    def register(self, topic: str, registry_url: str | None) -> Format:
+    def register(self, topic: str, connection: Connection | None) -> Format:
         """With its schema's id. The registry refuses a schema that breaks the subject's compatibility level."""
         if self.kind not in FRAMED:
             return self
         from emberlog_connectors.registry import registry_client
 
-        checked, registry = self._checked(), registry_client(self._required(registry_url))
+        checked, registry = self._checked(), registry_client(self.with_registry(connection))
         subject = checked.subject(topic)
         if subject == self.registered_under:
             return self
         schema_id = registry.register(subject, json.dumps(checked.schema), _SCHEMA_TYPES[checked.kind])
         return replace(checked, schema_id=schema_id, registered_under=subject)
 
-    def for_writing(self, topic: str, kind: pa.DataType, registry_url: str | None) -> Format:
+    def for_writing(self, topic: str, kind: pa.DataType, connection: Connection | None) -> Format:
         """Ready to encode with the given schema, or else the subject's latest, or else one derived from `kind`."""
         if self.kind in ("json", "csv") and self.schema is None:
             return self
         if self.kind not in FRAMED or self.schema is not None:
-            return self._checked().register(topic, registry_url)
-        if latest := self._latest(self.subject(topic), registry_url):
+            return self._checked().register(topic, connection)
+        if latest := self._latest(self.subject(topic), connection):
             return latest
         from emberlog_connectors.avro import avro_schema
         from emberlog_connectors.formats.json_schema import json_schema
 
         name = self.record_name or self.part.title()
         if self.kind == "json-schema":
-            return replace(self, schema=json_schema(kind) | {"title": name}).register(topic, registry_url)
-        return replace(self, kind="avro", schema=avro_schema(kind, name)).register(topic, registry_url)
+            return replace(self, schema=json_schema(kind) | {"title": name}).register(topic, connection)
+        return replace(self, kind="avro", schema=avro_schema(kind, name)).register(topic, connection)
 
     def subject(self, topic: str) -> str:
         if self.strategy == "topic":
@@ -126,21 +127,22 @@ class Format(msgspec.Struct, frozen=True):
     def arrow_type(self) -> pa.DataType:
         return self.shape().type
 
-    def decoder(self, registry_url: str | None = None, keys: Location | None = None) -> Decoder:
-        """`keys` is the broker that holds the keys of personal fields. One thread uses a decoder at a time."""
+    def decoder(self, connection: Connection | None = None, directory: Path | None = None) -> Decoder:
+        """Personal fields' keys come from the data directory, or else the broker. One thread at a time may use it."""
         from emberlog_connectors.formats.codecs import decoder
 
-        return decoder(self, self._required(registry_url) if self.kind in FRAMED else "", keys)
+        return decoder(self, connection, directory or connection)
 
-    def encoder(self, keys: Location | None = None) -> Encoder:
+    def encoder(self, connection: Connection | None = None, directory: Path | None = None) -> Encoder:
         from emberlog_connectors.formats.codecs import encoder
 
-        return encoder(self, keys)
+        return encoder(self, directory or connection)
 
-    def _required(self, registry_url: str | None) -> str:
-        if not registry_url:
+    def with_registry(self, connection: Connection | None) -> Connection:
+        """Returns the connection, or refuses one that names no registry."""
+        if not connection or not connection.registry_url:
             raise OptionError(f"the {self.part}'s format needs a registry: set schema.registry.url")
-        return registry_url
+        return connection
 
     def _checked(self) -> Format:
         schema = _parsed(self.schema, self.part) if isinstance(self.schema, str) else self.schema
@@ -151,24 +153,24 @@ class Format(msgspec.Struct, frozen=True):
         checked.shape()
         return checked
 
-    def _latest(self, subject: str, registry_url: str | None) -> Format | None:
+    def _latest(self, subject: str, connection: Connection | None) -> Format | None:
         from emberlog_connectors.registry import registry_client
         from emberlog_registry.client import NotFoundError
 
-        url = self._required(registry_url)
+        connection = self.with_registry(connection)
         try:
-            schema_id = registry_client(url).latest(subject).id
+            schema_id = registry_client(connection).latest(subject).id
         except NotFoundError:
             return None
-        found = self.of_id(schema_id, url)
+        found = self.of_id(schema_id, connection)
         if self.kind not in ("registry", found.kind):
             raise OptionError(f"the subject {subject} holds {found.kind}, and the {self.part}'s format is {self.kind}")
         return replace(found, registered_under=subject)
 
-    def of_id(self, schema_id: int, registry_url: str) -> Format:
+    def of_id(self, schema_id: int, connection: Connection) -> Format:
         from emberlog_connectors.registry import stored_schema
 
-        stored = stored_schema(registry_url, schema_id)
+        stored = stored_schema(connection, schema_id)
         kind = next((kind for kind, name in _SCHEMA_TYPES.items() if name == stored.type), None)
         if kind is None:
             raise OptionError(f"schema {schema_id} is {stored.type}, and only Avro and JSON Schema can be used")

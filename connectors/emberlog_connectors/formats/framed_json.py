@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats.json_reading import JsonBatch, JsonDecoder
 from emberlog_connectors.formats.json_schema import Validator
@@ -17,8 +18,8 @@ UNFRAMED = "it does not start with a zero byte and a schema id"
 
 
 class FramedJsonDecoder:
-    def __init__(self, shape: Shape, registry_url: str) -> None:
-        self.type, self._plain, self._registry_url = shape.type, JsonDecoder(shape), registry_url
+    def __init__(self, shape: Shape, connection: Connection) -> None:
+        self.type, self._plain, self._connection = shape.type, JsonDecoder(shape), connection
         self._validators: dict[int, Validator] = {}
 
     def decode(self, records: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -48,7 +49,7 @@ class FramedJsonDecoder:
 
     def _validator(self, schema_id: int) -> Validator:
         if schema_id not in self._validators:
-            stored = stored_schema(self._registry_url, schema_id)
+            stored = stored_schema(self._connection, schema_id)
             if stored.type != "JSON":
                 raise OptionError(f"it is {stored.type}, not JSON Schema")
             self._validators[schema_id] = Validator(stored.document, stored.references)

@@ -1,8 +1,5 @@
 """The data source's options that describe a key or a value."""
 
-from pathlib import Path
-
-from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats.format import FRAMED, KINDS, STRATEGIES, Format
 from emberlog_connectors.options import Options
@@ -35,8 +32,3 @@ def read_format(options: Options, part: str) -> Format | None:
         recursion_depth=options.number(f"{part}.recursion.depth", 0, least=0),
         delimiter="," if delimiter is None else delimiter,
     )
-
-
-def keys_location(location: ClientSettings | str) -> ClientSettings | Path:
-    """The keys of personal fields are in the same log as the records."""
-    return Path(location) if isinstance(location, str) else location

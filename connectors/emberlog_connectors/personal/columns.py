@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro.schema import at, join
 from emberlog_connectors.avro.type_mapping import is_list
 from emberlog_connectors.errors import BadDataError, OptionError
@@ -104,7 +105,7 @@ class OpeningDecoder:
 
 
 def _ring(keys: Location | None) -> Keyring:
-    if keys is None:
+    if keys is None or (isinstance(keys, Connection) and not keys.bootstrap_servers):
         raise OptionError("the schema has personal fields, and no broker is given for their keys")
     return keyring(keys)
 
@@ -134,6 +135,6 @@ def _walk(shape: Shape, array: pa.Array, scope: _Scope, rows: Numbers, path: str
     scope = {name: (column, places[parents]) for name, (column, places) in scope.items()}
     keys, items = items.flatten() if pa.types.is_map(kind) else (None, items)
     items = _walk(shape.children[0], items, scope, rows[parents], path, change)
-    if keys is None:
+    if keys is None or (isinstance(keys, Connection) and not keys.bootstrap_servers):
         return pa.ListArray.from_arrays(offsets, items, mask=nulls)
     return pa.MapArray.from_arrays(offsets, keys, items, mask=nulls)

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
-from emberlog_common.kafka.client.connection import Address
+from emberlog_common.kafka.client.broker_socket import Address, BrokerSocket
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.client.reading import LATEST
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions.locate import LOCATE, machine_identity
@@ -30,7 +31,7 @@ _POLL_SECONDS = 0.25
 _UNLINK_SECONDS = 2.0  # a replaced segment is renamed first; a broker unlinks it within half a second
 
 
-def delete_keys(settings: ClientSettings, people: Collection[str]) -> dict[str, set[bytes]]:
+def delete_keys(connection: Connection, people: Collection[str]) -> dict[str, set[bytes]]:
     """From here on their fields read as null. Gives their record keys, by person.
 
     Those that an earlier run deleted are among them while their tombstones last: a replica may still have them.
@@ -38,15 +39,15 @@ def delete_keys(settings: ClientSettings, people: Collection[str]) -> dict[str, 
     by_digest = {digest(person): person for person in people}
     found: dict[str, set[bytes]] = {}
     live = {}
-    for key, has_secret in _stored(settings):
+    for key, has_secret in _stored(connection):
         if key[:DIGEST_SIZE] in by_digest:
             found.setdefault(by_digest[key[:DIGEST_SIZE]], set()).add(key)
             live[key] = has_secret
-    append(settings, [(key, None) for key, is_live in live.items() if is_live])
+    append(connection, [(key, None) for key, is_live in live.items() if is_live])
     return found
 
 
-def await_erasure(settings: ClientSettings, keys: Collection[bytes], timeout: float) -> None:
+def await_erasure(connection: Connection, keys: Collection[bytes], timeout: float) -> None:
     deadline, size = time.monotonic() + timeout, None
 
     def pause(waiting_for: str) -> None:
@@ -56,20 +57,20 @@ def await_erasure(settings: ClientSettings, keys: Collection[bytes], timeout: fl
             )
         time.sleep(_POLL_SECONDS)
 
-    with Cluster(settings, known_to_exist=True) as cluster:
+    with Cluster(connection, known_to_exist=True) as cluster:
         try:
             while True:
-                configure(settings, _AT_ONCE)  # each time, since another run that ends sets it back
+                configure(connection, _AT_ONCE)  # each time, since another run that ends sets it back
                 size, before = cluster.retrying(lambda: _sizes(cluster))[0], size
                 # Reading the whole topic is worth it only once its size has changed.
-                if (size != before or time.monotonic() > deadline) and not _leader_has(settings, keys):
+                if (size != before or time.monotonic() > deadline) and not _leader_has(connection, keys):
                     break
                 pause("the broker's cleaner has not taken the key off the disk (is log.cleaner.enable on?)")
             while not cluster.retrying(lambda: _followers_have_compacted(cluster)):
-                configure(settings, _AT_ONCE)
+                configure(connection, _AT_ONCE)
                 pause("a replica is down, or has not compacted its copy of the key")
         finally:
-            configure(settings, SETTINGS)
+            configure(connection, SETTINGS)
         folder = cluster.retrying(lambda: _only_folder(cluster))
     if folder is None:
         time.sleep(_UNLINK_SECONDS)
@@ -77,16 +78,16 @@ def await_erasure(settings: ClientSettings, keys: Collection[bytes], timeout: fl
         pause(f"the broker has not removed the old segments in {folder}")
 
 
-def _stored(settings: ClientSettings) -> Iterator[tuple[bytes, bool]]:
+def _stored(connection: Connection) -> Iterator[tuple[bytes, bool]]:
     """Each record key in the leader's log, and whether the record is a secret and not a tombstone."""
-    with closing(open_keys(settings)) as logs:
+    with closing(open_keys(connection)) as logs:
         if topic := find_topic(logs):
             for record in read_keys(logs, topic.id, 0, logs.offsets({PARTITION: LATEST})[PARTITION]):
                 yield record.key or b"", record.value is not None
 
 
-def _leader_has(settings: ClientSettings, keys: Collection[bytes]) -> bool:
-    return any(has_secret and key in keys for key, has_secret in _stored(settings))
+def _leader_has(connection: Connection, keys: Collection[bytes]) -> bool:
+    return any(has_secret and key in keys for key, has_secret in _stored(connection))
 
 
 def _followers_have_compacted(cluster: Cluster) -> bool:
@@ -102,11 +103,11 @@ def _sizes(cluster: Cluster) -> list[int | None]:
     addresses = {broker.node_id: Address(broker.host, broker.port) for broker in metadata.brokers}
     replicas = sorted(partition.replica_nodes, key=lambda node: node != partition.leader_id)
     in_sync = addresses.keys() & partition.isr_nodes
-    return [_size(cluster.settings, addresses[node]) if node in in_sync else None for node in replicas]
+    return [_size(cluster.connection, addresses[node]) if node in in_sync else None for node in replicas]
 
 
-def _size(settings: ClientSettings, address: Address) -> int | None:
-    with closing(settings.connect(address)) as broker:
+def _size(connection: Connection, address: Address) -> int | None:
+    with closing(BrokerSocket(address, connection)) as broker:
         answer = broker.call(kafka_api("describe_log_dirs"), 3, {"topics": [{"topic": TOPIC, "partitions": [0]}]})
     if answer.error_code == ErrorCode.cluster_authorization_failed:
         raise AccessError("the fields read as null, but seeing the key leave the disks takes Describe on the cluster")

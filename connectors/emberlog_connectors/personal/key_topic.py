@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_common.kafka.client.errors import AccessError
-from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.connection import Connection
 
 TOPIC = "_emberlog_keys"
 TOMBSTONE_SECONDS = 86_400
@@ -24,12 +24,12 @@ SETTINGS = {
 _REPLICAS = 3
 
 
-def ensure_topic(settings: ClientSettings) -> None:
+def ensure_topic(connection: Connection) -> None:
     from confluent_kafka import KafkaError, KafkaException
     from confluent_kafka.admin import ConfigResource
     from confluent_kafka.cimpl import NewTopic
 
-    with _admin(settings, "DescribeConfigs") as admin:
+    with _admin(connection, "DescribeConfigs") as admin:
         replicas = min(_REPLICAS, len(admin.describe_cluster().result().nodes))
         try:
             admin.create_topics([NewTopic(TOPIC, 1, replicas, config=SETTINGS)])[TOPIC].result()
@@ -51,22 +51,22 @@ def ensure_topic(settings: ClientSettings) -> None:
         raise EmberlogError(f"the topic {TOPIC} would lose its keys: its cleanup.policy must be compact, not {policy}")
 
 
-def configure(settings: ClientSettings, changes: Mapping[str, str]) -> None:
+def configure(connection: Connection, changes: Mapping[str, str]) -> None:
     from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
     entries = [ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET) for name, value in changes.items()]
-    with _admin(settings, "AlterConfigs") as admin:
+    with _admin(connection, "AlterConfigs") as admin:
         resource = ConfigResource("topic", TOPIC, incremental_configs=entries)
         admin.incremental_alter_configs([resource])[resource].result()
 
 
 @contextmanager
-def _admin(settings: ClientSettings, right: str) -> Iterator[Any]:
+def _admin(connection: Connection, right: str) -> Iterator[Any]:
     from confluent_kafka import KafkaError, KafkaException
     from confluent_kafka.admin import AdminClient
 
     try:
-        yield AdminClient(librdkafka_settings(settings) | {"log_level": 0})
+        yield AdminClient(kafka_settings(connection) | {"log_level": 0})
     except KafkaException as failure:
         if failure.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             raise AccessError(f"not authorized: no ACL allows {right} on the topic {TOPIC}") from None

@@ -10,22 +10,24 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from uuid import UUID
 
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_common.kafka.client.writing import produce
+from emberlog_common.kafka.connection import Connection, Credentials
 from emberlog_common.kafka.records.batch import iter_headers
 from emberlog_common.kafka.records.record import Record, build_batch, iter_records
 from emberlog_connectors.personal.key_topic import TOMBSTONE_SECONDS, TOPIC, ensure_topic
 from emberlog_connectors.source.logs import Access, Logs, Topic
 from emberlog_connectors.source.opening import open_logs
 
-Location = str | ClientSettings | Path  # bootstrap servers, or a data directory
+Location = Connection | Path  # a broker, or a data directory
 
 PARTITION = TopicPartition(TOPIC, 0)
 DIGEST_SIZE, KEY_ID_SIZE, SECRET_SIZE = 16, 12, 64
@@ -45,7 +47,8 @@ def digest(person: str) -> bytes:
 
 
 def keyring(location: Location) -> "Keyring":
-    return _keyring(ClientSettings(location) if isinstance(location, str) else location)
+    """Returns this process's one copy of the keys at that place."""
+    return _keyring(replace(location, registry_url="") if isinstance(location, Connection) else location)
 
 
 class Keyring:
@@ -53,7 +56,7 @@ class Keyring:
 
     _is_checked: bool  # whether the topic is known to keep its keys
 
-    def __init__(self, location: ClientSettings | Path) -> None:
+    def __init__(self, location: Location) -> None:
         self._location = location
         self._lock = threading.Lock()
         self._reset(None)
@@ -122,8 +125,10 @@ class Keyring:
 _keyring = cache(Keyring)
 
 
-def open_keys(location: ClientSettings | Path) -> Logs:
-    return open_logs(Access(str(location) if isinstance(location, Path) else location, False, False, _CHUNK_BYTES))
+def open_keys(location: Location) -> Logs:
+    if isinstance(location, Path):
+        return open_logs(Access(Connection(credentials=Credentials()), location, False, False, _CHUNK_BYTES))
+    return open_logs(Access(location, None, False, False, _CHUNK_BYTES))
 
 
 def find_topic(logs: Logs) -> Topic | None:
@@ -153,10 +158,10 @@ def read_keys(logs: Logs, topic_id: UUID | None, offset: int, end: int) -> Itera
 
 
 def append(
-    settings: ClientSettings, entries: Sequence[tuple[bytes, bytes | None]], partition: TopicPartition = PARTITION
+    connection: Connection, entries: Sequence[tuple[bytes, bytes | None]], partition: TopicPartition = PARTITION
 ) -> None:
     now = wall_clock_ms()
-    with Cluster(settings, known_to_exist=True) as cluster:
+    with Cluster(connection, known_to_exist=True) as cluster:
         for start in range(0, len(entries), _RECORDS_PER_BATCH):
             records = [Record(0, now, key, value) for key, value in entries[start : start + _RECORDS_PER_BATCH]]
             produce(cluster, {partition: build_batch(records)})

@@ -10,8 +10,9 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
-from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.personal.keys import append, digest
 
 TOPIC = "_emberlog_forgotten"
@@ -21,11 +22,11 @@ _VERSION = b"\x01"
 _REPLICAS = 3
 
 
-def ensure_topic(settings: ClientSettings) -> None:
-    with Cluster(settings) as cluster:
+def ensure_topic(connection: Connection) -> None:
+    with Cluster(connection) as cluster:
         if cluster.retrying(lambda: cluster.topics([TOPIC])):
             return
-    admin = AdminClient(librdkafka_settings(settings) | {"log_level": 0})
+    admin = AdminClient(kafka_settings(connection) | {"log_level": 0})
     try:
         replicas = min(_REPLICAS, len(admin.describe_cluster().result().nodes))
         admin.create_topics([NewTopic(TOPIC, 1, replicas, config=_SETTINGS)])[TOPIC].result()
@@ -34,6 +35,6 @@ def ensure_topic(settings: ClientSettings) -> None:
             raise EmberlogError(f"the topic {TOPIC} can't be set up: {refusal.args[0].str()}") from None
 
 
-def announce(settings: ClientSettings, people: Collection[str]) -> None:
+def announce(connection: Connection, people: Collection[str]) -> None:
     """Call it once their keys are deleted: then whatever reaches the log after the notice can't be read with those."""
-    append(settings, [(digest(person), _VERSION) for person in people], TopicPartition(TOPIC, 0))
+    append(connection, [(digest(person), _VERSION) for person in people], TopicPartition(TOPIC, 0))

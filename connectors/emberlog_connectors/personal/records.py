@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro.schema import at, join
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Format
@@ -27,7 +28,7 @@ def encrypt_personal(
     A call that encrypts anything asks the broker for new keys, so give it many records at a time.
     """
     shape = Format(schema=schema).resolve((), None).shape()
-    return seal_records([dict(record) for record in records], shape, bootstrap_servers)
+    return seal_records([dict(record) for record in records], shape, Connection(bootstrap_servers))
 
 
 def decrypt_personal(
@@ -47,7 +48,7 @@ def decrypt_personal(
         if re.match(SEALED, _as_bytes(place.value))
     ]
     if found:
-        opened, problems = unseal(keyring(bootstrap_servers), [_as_bytes(place.value) for place in found])
+        opened, problems = unseal(keyring(Connection(bootstrap_servers)), [_as_bytes(place.value) for place in found])
         for index, problem in problems.items():
             raise DamagedValueError(at(found[index].path, problem))
         for place, plain in zip(found, opened, strict=True):
@@ -55,11 +56,11 @@ def decrypt_personal(
     return copies
 
 
-def seal_records(copies: list[Any], shape: Shape, bootstrap_servers: str) -> list[Any]:
+def seal_records(copies: list[Any], shape: Shape, connection: Connection) -> list[Any]:
     """Changes the records themselves, and copies what is inside them."""
     found = [place for record in copies if shape.holds_personal for place in _places(shape, record, ChainMap(), "")]
     people, plain = [place.person() for place in found], [_as_bytes(place.value) for place in found]
-    for place, parcel in zip(found, seal(keyring(bootstrap_servers), people, plain), strict=True):
+    for place, parcel in zip(found, seal(keyring(connection), people, plain), strict=True):
         place.replace(parcel)
     return copies
 

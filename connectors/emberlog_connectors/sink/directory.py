@@ -47,8 +47,8 @@ class _Staging:
 
 
 class DirectoryWriter(DataSourceArrowWriter):
-    def __init__(self, splitter: RowSplitter, options: SinkOptions, path: str) -> None:
-        self._splitter, self._options, self._path = splitter, options, Path(path).absolute()
+    def __init__(self, splitter: RowSplitter, options: SinkOptions, path: Path) -> None:
+        self._splitter, self._options, self._path = splitter, options, path.absolute()
         self._staging = self._path / "staging" / uuid.uuid4().hex
         append_files(self._path, [])  # creates the directory, or refuses it before the job has done any work
 

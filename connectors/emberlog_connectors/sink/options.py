@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
-from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.connection import Connection, Credentials
 from emberlog_common.kafka.records.compression import Compression
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.options import read_format
-from emberlog_connectors.options import Options, one_location, read_location
+from emberlog_connectors.options import Options, read_connection, read_directory
 
 PREFIX_OPTION = "transactionalIdPrefix"
 
@@ -16,29 +17,29 @@ _CODECS = {name: Compression.from_name(name) for name in ("none", "gzip", "snapp
 
 @dataclass(frozen=True)
 class SinkOptions:
-    location: ClientSettings | str
+    connection: Connection
+    directory: Path | None  # written in place of a broker
     topic: str | None
     exactly_once: bool
     compression: Compression
     max_batch_bytes: int
     transaction_timeout_ms: int
     id_prefix: str
-    registry_url: str | None
     key_format: Format | None
     value_format: Format | None
 
     @classmethod
-    def parse(cls, given: Mapping[str, str]) -> "SinkOptions":
+    def parse(cls, given: Mapping[str, str], credentials: Credentials | None = None) -> "SinkOptions":
         options = Options(given)
-        location = read_location(options)
+        connection = read_connection(options, credentials)
         topic = (options.text("topic") or "").strip() or None
         exactly_once = options.choice("guarantee", {"exactly_once": True, "at_least_once": False}, True)
         compression = options.choice("kafka.compression.type", _CODECS, Compression.NONE)
         max_batch_bytes = options.number("kafka.max.request.size", 1_000_000, least=1024)
         timeout = min(options.number("kafka.transaction.timeout.ms", 600_000), 2**31 - 1)
         prefix = options.text(PREFIX_OPTION) or "emberlog-"
-        typing = options.address("schema.registry.url"), read_format(options, "key"), read_format(options, "value")
+        formats = read_format(options, "key"), read_format(options, "value")
         # Spark passes its own options on. Its Kafka sink takes includeHeaders too, and writes headers regardless.
         options.ignore(["checkpointLocation", "queryName", "includeHeaders"])
-        options.refuse_the_rest()
-        return cls(one_location(*location), topic, exactly_once, compression, max_batch_bytes, timeout, prefix, *typing)
+        directory = read_directory(options, connection)
+        return cls(connection, directory, topic, exactly_once, compression, max_batch_bytes, timeout, prefix, *formats)

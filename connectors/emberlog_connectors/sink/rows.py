@@ -10,7 +10,6 @@ from pyspark.sql import types as sql
 from emberlog_common.kafka.records.columns import BinaryColumn, HeadersColumn
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats import Encoder, Format
-from emberlog_connectors.formats.options import keys_location
 from emberlog_connectors.sink.options import SinkOptions
 
 _BYTES = (sql.StringType, sql.BinaryType, sql.NullType)
@@ -66,8 +65,8 @@ class RowSplitter:
         if part not in self._formats or pa.types.is_null(column.type):
             return column
         if (topic, part) not in self._encoders:
-            format = self._formats[part].for_writing(topic, column.type, self._options.registry_url)
-            self._encoders[topic, part] = format.encoder(keys_location(self._options.location))
+            format = self._formats[part].for_writing(topic, column.type, self._options.connection)
+            self._encoders[topic, part] = format.encoder(self._options.connection, self._options.directory)
         return self._encoders[topic, part].encode(column)
 
 
@@ -79,11 +78,11 @@ def _formats(schema: sql.StructType, options: SinkOptions) -> dict[str, Format]:
             if given and part == "key":
                 raise OptionError(f"the key has a format, and the DataFrame no key column: {', '.join(schema.names)}")
         elif format := given or (Format(part=part) if isinstance(schema[part].dataType, sql.StructType) else None):
-            if format.frame_size and not options.registry_url:
+            if format.frame_size and not options.connection.registry_url:
                 raise OptionError(
                     f"set schema.registry.url to write the {part} column as Avro, or {part}.format to json or csv"
                 )
-            formats[part] = format if format.schema is None else format.resolve((), options.registry_url)
+            formats[part] = format if format.schema is None else format.resolve((), options.connection)
     return {part: format for part, format in formats.items() if format.kind != "bytes"}
 
 

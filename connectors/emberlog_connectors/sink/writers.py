@@ -10,8 +10,9 @@ from pyspark import TaskContext
 from pyspark.sql.datasource import DataSourceArrowWriter, DataSourceStreamArrowWriter, WriterCommitMessage
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import FIRST_CONTACT_SECONDS, ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import FIRST_CONTACT_SECONDS, Cluster
 from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.sink.destinations import AtLeastOnce, Transactional, refuse_stale_checkpoint
 from emberlog_connectors.sink.options import SinkOptions
@@ -28,7 +29,7 @@ class Written(WriterCommitMessage):
 
 
 class _BrokerWriter:
-    def __init__(self, splitter: RowSplitter, options: SinkOptions, client: ClientSettings) -> None:
+    def __init__(self, splitter: RowSplitter, options: SinkOptions, client: Connection) -> None:
         self._splitter, self._options, self._client = splitter, options, client
 
     def _write(self, batch: SinkBatch, rows: Iterator[pa.RecordBatch]) -> Written:
@@ -67,7 +68,7 @@ class _BrokerWriter:
 
 
 class BatchWriter(_BrokerWriter, DataSourceArrowWriter):
-    def __init__(self, splitter: RowSplitter, options: SinkOptions, client: ClientSettings) -> None:
+    def __init__(self, splitter: RowSplitter, options: SinkOptions, client: Connection) -> None:
         super().__init__(splitter, options, client)
         self._batch = SinkBatch(f"{options.id_prefix}write-{uuid.uuid4()}", "only", batch_id=0, one_off=True)
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, InputPartition
 
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.records.columns import Columns
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.source import loss
@@ -59,9 +60,9 @@ class BatchReader(DataSourceReader):
         return ranges
 
 
-def latest_records(bootstrap_servers: str, topic: str, count: int) -> Generator[Columns, None, None]:
+def latest_records(connection: Connection, topic: str, count: int) -> Generator[Columns, None, None]:
     """About `count` from the end of each partition, for a look at what a topic holds."""
-    options = SourceOptions.parse({"bootstrap.servers": bootstrap_servers, "subscribe": topic})
+    options = SourceOptions.subscribing(connection, [topic])
     with closing(open_logs(options.access)) as logs:
         topics = options.subscription.find(logs)
         ends = logs.offsets(dict.fromkeys(partitions_of(topics), LATEST))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from uuid import UUID
 
 from emberlog_common.kafka.client import reading
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.reading import Chunk
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_connectors.source.logs import Access, Topic
@@ -15,12 +15,12 @@ _DOUBTS = 6
 
 
 class BrokerLogs:
-    def __init__(self, access: Access, client: ClientSettings, known_to_exist: bool) -> None:
+    def __init__(self, access: Access, known_to_exist: bool) -> None:
         self._access = access
-        self._cluster = Cluster(client, known_to_exist=known_to_exist)
+        self._cluster = Cluster(access.connection, known_to_exist=known_to_exist)
 
     def __str__(self) -> str:
-        return f"the broker at {self._cluster.settings.bootstrap_servers}"
+        return f"the broker at {self._cluster.connection.bootstrap_servers}"
 
     def topics(self, names: Iterable[str] | None) -> dict[str, Topic]:
         found = self._cluster.retrying(lambda: self._cluster.topics(names))

@@ -1,6 +1,7 @@
 """Logs in a data directory, Emberlog's or Apache Kafka's, read with no broker."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from uuid import UUID
 
 from emberlog_broker.log.directory.offline import OfflineDirectory
@@ -12,7 +13,7 @@ _INTERNAL = ("__consumer_offsets", "__transaction_state", "__share_group_state")
 
 
 class DirectoryLogs:
-    def __init__(self, access: Access, path: str) -> None:
+    def __init__(self, access: Access, path: Path) -> None:
         self._access = access
         self._directory = OfflineDirectory(path)
 

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Protocol
 from uuid import UUID
 
-from emberlog_common.kafka.client.cluster import ClientSettings, TopicPartition
+from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.reading import Chunk
+from emberlog_common.kafka.connection import Connection
 
 
 @dataclass(frozen=True)
 class Access:
-    location: ClientSettings | str
+    connection: Connection
+    directory: Path | None  # read in place of a broker
     committed: bool
     direct: bool
     chunk_bytes: int

@@ -1,15 +1,15 @@
 """The source's options, which are those of Spark's Kafka connector and a few more."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from emberlog_common.kafka.client.cluster import ClientSettings
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.connection import Connection, Credentials
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.options import read_format
-from emberlog_connectors.options import Options, one_location, read_location
+from emberlog_connectors.options import Options, read_connection, read_directory
 from emberlog_connectors.source.bounds import Bound
 from emberlog_connectors.source.logs import Access
 from emberlog_connectors.source.pruning import PRUNING_OPTION, Pruning
@@ -37,15 +37,14 @@ class SourceOptions:
     offset_retry_interval: float
     poll_timeout: float
     group_id: str | None
-    registry_url: str | None
     key_format: Format | None
     value_format: Format | None
     bad_record_column: str | None
 
     @classmethod
-    def parse(cls, given: Mapping[str, str]) -> "SourceOptions":
+    def parse(cls, given: Mapping[str, str], credentials: Credentials | None = None) -> "SourceOptions":
         options = Options(given)
-        location = read_location(options)
+        connection = read_connection(options, credentials)
         subscription = [options.text(name) for name in ("assign", "subscribe", "subscribePattern")]
         committed = options.choice("kafka.isolation.level", {"read_committed": True, "read_uncommitted": False}, True)
         direct = options.flag("directReads", True)
@@ -67,18 +66,22 @@ class SourceOptions:
             offset_retry_interval=options.number("fetchOffset.retryIntervalMs", 1000, least=0) / 1000,
             poll_timeout=options.number("kafkaConsumer.pollTimeoutMs", 120_000) / 1000,
             group_id=options.text("kafka.group.id"),
-            registry_url=options.address("schema.registry.url"),
             key_format=read_format(options, "key"),
             value_format=read_format(options, "value"),
             bad_record_column=options.text("badRecordColumn"),
-            # Last, so that a misspelt option is reported as that and not as a missing one.
-            access=Access(_locate(options, *location), committed, direct, chunk_bytes),
+            access=Access(connection, read_directory(options, connection), committed, direct, chunk_bytes),
             subscription=Subscription.parse(*subscription),
         )
         most, least = parsed.max_offsets_per_trigger, parsed.min_offsets_per_trigger
         if most and least and least > most:
             raise OptionError(f"minOffsetsPerTrigger ({least}) is above maxOffsetsPerTrigger ({most})")
         return parsed
+
+    @classmethod
+    def subscribing(cls, connection: Connection, topics: Iterable[str]) -> "SourceOptions":
+        """Returns the options for a read that Emberlog makes itself, outside any query."""
+        given = {"bootstrap.servers": connection.bootstrap_servers, "subscribe": ",".join(topics)}
+        return cls.parse(given, connection.credentials)
 
     def batch_bounds(self) -> tuple[Bound, Bound]:
         start, end = self.start or Bound("startingOffsets", EARLIEST), self.end or Bound("endingOffsets", LATEST)
@@ -92,11 +95,6 @@ class SourceOptions:
         if self.end:
             raise OptionError(f"{self.end.option} is for batch queries; a stream can use the availableNow trigger")
         return self.start or Bound("startingOffsets", LATEST)
-
-
-def _locate(options: Options, client: ClientSettings | None, path: str | None) -> ClientSettings | str:
-    options.refuse_the_rest()
-    return one_location(client, path)
 
 
 def _parse_duration(option: str, text: str) -> float:

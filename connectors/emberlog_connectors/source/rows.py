@@ -13,7 +13,6 @@ from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.records.columns import BinaryColumn, Columns, HeadersColumn
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats import Decoder, Format
-from emberlog_connectors.formats.options import keys_location
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.scan import scan
 from emberlog_connectors.source.tasks import Task
@@ -41,8 +40,8 @@ class KafkaShape:
     """The columns of Spark's Kafka source. `key` and `value` are decoded where `formats` has an entry for them."""
 
     def __init__(self, options: SourceOptions, formats: Mapping[str, Format] | None = None) -> None:
-        self._formats, self._registry_url = dict(formats or {}), options.registry_url
-        self._keys_at, self._bad_record_column = keys_location(options.access.location), options.bad_record_column
+        self._formats, self._access = dict(formats or {}), options.access
+        self._bad_record_column = options.bad_record_column
         types = {part: spark_type(format) for part, format in self._formats.items()}
         self.schema = (
             sql.StructType()
@@ -60,7 +59,7 @@ class KafkaShape:
             if not name or name.lower() in map(str.lower, self.schema.names):
                 raise OptionError(f"badRecordColumn must name a new column, not {name!r}")
             self.schema.add(name, _BAD_RECORD)
-        if not self._registry_url and any(format.frame_size for format in self._formats.values()):
+        if not self._access.connection.registry_url and any(format.frame_size for format in self._formats.values()):
             raise OptionError("set schema.registry.url, or choose a format with no framing: json, csv or string")
         self._arrow = to_arrow_schema(self.schema, timezone="UTC")
 
@@ -86,7 +85,8 @@ class KafkaShape:
 
     @cached_property
     def _decoders(self) -> dict[str, Decoder]:
-        return {part: format.decoder(self._registry_url, self._keys_at) for part, format in self._formats.items()}
+        connection, directory = self._access.connection, self._access.directory
+        return {part: format.decoder(connection, directory) for part, format in self._formats.items()}
 
     def _decode(
         self, stored: dict[str, pa.Array], partition: TopicPartition, offsets: pa.Int64Array

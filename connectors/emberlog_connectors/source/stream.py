@@ -36,8 +36,8 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._resources = ExitStack()
         self._last_batch_time = -math.inf
         self._drains = False
-        location, id = options.access.location, options.group_id
-        self._group = None if id is None or isinstance(location, str) else (id, location.bootstrap_servers)
+        access, id = options.access, options.group_id
+        self._group = None if id is None or access.directory else (id, access.connection)
         self._published: Json = INITIAL
 
     @cached_property

@@ -13,6 +13,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
+from emberlog_common.kafka.connection import VARIABLE, client_file_path
 from emberlog_connectors.datasource import EmberlogSource
 from emberlog_connectors.lag import LISTENER_VARIABLE, LagListener
 from emberlog_connectors.source.tasks import CORES_VARIABLE
@@ -55,6 +56,8 @@ def register(spark: SparkSession) -> SparkSession:
         spark.conf.set(settings.REDACTION, "|".join(filter(None, [hidden, settings.SECRET_OPTIONS])))
     context = spark.sparkContext
     context.environment[LISTENER_VARIABLE] = "1"
+    if (path := client_file_path()) or os.environ.get(VARIABLE):  # a flag or a local stack may have set it aside
+        context.environment.setdefault(VARIABLE, path)
     if settings.is_local(context.master or ""):
         context.environment[CORES_VARIABLE] = str(context.defaultParallelism)
     else:

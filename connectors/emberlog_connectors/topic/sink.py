@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emberlog_common.errors import DefinitionError
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.sink import SinkBatch, SinkClient
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import create_topics
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.connect.batch import Batch, Names, Write, key_names
@@ -34,10 +35,10 @@ class TopicSink(TopicEnd):
         key, run, is_bare = key_names(self.key, schema), str(uuid.uuid4()), self.format in ("string", "bytes")
         if is_bare and len(schema) != 1:
             raise DefinitionError(f"the format {self.format} takes one column, and the source has {len(schema)}")
-        declared, client = self._format(), ClientSettings(self.bootstrap_servers)
-        create_topics(self.bootstrap_servers, {self.topic: {}})
+        declared, connection = self._format(), self._connection()
+        create_topics(connection, {self.topic: {}})
         kind = schema[0].type if is_bare else pa.struct(schema)
-        encoder = declared.for_writing(self.topic, kind, self.registry_url).encoder(client)
+        encoder = declared.for_writing(self.topic, kind, connection).encoder(connection)
         encoder.encode(pa.array([], kind))  # columns that no row could fit with are refused here
 
         def write(batch: Batch) -> None:
@@ -54,11 +55,11 @@ class TopicSink(TopicEnd):
             records = pa.record_batch({"key": keys, "value": values})
             if batch.refused:
                 records = records.filter([row not in batch.refused for row in range(len(records))])
-            self._commit(client, SinkBatch(f"emberlog-connect-{batch.owner}", run, batch.number, False), records)
+            self._commit(connection, SinkBatch(f"emberlog-connect-{batch.owner}", run, batch.number, False), records)
 
         yield write
 
-    def _commit(self, client: ClientSettings, batch: SinkBatch, records: pa.RecordBatch) -> None:
+    def _commit(self, connection: Connection, batch: SinkBatch, records: pa.RecordBatch) -> None:
         from pyspark.sql.pandas.types import from_arrow_schema
 
         from emberlog_connectors.sink.destinations import Transactional, refuse_stale_checkpoint
@@ -66,9 +67,11 @@ class TopicSink(TopicEnd):
         from emberlog_connectors.sink.rows import RowSplitter
         from emberlog_connectors.sink.task import TaskWriter
 
-        options = SinkOptions.parse({"bootstrap.servers": self.bootstrap_servers, "topic": self.topic})
+        options = SinkOptions.parse(
+            {"bootstrap.servers": self.bootstrap_servers, "topic": self.topic}, connection.credentials
+        )
         splitter = RowSplitter(from_arrow_schema(records.schema), options)
-        with Cluster(client, known_to_exist=True) as cluster:
+        with Cluster(connection, known_to_exist=True) as cluster:
             if not (sink := SinkClient(cluster, batch)).is_supported():
                 raise DefinitionError(f"the broker at {self.bootstrap_servers} is not Emberlog, which this sink needs")
             transaction = Transactional(cluster, batch, options.transaction_timeout_ms)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from emberlog_common import defaults
 from emberlog_common.errors import DefinitionError
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import partition_counts
 from emberlog_connectors.connect.batch import DELETED, ERROR, KEY, ORIGIN, RAW
 from emberlog_connectors.connect.source import Opened, check_pace
@@ -27,10 +26,11 @@ class TopicEnd:
     _: KW_ONLY
     format: str = "registry"
     schema: Any = None
-    bootstrap_servers: str = field(default_factory=lambda: os.environ.get(defaults.BROKER_VARIABLE) or defaults.BROKER)
-    registry_url: str = field(
-        default_factory=lambda: os.environ.get(defaults.REGISTRY_VARIABLE) or defaults.REGISTRY, repr=False
-    )
+    bootstrap_servers: str = field(default_factory=lambda: Connection.find().bootstrap_servers)
+    registry_url: str = field(default_factory=lambda: Connection.find().registry_url, repr=False)
+
+    def _connection(self) -> Connection:
+        return Connection(self.bootstrap_servers, self.registry_url)
 
     def _format(self) -> Format:
         return Format(self.format, self.schema.jsonValue() if hasattr(self.schema, "jsonValue") else self.schema)
@@ -45,13 +45,13 @@ class TopicSource(TopicEnd):
 
     def open(self, connector: str) -> Opened:
         check_pace(self.max_rows)
-        if not partition_counts(self.bootstrap_servers, [self.topic]):
+        connection = self._connection()
+        if not partition_counts(connection, [self.topic]):
             raise DefinitionError(f"there is no topic {self.topic}")
-        value = self._format().resolve([self.topic], self.registry_url)
-        Format(self.key_format, part="key").resolve([self.topic], self.registry_url)
+        value = self._format().resolve([self.topic], connection)
+        Format(self.key_format, part="key").resolve([self.topic], connection)
         options = {
-            **connection_options(self.bootstrap_servers),
-            "schema.registry.url": self.registry_url,
+            **connection_options(connection),
             "subscribe": self.topic,
             "startingOffsets": "earliest",
             "maxOffsetsPerTrigger": str(self.max_rows),

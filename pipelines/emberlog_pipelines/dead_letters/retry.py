@@ -7,10 +7,11 @@ from itertools import islice
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import DENIED, AccessError
 from emberlog_common.kafka.client.groups import check_group
-from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import partition_counts
 from emberlog_pipelines.planning.plan import LARGE_RECORDS, own_topic
 from emberlog_pipelines.runtime.history import OwnTopic
@@ -20,20 +21,20 @@ _TIMEOUT = 60
 _PER_TRANSACTION = 10_000
 
 
-def retry(app: str, bootstrap_servers: str, *, dry_run: bool) -> Counter[tuple[str, str]]:
+def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[str, str]]:
     """Counts by check and error. The copies and the mark of how far they got are committed together."""
     errors, retries = own_topic(app, "errors"), own_topic(app, "retries")
-    if not partition_counts(bootstrap_servers, [errors]):
-        raise EmberlogError(f"no App named {app} validates anything at {bootstrap_servers}")
-    with Cluster(ClientSettings(bootstrap_servers)) as cluster:
+    if not partition_counts(connection, [errors]):
+        raise EmberlogError(f"no App named {app} validates anything at {connection.bootstrap_servers}")
+    with Cluster(connection) as cluster:
         check_group(cluster, retries)
-    client = librdkafka_settings(bootstrap_servers) | {"log_level": 0, "log.queue": True}
+    client = kafka_settings(connection) | {"log_level": 0, "log.queue": True}
     counts: Counter[tuple[str, str]] = Counter()
     try:
         with closing(Consumer({**client, "group.id": retries, "enable.auto.commit": False})) as mark:
             producer = None if dry_run else _producer(client, retries)
             topic, (reached,) = (
-                OwnTopic(bootstrap_servers, errors),
+                OwnTopic(connection, errors),
                 mark.committed([TopicPartition(errors, 0)], _TIMEOUT),
             )
             waiting = topic.values(max(reached.offset, 0), topic.end())

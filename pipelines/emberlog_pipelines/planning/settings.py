@@ -16,7 +16,7 @@ import msgspec
 
 from emberlog_common import defaults
 from emberlog_common.errors import DefinitionError
-from emberlog_common.kafka.client.config import Endpoint, client_file
+from emberlog_common.kafka.connection import Connection, client_file
 from emberlog_common.toml import read_toml
 from emberlog_pipelines.api.validators import Check
 
@@ -44,6 +44,10 @@ class AppSettings(msgspec.Struct, frozen=True):
     metrics_credentials: str | None = None
     metrics_allowed_hosts: tuple[str, ...] = ()
 
+    @property
+    def connection(self) -> Connection:
+        return Connection(self.bootstrap_servers, self.registry_url)
+
 
 class Config:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
@@ -58,11 +62,7 @@ class Config:
         addresses = {"bootstrap_servers": file.bootstrap_servers, "registry_url": file.registry_url}
         values: dict[str, Any] = {name: address for name, address in addresses.items() if address}
         values |= self._read(self._tables.get("app", {}), kinds, "app", "EMBERLOG")
-        values |= {
-            name: value if isinstance(value, Endpoint) else _convert(value, kinds[name], name)
-            for name, value in given.items()
-            if value is not None
-        }
+        values |= {name: _convert(value, kinds[name], name) for name, value in given.items() if value is not None}
         return AppSettings(**values)
 
     def configured(self, validators: Iterable[Check]) -> tuple[Check, ...]:

@@ -3,6 +3,7 @@
 Only the console reads it, so a job that can't write it warns and goes on.
 """
 
+import dataclasses
 import logging
 import socket
 import threading
@@ -16,7 +17,8 @@ from msgspec.structs import replace
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client import writing
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_common.kafka.topics import create_topics
 from emberlog_connectors.formats import Format
@@ -84,7 +86,7 @@ def describe(validation: Validation | None, plan: Plan | None, stream_queries: I
 
 
 @contextmanager
-def announced(app: str, bootstrap_servers: str, description: Description) -> Iterator[None]:
+def announced(app: str, connection: Connection, description: Description) -> Iterator[None]:
     """Publishes the description now and then for as long as the block runs, and once more with how it ended."""
     description = replace(description, host=socket.gethostname(), started_ms=wall_clock_ms())
     topic, done = own_topic(app, PURPOSE), threading.Event()
@@ -95,9 +97,9 @@ def announced(app: str, bootstrap_servers: str, description: Description) -> Ite
             is_last = done.is_set()
             try:
                 if not created:
-                    create_topics(bootstrap_servers, {topic: _SETTINGS}, partitions=1)
+                    create_topics(connection, {topic: _SETTINGS}, partitions=1)
                     created = True
-                _publish(bootstrap_servers, topic, description)
+                _publish(connection, topic, description)
             except EmberlogError as failure:
                 if not warned:
                     _log.warning("the console may show %s as silent: %s", app, failure)
@@ -119,9 +121,9 @@ def announced(app: str, bootstrap_servers: str, description: Description) -> Ite
         heart.join(2 * _TIMEOUT)
 
 
-def _publish(bootstrap_servers: str, topic: str, description: Description) -> None:
+def _publish(connection: Connection, topic: str, description: Description) -> None:
     record = Record(0, wall_clock_ms(), PURPOSE.encode(), msgspec.json.encode(description))
-    with Cluster(ClientSettings(bootstrap_servers, request_timeout=_TIMEOUT, patience=_TIMEOUT)) as cluster:
+    with Cluster(dataclasses.replace(connection, request_timeout=_TIMEOUT, patience=_TIMEOUT)) as cluster:
         writing.produce(cluster, {TopicPartition(topic, 0): build_batch([record])})
 
 

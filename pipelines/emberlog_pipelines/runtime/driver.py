@@ -8,7 +8,6 @@ from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from emberlog_common.errors import StateError
-from emberlog_common.kafka.client.config import pinned
 from emberlog_common.kafka.topics import create_topics
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.sink.options import PREFIX_OPTION
@@ -39,8 +38,8 @@ class Driver:
     def __init__(self, spark: SparkSession, name: str, checkpoint: str, settings: AppSettings) -> None:
         self._spark, self._name, self._settings = spark, name, settings
         self._checkpoint = AppCheckpoint(spark, checkpoint)
-        self.ownership = Ownership(name, settings.bootstrap_servers)
-        self._history = History(settings.bootstrap_servers, own_topic(name, "batches"))
+        self.ownership = Ownership(name, settings.connection)
+        self._history = History(settings.connection, own_topic(name, "batches"))
 
     def take_charge(
         self, validation: Prepared | None, streams: dict[str, QuerySpec], once: bool
@@ -66,7 +65,7 @@ class Driver:
         return {label: partial(start, label, name) for label, name in labels.items()}
 
     def _claim(self, manifest: CheckpointManifest, queries: list[str]) -> None:
-        create_topics(self._settings.bootstrap_servers, {own_topic(self._name, "drivers"): {}}, partitions=1)
+        create_topics(self._settings.connection, {own_topic(self._name, "drivers"): {}}, partitions=1)
         owner = self.ownership.owner()
         if owner not in (None, manifest.id):
             self._check_takeover(manifest, queries)
@@ -91,9 +90,8 @@ class Driver:
 
     def _validation(self, validation: Prepared, manifest: CheckpointManifest) -> QuerySpec:
         settings, (plan, column_validators) = self._settings, validation.planned
-        broker = connection_options(settings.bootstrap_servers)
-        registry_url, servers = pinned(settings.registry_url), pinned(settings.bootstrap_servers)
-        config = WorkerConfig(plan, registry_url, servers, validation.schema_ids, manifest.buckets)
+        broker = connection_options(settings.connection)
+        config = WorkerConfig(plan, settings.connection, validation.schema_ids, manifest.buckets)
         options = broker | source_options(self._name, settings)
         return QuerySpec(
             query.output_stream(self._spark, config, column_validators, options, manifest.replay_until or 0), broker

@@ -12,6 +12,7 @@ import msgspec
 from emberlog_common.errors import StateError
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.reading import LATEST
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.source.opening import open_logs
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.progress import Progress
@@ -35,9 +36,9 @@ class BatchNote(msgspec.Struct):
 class OwnTopic:
     """One of an App's topics that have a single partition."""
 
-    def __init__(self, bootstrap_servers: str, topic: str) -> None:
+    def __init__(self, connection: Connection, topic: str) -> None:
         self._partition = TopicPartition(topic, 0)
-        self._options = SourceOptions.parse({"bootstrap.servers": bootstrap_servers, "subscribe": topic})
+        self._options = SourceOptions.subscribing(connection, [topic])
 
     def end(self) -> int:
         """The end of what is committed; 0 if the topic does not exist."""

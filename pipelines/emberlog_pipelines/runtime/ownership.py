@@ -14,8 +14,9 @@ import msgspec
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError, StateError
 from emberlog_common.kafka.client import reading, writing
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, TopicPartition
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.sink import SinkBatch, SinkClient
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_connectors.sink.writers import sink_of_query
 from emberlog_pipelines.planning.plan import own_topic
@@ -41,10 +42,10 @@ def sink_prefix(app: str) -> str:
 
 
 class Ownership:
-    def __init__(self, app: str, bootstrap_servers: str) -> None:
-        self._app, self._client = app, ClientSettings(bootstrap_servers)
+    def __init__(self, app: str, connection: Connection) -> None:
+        self._app, self._connection = app, connection
         self._partition = TopicPartition(own_topic(app, "drivers"), 0)
-        self._topic = OwnTopic(bootstrap_servers, self._partition.topic)
+        self._topic = OwnTopic(connection, self._partition.topic)
         self._claimed_at: int | None = None
 
     def owner(self) -> str | None:
@@ -52,7 +53,7 @@ class Ownership:
 
     def retire(self, checkpoint: str, queries: Iterable[str]) -> None:
         """Commits an empty batch with a number that no real one reaches, so that its sinks can never write again."""
-        with Cluster(self._client) as cluster:
+        with Cluster(self._connection) as cluster:
             for query in queries:
                 sink = sink_of_query(sink_prefix(self._app), query_id(checkpoint, query))
                 SinkClient(cluster, SinkBatch(sink, f"retired-{uuid.uuid4()}", _LAST_BATCH, one_off=False)).commit([])
@@ -60,7 +61,7 @@ class Ownership:
     def claim(self, checkpoint: str, replaces: str | None) -> None:
         driver = str(uuid.uuid4())
         record = Record(timestamp=wall_clock_ms(), value=msgspec.json.encode(Claim(checkpoint, replaces, driver)))
-        with Cluster(self._client) as cluster:
+        with Cluster(self._connection) as cluster:
             id, epoch = writing.new_producer(cluster)
             batch = build_batch([record], producer_id=id, producer_epoch=epoch, base_sequence=0)
             writing.produce(cluster, {self._partition: batch})
@@ -71,7 +72,7 @@ class Ownership:
     def check(self) -> None:
         """A broker that does not answer is no reason to stop: the sink fences an old driver anyway."""
         end = None
-        with suppress(EmberlogError), Cluster(replace(self._client, patience=0, request_timeout=2)) as cluster:
+        with suppress(EmberlogError), Cluster(replace(self._connection, patience=0, request_timeout=2)) as cluster:
             end = cluster.retrying(lambda: reading.list_offsets(cluster, {self._partition: reading.LATEST}, False))
         if end and self._claimed_at is not None and end[self._partition] > self._claimed_at + 1:
             raise StateError(f"another driver of {self._app} has started, so this one is fenced and has stopped")

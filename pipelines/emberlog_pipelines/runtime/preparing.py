@@ -23,33 +23,33 @@ class Prepared(NamedTuple):
 
 def plan_against(validation: Validation, settings: AppSettings) -> Planned:
     """Reads the registry for the schemas that were not given, and writes nothing."""
-    return validation.plan(lambda topic, format: format.resolve([topic], settings.registry_url))
+    return validation.plan(lambda topic, format: format.resolve([topic], settings.connection))
 
 
 def prepare(validation: Validation, settings: AppSettings) -> Prepared:
     from emberlog_pipelines.runtime.spark.shipping import check_shipping
 
     planned = plan_against(validation, settings)
-    plan, servers, url = planned.plan, settings.bootstrap_servers, settings.registry_url
+    plan, connection = planned.plan, settings.connection
     for validator in plan.validators:
         check_shipping(validator)
 
     wanted: dict[str, Mapping[str, str]] = {source.topic: {} for source in (plan.source, *plan.feeds)}
     wanted |= {out.topic: out.settings for out in plan.outputs}
     wanted |= {source.topic: {"cleanup.policy": "compact"} for source in plan.lookups}
-    partitions = partition_counts(servers, [plan.source.topic]).get(plan.source.topic, BROKER_DEFAULT)
-    create_topics(servers, wanted, partitions)
+    partitions = partition_counts(connection, [plan.source.topic]).get(plan.source.topic, BROKER_DEFAULT)
+    create_topics(connection, wanted, partitions)
     create_topics(
-        servers, dict.fromkeys([plan.topics.batches, plan.topics.errors, plan.topics.retries], LARGE_RECORDS), 1
+        connection, dict.fromkeys([plan.topics.batches, plan.topics.errors, plan.topics.retries], LARGE_RECORDS), 1
     )
 
     declared = validation.declared_formats()
     for source in plan.inputs:
         if declared[source.topic].schema is not None:
-            source.format.register(source.topic, url)
+            source.format.register(source.topic, connection)
     for copy in filter(None, (plan.topics.passed, plan.topics.failed)):
-        plan.source.format.register(copy, url)
-    register = registry_client(url).register
+        plan.source.format.register(copy, connection)
+    register = registry_client(connection).register
     ids = {out.topic: register(value_subject(out.topic), json.dumps(out.schema)) for out in plan.outputs if out.schema}
     return Prepared(planned, ids)
 
@@ -57,7 +57,7 @@ def prepare(validation: Validation, settings: AppSettings) -> Prepared:
 def warn_of_disorder(plan: Plan, settings: AppSettings) -> None:
     """Records of one key are in order only if they share a partition. A sample of the topic shows whether they do."""
     stateful, topic = plan.stateful, plan.source.topic
-    if not stateful or partition_counts(settings.bootstrap_servers, [topic]).get(topic, 1) == 1:
+    if not stateful or partition_counts(settings.connection, [topic]).get(topic, 1) == 1:
         return
     matching = _fields_equal_to_key(plan, {each.key for each in stateful}, settings)
     for validator in stateful:
@@ -76,9 +76,9 @@ def _fields_equal_to_key(plan: Plan, paths: set[str], settings: AppSettings) -> 
     from emberlog_pipelines.api.records import field_as_text
     from emberlog_pipelines.stages.inputs import Decoders
 
-    decoders = Decoders.of([plan.source], settings.registry_url, settings.bootstrap_servers)
+    decoders = Decoders.of([plan.source], settings.connection)
     agree, differ = set[str](), set[str]()
-    with closing(latest_records(settings.bootstrap_servers, plan.source.topic, _SAMPLE)) as sample:
+    with closing(latest_records(settings.connection, plan.source.topic, _SAMPLE)) as sample:
         for columns in sample:
             keys = binary(columns.keys, columns.row_count).to_pylist()
             records, _ = decoders.decode(plan.source.topic, binary(columns.values, columns.row_count))

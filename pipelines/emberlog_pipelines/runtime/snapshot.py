@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_connectors.source.opening import open_logs
 from emberlog_connectors.source.options import SourceOptions
@@ -24,8 +25,8 @@ _SLICE = 20_000
 class TopicSnapshot:
     """A topic that does not exist is empty."""
 
-    def __init__(self, bootstrap_servers: str, names: list[str]) -> None:
-        self._options = SourceOptions.parse({"bootstrap.servers": bootstrap_servers, "subscribe": ",".join(names)})
+    def __init__(self, connection: Connection, names: list[str]) -> None:
+        self._options = SourceOptions.subscribing(connection, names)
         with closing(open_logs(self._options.access)) as logs:
             partitions = partitions_of(self._options.subscription.find(logs))
             self.starts, self.ends = (logs.offsets(dict.fromkeys(partitions, at)) for at in (EARLIEST, LATEST))
@@ -44,10 +45,10 @@ class TopicSnapshot:
                 yield InputRecord(round, RecordPosition(*partition, offset, micros // 1000), key, value)
 
 
-def avro_values(bootstrap_servers: str, registry_url: str, topic: str, schema: Any) -> Iterator[dict[str, Any]]:
+def avro_values(connection: Connection, topic: str, schema: Any) -> Iterator[dict[str, Any]]:
     """Passes over what can't be decoded."""
-    snapshot = TopicSnapshot(bootstrap_servers, [topic])
-    decoder = Format("avro", schema).decoder(registry_url, bootstrap_servers)
+    snapshot = TopicSnapshot(connection, [topic])
+    decoder = Format("avro", schema).decoder(connection)
     for whole in snapshot.between(snapshot.starts, snapshot.ends):
         for part in whole.split(whole.size // _SLICE + 1):
             values, _ = decoder.decode(

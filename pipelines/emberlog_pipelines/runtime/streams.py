@@ -28,7 +28,7 @@ class Streams:
 
     def __init__(self, spark: SparkSession, settings: AppSettings, source_options: dict[str, str]) -> None:
         self._spark, self._settings, self._source_options = spark, settings, source_options
-        self._servers = connection_options(settings.bootstrap_servers) | {"schema.registry.url": settings.registry_url}
+        self._servers = connection_options(settings.connection)
         self.queries: dict[str, QuerySpec] = {}
         self.outputs: dict[str, dict[str, str]] = {}
 
@@ -67,10 +67,10 @@ class Streams:
         self.outputs[topic] = {}
 
     def _reading(self, topic: str, schema: Any, format: str | None, settings: dict[str, str]) -> dict[str, str]:
-        resolved = Format(format or "registry", _plain(schema)).resolve([topic], self._settings.registry_url)
-        create_topics(self._settings.bootstrap_servers, {topic: settings})
+        resolved = Format(format or "registry", _plain(schema)).resolve([topic], self._settings.connection)
+        create_topics(self._settings.connection, {topic: settings})
         if schema is not None:
-            resolved.register(topic, self._settings.registry_url)
+            resolved.register(topic, self._settings.connection)
         return {**self._servers, "subscribe": topic, "badRecordColumn": _BAD, **_format_options(schema, format)}
 
     def _write_dead_letters(self, topic: str, options: dict[str, str]) -> None:

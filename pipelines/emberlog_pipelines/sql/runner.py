@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.types import StructType
 
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import create_topics
 from emberlog_common.signals import stop_requests
 from emberlog_connectors import queries
@@ -34,8 +35,7 @@ class Runner:
     """`topics` are all that there are. Those in `tables` are read as the latest value of each key."""
 
     spark: SparkSession
-    servers: str
-    registry_url: str
+    connection: Connection
     topics: Collection[str]
     tables: Collection[str] = ()
     skip_bad_records: bool = False
@@ -49,7 +49,7 @@ class Runner:
             keys = [F.expr(key).cast("string").alias("key")] if key else []
             value = F.struct(*(rows[f"`{name}`"] for name in rows.columns if name not in POSITION_COLUMNS))
             records = rows.select(*keys, value.alias("value"))
-            create_topics(self.servers, {topic: {}})
+            create_topics(self.connection, {topic: {}})
             records.write.format(FORMAT).mode("append").options(**self._options, topic=topic).save()
 
         self.once(query, write)
@@ -62,7 +62,8 @@ class Runner:
 
     def follow_into(self, query: str, topic: str, key: str | None, name: str, complete: bool) -> App:
         """The App that does it."""
-        app = App(name, spark=self.spark, bootstrap_servers=self.servers, registry_url=self.registry_url)
+        servers, url = self.connection.bootstrap_servers, self.connection.registry_url
+        app = App(name, spark=self.spark, bootstrap_servers=servers, registry_url=url)
 
         def load(source: str) -> DataFrame:
             if source == topic:
@@ -75,11 +76,11 @@ class Runner:
 
     @property
     def _options(self) -> dict[str, str]:
-        return connection_options(self.servers) | {"schema.registry.url": self.registry_url}
+        return connection_options(self.connection)
 
     def _format(self, topic: str) -> str:
         try:
-            registry_client(self.registry_url).latest(value_subject(topic))
+            registry_client(self.connection).latest(value_subject(topic))
         except NotFoundError:
             return "string"
         return "registry"

@@ -6,6 +6,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from emberlog_common.errors import StateError
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats.format import Decoder
 from emberlog_pipelines.api.records import DecodedRecord, to_records
 from emberlog_pipelines.planning.plan import InputTopic
@@ -23,8 +24,8 @@ class Decoders:
         self._by_topic = by_topic
 
     @classmethod
-    def of(cls, inputs: Iterable[InputTopic], registry_url: str, bootstrap_servers: str) -> "Decoders":
-        return cls({source.topic: source.format.decoder(registry_url, bootstrap_servers) for source in inputs})
+    def of(cls, inputs: Iterable[InputTopic], connection: Connection) -> "Decoders":
+        return cls({source.topic: source.format.decoder(connection) for source in inputs})
 
     def decode(
         self, topic: str, values: Sequence[bytes | None] | pa.BinaryArray

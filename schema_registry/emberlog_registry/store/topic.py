@@ -4,17 +4,18 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import ClientSettings, Cluster, check_access
+from emberlog_common.kafka.client.cluster import Cluster, check_access
 from emberlog_common.kafka.client.cluster import TopicPartition as Partition
-from emberlog_common.kafka.client.config import pinned
-from emberlog_common.kafka.client.librdkafka import librdkafka_settings
 from emberlog_common.kafka.client.reading import LATEST, list_offsets
+from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.connection import Connection
 from emberlog_registry.errors import Code, InvalidSchemaError, RegistryError, RegistryUnavailableError
 from emberlog_registry.store.records import Record
 
@@ -30,14 +31,15 @@ _client_log.propagate = False  # each failure that matters reaches a caller as a
 
 
 class SchemasTopic:
-    def __init__(self, bootstrap_servers: str) -> None:
-        self._servers = pinned(bootstrap_servers)
+    def __init__(self, connection: Connection) -> None:
+        self._connection = replace(connection, client_id="emberlog-registry")
+        self._servers = connection.bootstrap_servers
         self.position = 0
         self._unread: list[Record] = []
         self._idle: list[Cluster] = []  # one for each thread that has asked at the same time
-        check_access(bootstrap_servers)
+        check_access(connection)
         common: dict[str, Any] = {
-            **librdkafka_settings(bootstrap_servers),
+            **kafka_settings(connection),
             "client.id": "emberlog-registry",
             "reconnect.backoff.max.ms": 1000,
             "topic.metadata.refresh.interval.ms": 2000,  # nothing else tells that a silent leader was replaced
@@ -121,12 +123,12 @@ class SchemasTopic:
 
     def _ask_for_end(self, timeout: float) -> int:
         """Through our own client: librdkafka's admin call neither follows a leader that moves, nor says so."""
-        settings = ClientSettings(self._servers, "emberlog-registry", min(timeout, _ANSWER_TIMEOUT), patience=timeout)
+        connection = replace(self._connection, request_timeout=min(timeout, _ANSWER_TIMEOUT), patience=timeout)
         try:
             cluster = self._idle.pop()
         except IndexError:
-            cluster = Cluster(settings, known_to_exist=True)
-        cluster.settings = settings
+            cluster = Cluster(connection, known_to_exist=True)
+        cluster.connection = connection
         try:
             return cluster.retrying(lambda: list_offsets(cluster, {_PARTITION: LATEST}, committed=False))[_PARTITION]
         except EmberlogError as error:

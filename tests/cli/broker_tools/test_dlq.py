@@ -4,9 +4,10 @@ import sys
 import pytest
 
 from emberlog import EmberlogError
-from emberlog.cli.connection import Connection
+from emberlog.admin.client import Admin
 from emberlog.cli.letters import Mailbox, Selection
 from emberlog.cli.redriving import Redrive
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.schemas import DEAD_LETTER
 from tests.support import avro
@@ -36,7 +37,7 @@ main.build()(sys.argv[2:])
 class Letters:
     def __init__(self, cli, source, url):
         self.cli, self.source, self.topic, self.url = cli, source, f"{source}-dead-letters", url
-        self._id = Format("avro", DEAD_LETTER).register(self.topic, url).schema_id
+        self._id = Format("avro", DEAD_LETTER).register(self.topic, Connection(registry_url=url)).schema_id
         cli.run("topic", "create", source, self.topic, "-p", 2)
 
     def add(self, *changes):
@@ -101,8 +102,8 @@ def test_each_letter_goes_back_once(cli, dead):
 
 
 def test_a_later_run_fences_one_that_is_still_going(cli, dead):
-    connection = Connection(cli.address)
-    mailbox = Mailbox(connection, dead.topic, dead.url)
+    connection = Admin(Connection(cli.address, dead.url))
+    mailbox = Mailbox(connection, dead.topic)
     slow, waiting = Redrive(connection, mailbox), list(mailbox.letters(ALL))
     cli.run(*dead.command("redrive"))
     with pytest.raises(EmberlogError, match="another redrive"):

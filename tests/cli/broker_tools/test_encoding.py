@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_connectors.personal.forgetting import delete_keys
 from tests.support import avro
@@ -34,14 +34,14 @@ def typed(cli, topic, registry):
 
 @pytest.mark.parametrize("schema", [AVRO, JSON], ids=["avro", "json-schema"])
 def test_json_goes_in_and_comes_out_until_its_person_is_forgotten(cli, typed, topic, registry, schema):
-    Format(schema=schema).register(topic, registry.url)
-    Format(schema='"long"', part="key").register(topic, registry.url)
+    Format(schema=schema).register(topic, registry.connection)
+    Format(schema='"long"', part="key").register(topic, registry.connection)
     cli.run("produce", *typed, "--encode", "-K", "|", "-Z", stdin=f"7|{json.dumps(ROW)}\n8|")
     stored = consume(cli.address, topic)[0][0]
     assert (stored.key()[5:], stored.value()[0], b"example.com" in stored.value()) == (b"\x0e", 0, False)
     printed = cli.json_lines("consume", *typed, "-e", "--decode")
     assert [(one["key"], one["value"]) for one in printed] == [(7, ROW), (8, None)]
-    delete_keys(ClientSettings(cli.address), ["ann"])
+    delete_keys(Connection(cli.address), ["ann"])
     assert json.loads(cli.run("consume", *typed, "-n", 1, "--decode")) == ROW | {"email": None}
 
 
@@ -55,7 +55,7 @@ def test_json_goes_in_and_comes_out_until_its_person_is_forgotten(cli, typed, to
     ],
 )
 def test_stops_at_the_first_line_that_does_not_fit(cli, typed, topic, registry, schema, line, problem):
-    Format(schema=schema).register(f"{topic}-other", registry.url)
+    Format(schema=schema).register(f"{topic}-other", registry.connection)
     lines = "\n".join(['{"id": "a"}', '{"id": "b"}', line, '{"id": "c"}'])
     error = cli.failure("produce", *typed, "--subject", f"{topic}-other-value", stdin=lines)
     assert error.startswith(f"line 3 does not fit the schema: {problem}")

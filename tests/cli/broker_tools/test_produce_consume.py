@@ -86,7 +86,7 @@ def test_decode_prints_avro_as_json_and_the_rest_as_it_is(cli, topic, registry):
         tags={"type": "map", "values": avro.array("bytes")},
     )
     row = {"total": Decimal("3.10"), "at": dt.datetime(2011, 3, 4, tzinfo=dt.UTC), "tags": {"k": [b"\xff"]}}
-    with RegistryClient(registry.url) as client:
+    with RegistryClient(registry.connection) as client:
         schema_id = client.register(f"{topic}-value", json.dumps(schema))
     cli.run("topic", "create", topic)
     producer = Producer({"bootstrap.servers": cli.address})

@@ -84,16 +84,16 @@ def test_confluents_serializers_agree_with_ours(registry, topic):
     rows = [{"id": "é", "n": 2**53 + 1}, {"id": "", "n": None}]
     serialize = JSONSerializer(json.dumps(schema), client)
     records = [serialize(row, context) for row in rows]
-    format = Format().resolve([topic], registry.url)
+    format = Format().resolve([topic], registry.connection)
     assert decode(format, records, registry.url)[0] == rows
     deserialize = JSONDeserializer(json.dumps(schema), schema_registry_client=client)
     assert [deserialize(record, context) for record in encode(format, pa.array(rows))] == rows
 
 
 def test_each_record_is_held_to_its_own_version(registry, topic):
-    old = Format(schema=thing(n={"type": "integer", "maximum": 5})).register(topic, registry.url)
-    new = Format(schema=thing(n={"type": "integer"}, s={"type": "string"})).register(topic, registry.url)
-    other = Format(schema=avro.record(n="int")).register(f"{topic}-avro", registry.url)
+    old = Format(schema=thing(n={"type": "integer", "maximum": 5})).register(topic, registry.connection)
+    new = Format(schema=thing(n={"type": "integer"}, s={"type": "string"})).register(topic, registry.connection)
+    other = Format(schema=avro.record(n="int")).register(f"{topic}-avro", registry.connection)
     records = [framed(old, {"n": 1}), framed(old, {"n": 9}), framed(new, {"n": 9, "s": "x"}), None]
     records += [framed(new, {"n": 1})[:-1], b'{"n": 1}', b"", framed(other, {}), b"\0\x7f\0\0\0{}"]
     values, errors = decode(new, records, registry.url)
@@ -120,7 +120,7 @@ def test_references_are_followed_and_recursion_is_kept_as_text(registry, topic):
     client.register(f"{topic}-part", json.dumps(thing(n={"type": "integer", "minimum": 1})), "JSON")
     schema = thing(part={"$ref": "part.json"}, next={"$ref": "#"})
     client.register(f"{topic}-value", json.dumps(schema), "JSON", [Reference("part.json", f"{topic}-part", 1)])
-    format = Format().resolve([topic], registry.url).register(topic, registry.url)
+    format = Format().resolve([topic], registry.connection).register(topic, registry.connection)
     values, errors = decode(format, [framed(format, {"part": {"n": n}, "next": {}}) for n in (1, 0)], registry.url)
     assert values == [{"part": {"n": 1}, "next": "{}"}, None]
     assert errors[1].startswith("field part.n: ")

@@ -2,7 +2,7 @@ import datetime as dt
 import json
 from decimal import Decimal
 
-from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.personal.forgetting import delete_keys
 from tests.support import avro
 from tests.support.confluent import produce
@@ -29,5 +29,5 @@ def test_typed_keys_bad_records_and_a_forgotten_person(spark, log, registry):
     found = found.selectExpr("unix_seconds(key.at)", "key.day", "value.email", "value.prices", "string(bad.value)")
     good = (1935817689, dt.date(2031, 5, 6), "ann@example.com", {"tea": Decimal("3.14")}, None)
     assert found.collect() == [good, good, (None, None, None, None, "unframed")]
-    delete_keys(ClientSettings(log.address), [log.topic])
+    delete_keys(Connection(log.address), [log.topic])
     assert [row.email for row in found.select("*").collect()] == [None, "ann@example.com", None]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from emberlog import EmberlogError, encrypt_personal
-from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_connectors.personal.forgetting import delete_keys
 
@@ -20,7 +20,7 @@ def from_python(record, address):
 
 
 def from_columns(record, address):
-    return FORMAT.encoder(address).encode(pa.array([record]))[0].as_py()
+    return FORMAT.encoder(Connection(address)).encode(pa.array([record]))[0].as_py()
 
 
 @pytest.mark.parametrize("write", [from_python, from_columns])
@@ -29,9 +29,9 @@ def from_columns(record, address):
 )
 def test_a_whole_number_is_forgotten_as_an_integer(broker, write, id, person):
     stored = pa.array([write({"id": id, "email": "ada@example.org"}, broker.address)])
-    decoder = FORMAT.decoder(keys=broker.address)
+    decoder = FORMAT.decoder(Connection(broker.address))
     assert decoder.decode(stored)[0].to_pylist() == [{"id": int(person), "email": "ada@example.org"}]
-    delete_keys(ClientSettings(broker.address), [person])
+    delete_keys(Connection(broker.address), [person])
     assert decoder.decode(stored)[0].to_pylist() == [{"id": int(person), "email": None}]
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from emberlog import EmberlogError, encrypt_personal
-from emberlog_common.kafka.client.cluster import ClientSettings
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_connectors.personal import keys
 from emberlog_connectors.personal.forgetting import await_erasure, delete_keys
@@ -45,7 +45,7 @@ def column(format, rows):
 
 @pytest.fixture
 def format(registry, topic):
-    return Format("avro", SCHEMA).register(topic, registry.url)
+    return Format("avro", SCHEMA).register(topic, registry.connection)
 
 
 def test_forgetting_one_person_nulls_their_fields_and_nothing_else(format, registry, broker, topic):
@@ -56,7 +56,7 @@ def test_forgetting_one_person_nulls_their_fields_and_nothing_else(format, regis
     assert not any(
         text in record for record in filter(None, records) for text in (b"@example", b"555-0100", b"\xffscan")
     )
-    decoder = format.decoder(registry.url, broker.address)
+    decoder = format.decoder(registry.connection)
 
     def read_back():
         values, errors = decoder.decode(pa.array(records))
@@ -64,11 +64,11 @@ def test_forgetting_one_person_nulls_their_fields_and_nothing_else(format, regis
         return values.to_pylist(maps_as_pydicts="strict")
 
     assert read_back() == rows
-    delete_keys(ClientSettings(broker.address), [topic, guest])
+    delete_keys(Connection(broker.address), [topic, guest])
     rows[0] |= {"email": None, "contacts": [{"phone": None}] * 2}
     rows[3]["email"] = None
     assert read_back() == rows, "a decoder that has used the key stops using it"
-    delete_keys(ClientSettings(broker.address), [str(number)])
+    delete_keys(Connection(broker.address), [str(number)])
     assert read_back()[0]["files"] == {"a": {"id": number, "scan": None}}
     again = encode(format, column(format, [person(topic)]), broker.address)
     assert decode(format, [records[0], *again], registry.url, broker.address)[0][1] == person(topic)
@@ -90,11 +90,11 @@ def test_one_record_has_the_same_bytes_from_columns_and_from_python(format, brok
 def test_writers_that_make_a_key_at_once_agree_on_one(broker, topic, monkeypatch):
     both_missed_it, append = Barrier(2, timeout=60), keys.append
     monkeypatch.setattr(keys, "append", lambda *arguments: (both_missed_it.wait(), append(*arguments)))
-    rings = [keys.Keyring(ClientSettings(broker.address)) for _ in range(2)]
+    rings = [keys.Keyring(Connection(broker.address)) for _ in range(2)]
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda ring: ring.keys_for([topic]), rings)
     assert first == second
-    assert len(delete_keys(ClientSettings(broker.address), [topic])[topic]) == 2
+    assert len(delete_keys(Connection(broker.address), [topic])[topic]) == 2
     assert rings[0].secrets([first[topic][0]]) == {}
 
 
@@ -122,7 +122,7 @@ def test_nothing_is_written_in_plain_text_by_mistake(registry, broker, topic):
         encode(PLAIN, pa.array([{"id": "", "email": "a"}]), broker.address)
     with pytest.raises(EmberlogError, match=r"field contacts\.phone: it is personal, and there is no id"):
         encrypt_personal([person(None, contacts=[{"phone": "1"}])], SCHEMA, broker.address)
-    either = Format("avro", avro.record(id="string", via=[CONTACT, "int"])).register(topic, registry.url)
+    either = Format("avro", avro.record(id="string", via=[CONTACT, "int"])).register(topic, registry.connection)
     with pytest.raises(EmberlogError, match="field via: the schema has personal fields there"):
         encode(either, pa.array([{"id": "a", "via": {"phone": "1"}}]), broker.address)
 
@@ -163,7 +163,7 @@ def test_forget_takes_the_key_off_the_disk(tmp_path, monkeypatch):
 
     rows = [{"id": id, "email": f"{id}@example.com"} for id in ("ann", "bob")]
     with start_broker(tmp_path, {"log.cleaner.backoff.ms": "100"}) as broker:
-        cli, idle = Commands(broker.address), keys.Keyring(ClientSettings(broker.address))
+        cli, idle = Commands(broker.address), keys.Keyring(Connection(broker.address))
         assert cli.run("forget", "ann").startswith("No key for ann")
         produce(broker.address, "people", [(None, one) for one in encode(PLAIN, column(PLAIN, rows), broker.address)])
         (ann_id, ann), (_, bob) = idle.keys_for(["ann", "bob"]).values()
@@ -186,7 +186,7 @@ def test_forget_takes_the_key_off_the_disk(tmp_path, monkeypatch):
 
 def test_forget_says_when_the_key_is_still_there_and_a_second_run_still_waits(tmp_path):
     with start_broker(tmp_path, {"log.cleaner.enable": "false"}) as broker:
-        settings = ClientSettings(broker.address)
+        settings = Connection(broker.address)
         encode(PLAIN, column(PLAIN, [{"id": "ann", "email": "a"}]), broker.address)
         found = delete_keys(settings, ["ann"])
         with pytest.raises(EmberlogError, match="has not taken the key off the disk"):
@@ -202,6 +202,6 @@ def test_a_missing_or_unsafe_key_topic_never_passes_for_forgetting(tmp_path, bro
         create_topic(other.address, TOPIC)
         with pytest.raises(EmberlogError, match="would lose its keys"):
             encode(PLAIN, rows, other.address)
-        gone = ClientSettings(other.address, patience=0.1)
+        gone = Connection(other.address, patience=0.1)
     with pytest.raises(EmberlogError, match="no broker"):
-        decode(PLAIN, records, keys=gone)
+        PLAIN.decoder(gone).decode(pa.array(records))

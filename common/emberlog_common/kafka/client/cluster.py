@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeVar
 from uuid import UUID
 
-from emberlog_common.kafka.client.config import credentials_for, pinned
-from emberlog_common.kafka.client.connection import Address, Connection, parse_addresses
+from emberlog_common.kafka.client.broker_socket import Address, BrokerSocket, parse_addresses
 from emberlog_common.kafka.client.errors import BrokerUnavailableError, UnsupportedApiError, raise_on_error
-from emberlog_common.kafka.client.security import Security
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, MalformedMessageError, ProtocolError
@@ -32,26 +31,6 @@ class TopicPartition(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ClientSettings:
-    """Takes its credentials from the client configuration as it is made, unless the address has its own."""
-
-    bootstrap_servers: str
-    client_id: str = "emberlog"
-    request_timeout: float = 30.0
-    patience: float = 60.0
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "bootstrap_servers", pinned(self.bootstrap_servers))
-
-    @property
-    def security(self) -> Security:
-        return credentials_for(self.bootstrap_servers).broker
-
-    def connect(self, address: Address) -> Connection:
-        return Connection(address, self.client_id, self.request_timeout, self.security)
-
-
-@dataclass(frozen=True)
 class TopicMetadata:
     id: UUID | None
     is_internal: bool
@@ -59,11 +38,11 @@ class TopicMetadata:
 
 
 class Cluster:
-    def __init__(self, settings: ClientSettings, *, known_to_exist: bool = False) -> None:
-        self.settings = settings
-        self._bootstrap = parse_addresses(settings.bootstrap_servers)
+    def __init__(self, connection: Connection, *, known_to_exist: bool = False) -> None:
+        self.connection = connection
+        self._bootstrap = parse_addresses(connection.bootstrap_servers)
         self._known_to_exist = known_to_exist
-        self._connections: dict[Address, Connection] = {}
+        self._sockets: dict[Address, BrokerSocket] = {}
         self._nodes: dict[int, Address] = {}
         self._topics: dict[str, TopicMetadata] = {}
         self._coordinators: dict[tuple[int, str], Address] = {}
@@ -76,8 +55,8 @@ class Cluster:
         self.close()
 
     def close(self) -> None:
-        while self._connections:
-            self._connections.popitem()[1].close()
+        while self._sockets:
+            self._sockets.popitem()[1].close()
         self._topics.clear()
         self._coordinators.clear()
 
@@ -91,20 +70,20 @@ class Cluster:
                 if isinstance(failure, ProtocolError) and not _may_pass(failure.code):
                     raise
                 self.close()
-                patience = self.settings.patience
+                patience = self.connection.patience
                 if time.monotonic() - started >= (
                     patience if self._known_to_exist else min(patience, FIRST_CONTACT_SECONDS)
                 ):
                     cause = getattr(failure, "strerror", None) or failure
                     raise BrokerUnavailableError(
-                        f"no broker is serving at {self.settings.bootstrap_servers}: {cause}"
+                        f"no broker is serving at {self.connection.bootstrap_servers}: {cause}"
                     ) from failure
             time.sleep(pause)
             pause = min(pause * 2, 0.5)
 
-    def any_broker(self) -> Connection:
-        if self._connections:
-            return next(iter(self._connections.values()))
+    def any_broker(self) -> BrokerSocket:
+        if self._sockets:
+            return next(iter(self._sockets.values()))
         # Brokers take turns, because one that is cut off answers with the leaders of long ago.
         known = dict.fromkeys([*self._nodes.values(), *self._bootstrap])
         *others, last = [
@@ -118,7 +97,7 @@ class Cluster:
                 continue
         return self._ask(last)
 
-    def broker(self, node_id: int) -> Connection:
+    def broker(self, node_id: int) -> BrokerSocket:
         if node_id not in self._nodes:
             self.metadata([])
         if node_id not in self._nodes:
@@ -143,7 +122,7 @@ class Cluster:
         self._topics.update(found)
         return found
 
-    def leader(self, partition: TopicPartition) -> Connection:
+    def leader(self, partition: TopicPartition) -> BrokerSocket:
         topic = self._topics.get(partition.topic) or self.topics([partition.topic]).get(partition.topic)
         if topic is None or partition.partition not in topic.leaders:
             raise ProtocolError(ErrorCode.unknown_topic_or_partition, f"{partition} does not exist")
@@ -152,13 +131,13 @@ class Cluster:
             raise ProtocolError(ErrorCode.leader_not_available, f"{partition} has no leader")
         return self._connect(address)
 
-    def by_leader(self, partitions: Iterable[TopicPartition]) -> dict[Connection, dict[str, list[int]]]:
-        grouped: dict[Connection, dict[str, list[int]]] = {}
+    def by_leader(self, partitions: Iterable[TopicPartition]) -> dict[BrokerSocket, dict[str, list[int]]]:
+        grouped: dict[BrokerSocket, dict[str, list[int]]] = {}
         for partition in partitions:
             grouped.setdefault(self.leader(partition), {}).setdefault(partition.topic, []).append(partition.partition)
         return grouped
 
-    def coordinator(self, kind: int, key: str) -> Connection:
+    def coordinator(self, kind: int, key: str) -> BrokerSocket:
         if (kind, key) not in self._coordinators:
             found = self.any_broker().call(kafka_api("find_coordinator"), 3, {"key": key, "key_type": kind})
             needs = f"Read on the group {key}" if kind == GROUP else f"Write on the transactional id {key}"
@@ -166,22 +145,21 @@ class Cluster:
             self._coordinators[kind, key] = Address(found.host, found.port)
         return self._connect(self._coordinators[kind, key])
 
-    def _ask(self, address: Address) -> Connection:
+    def _ask(self, address: Address) -> BrokerSocket:
         self._asked.pop(address, None)
         self._asked[address] = None
         return self._connect(address)
 
-    def _connect(self, address: Address) -> Connection:
-        if address not in self._connections:
-            self._connections[address] = self.settings.connect(address)
+    def _connect(self, address: Address) -> BrokerSocket:
+        if address not in self._sockets:
+            self._sockets[address] = BrokerSocket(address, self.connection)
             self._known_to_exist = True
-        return self._connections[address]
+        return self._sockets[address]
 
 
-def check_access(broker: ClientSettings | str) -> None:
+def check_access(connection: Connection) -> None:
     """Raises AccessError if TLS or the login fails. A broker that is down is left for the caller to find."""
-    settings = ClientSettings(broker) if isinstance(broker, str) else broker
-    with suppress(OSError, MalformedMessageError, UnsupportedApiError), Cluster(settings) as cluster:
+    with suppress(OSError, MalformedMessageError, UnsupportedApiError), Cluster(connection) as cluster:
         cluster.metadata([])
 
 

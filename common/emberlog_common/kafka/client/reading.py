@@ -87,7 +87,7 @@ def read_directly(
     """Reads the leader's own files. None if they are out of reach or no longer the files that it named."""
     leader = cluster.leader(partition)
     # Files know nothing of ACLs, so a client that has said who it is reads over the wire.
-    if not leader.supports(LOCATE) or cluster.settings.security.protocol != "PLAINTEXT":
+    if not leader.supports(LOCATE) or cluster.connection.credentials.broker.protocol != "PLAINTEXT":
         return None
     request = {
         "topic": partition.topic,

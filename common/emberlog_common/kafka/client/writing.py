@@ -19,7 +19,7 @@ def produce(cluster: Cluster, batches: Mapping[TopicPartition, Buffer], transact
             request = {
                 "transactional_id": transactional_id,
                 "acks": _ALL_REPLICAS,
-                "timeout": int(cluster.settings.request_timeout * 1000),
+                "timeout": int(cluster.connection.request_timeout * 1000),
                 "topic_data": [
                     {
                         "name": topic,

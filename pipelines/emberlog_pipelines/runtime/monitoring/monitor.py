@@ -51,7 +51,7 @@ class JobMonitor:
 
                 self._sources = [stack.enter_context(BatchMetrics(queries).listening(spark))]
                 if plan:
-                    tally = VerdictMetrics(plan, self._settings.bootstrap_servers, self._settings.registry_url)
+                    tally = VerdictMetrics(plan, self._settings.connection)
                     self._sources.append(stack.enter_context(tally.following()))
                 self._queries = queries
             yield

@@ -13,6 +13,7 @@ from prometheus_client import Metric
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.http.families import counter
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.rows import binary
@@ -30,18 +31,17 @@ _SLICE = 200_000
 
 
 class VerdictMetrics:
-    def __init__(self, plan: Plan, bootstrap_servers: str, registry_url: str) -> None:
-        self._servers, self._topics = bootstrap_servers, plan.topics
+    def __init__(self, plan: Plan, connection: Connection) -> None:
+        self._connection, self._topics = connection, plan.topics
         wanted = {
             plan.topics.verdicts: (schemas.VERDICT, ["check", "result"]),
             plan.topics.into: (schemas.STATUS, ["status"]),
         }
         self._readers = {
-            topic: (Format("avro", schema).decoder(registry_url, bootstrap_servers), fields)
-            for topic, (schema, fields) in wanted.items()
+            topic: (Format("avro", schema).decoder(connection), fields) for topic, (schema, fields) in wanted.items()
         }
         self._names = [*wanted, plan.topics.dead_letters]
-        self._options = SourceOptions.parse({"bootstrap.servers": bootstrap_servers, "subscribe": ",".join(wanted)})
+        self._options = SourceOptions.subscribing(connection, wanted)
         # The series are fixed here, so that each starts at zero and no record can add one.
         self._counts: dict[tuple[str, ...], int] = dict.fromkeys(
             [
@@ -51,7 +51,7 @@ class VerdictMetrics:
             ],
             0,
         )
-        self._positions = dict(TopicSnapshot(bootstrap_servers, self._names).ends)
+        self._positions = dict(TopicSnapshot(connection, self._names).ends)
         self._stop = threading.Event()
 
     @contextmanager
@@ -65,7 +65,7 @@ class VerdictMetrics:
             thread.join(_INTERVAL_SECONDS)
 
     def catch_up(self) -> None:
-        now = TopicSnapshot(self._servers, self._names)
+        now = TopicSnapshot(self._connection, self._names)
         starts = {each: max(start, self._positions.get(each, 0)) for each, start in now.starts.items()}
         for whole in now.between(starts, now.ends):
             for part in whole.split(whole.size // _SLICE + 1):

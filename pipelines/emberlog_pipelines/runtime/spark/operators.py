@@ -14,6 +14,7 @@ from pyspark.sql import types as sql
 from pyspark.sql.streaming.stateful_processor import MapState, StatefulProcessor, StatefulProcessorHandle
 
 from emberlog_common.errors import DefinitionError
+from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_pipelines.runtime.spark.columns import parse_reasons
@@ -34,8 +35,7 @@ class WorkerConfig:
     """What a worker needs to build the stages."""
 
     plan: Plan
-    registry_url: str
-    bootstrap_servers: str
+    connection: Connection
     schema_ids: Mapping[str, int]
     buckets: int
 
@@ -49,7 +49,7 @@ def _chain(pickled: bytes) -> StageChain:
         raise DefinitionError(
             f"a worker can't load the validators ({missing}): send their code with --py-files"
         ) from None
-    decoders = Decoders.of(config.plan.inputs, config.registry_url, config.bootstrap_servers)
+    decoders = Decoders.of(config.plan.inputs, config.connection)
     return StageChain(config.plan, decoders, Encoders(config.plan, config.schema_ids), config.buckets)
 
 

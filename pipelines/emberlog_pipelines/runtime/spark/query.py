@@ -12,7 +12,6 @@ from emberlog_pipelines.runtime.spark import operators
 from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_pipelines.runtime.spark.columns import reasons_column
 from emberlog_pipelines.runtime.spark.operators import WorkerConfig
-from emberlog_pipelines.runtime.spark.rows import SourceRows
 from emberlog_pipelines.runtime.spark.shipping import ship
 from emberlog_pipelines.runtime.spark.source import ReaderConfig, ValidationSource
 from emberlog_pipelines.stages.outputs import REASONS_HEADER
@@ -31,7 +30,7 @@ def output_stream(
     _quiet_state_server(spark)
     reader = _reader_config(config, source_options, replay_until)
     spark.dataSource.register(ValidationSource)
-    source = spark.readStream.format(ValidationSource.name()).schema(reader.rows.schema)
+    source = spark.readStream.format(ValidationSource.name()).schema(reader.rows(config.connection).schema)
     records = source.option("config", msgspec.json.encode(reader).decode()).load()
     bucket = F.pmod(F.coalesce(F.crc32("route"), F.lit(0)), F.lit(config.buckets)).cast("int")
     stream = records.select(
@@ -53,16 +52,17 @@ def output_stream(
 
 
 def _reader_config(config: WorkerConfig, options: dict[str, str], replay_until: int) -> ReaderConfig:
-    plan, servers = config.plan, config.bootstrap_servers
+    plan, connection = config.plan, config.connection
     topics = [*(source.topic for source in plan.inputs), plan.topics.retries]
     return ReaderConfig(
         options={**options, "subscribe": ",".join(topics), "includeHeaders": str(bool(plan.feeds))},
-        rows=SourceRows(plan.inputs, plan.topics.retries, bool(plan.column_checks), config.registry_url, servers),
+        inputs=plan.inputs,
+        with_record=bool(plan.column_checks),
         needs=dict(plan.needs),
         reserves=bool(plan.reserving),
         topics=plan.topics,
         replay_until=replay_until,
-        last_note=History(servers, plan.topics.batches).last(),
+        last_note=History(connection, plan.topics.batches).last(),
     )
 
 

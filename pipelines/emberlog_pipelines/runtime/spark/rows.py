@@ -9,6 +9,7 @@ from pyspark.sql import types as sql
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 
 from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.records.columns import Columns
 from emberlog_connectors.source.rows import binary, numbers
 from emberlog_pipelines.api.records import field_as_text
@@ -27,8 +28,7 @@ class SourceRows(msgspec.Struct, dict=True):
     inputs: tuple[InputTopic, ...]
     retries_topic: str
     with_record: bool
-    registry_url: str
-    bootstrap_servers: str
+    connection: Connection
 
     @property
     def schema(self) -> sql.StructType:
@@ -86,7 +86,7 @@ class SourceRows(msgspec.Struct, dict=True):
 
     @cached_property
     def _decoders(self) -> Decoders:
-        return Decoders.of(self.inputs, self.registry_url, self.bootstrap_servers)
+        return Decoders.of(self.inputs, self.connection)
 
 
 def spark_record_type(source: InputTopic) -> sql.DataType:

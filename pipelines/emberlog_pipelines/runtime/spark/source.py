@@ -5,9 +5,9 @@ positions then have `replayed`, an offset in the history.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import msgspec
 import pyarrow as pa
@@ -18,15 +18,14 @@ from pyspark.sql.streaming.datasource import ReadLimit, ReadMaxRows
 
 from emberlog_common.errors import StateError
 from emberlog_common.kafka.client.cluster import TopicPartition
-from emberlog_common.kafka.client.config import pinned
-from emberlog_connectors.options import Options
+from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.progress import INITIAL, Progress
 from emberlog_connectors.source.scan import scan
 from emberlog_connectors.source.stream import Json, StreamPlanning
 from emberlog_connectors.source.tasks import OffsetRange, Task
 from emberlog_pipelines import schemas
-from emberlog_pipelines.planning.plan import TopicNames
+from emberlog_pipelines.planning.plan import InputTopic, TopicNames
 from emberlog_pipelines.runtime.history import BatchNote, History, OwnTopic
 from emberlog_pipelines.runtime.snapshot import avro_values
 from emberlog_pipelines.runtime.spark.rows import SourceRows
@@ -40,21 +39,19 @@ _MAX_ROUNDS = 5000
 
 
 class ReaderConfig(msgspec.Struct):
+    """This travels as an option, so it holds no credentials. `options` name the file that has them."""
+
     options: dict[str, str]
-    rows: SourceRows
+    inputs: tuple[InputTopic, ...]
+    with_record: bool
     needs: dict[str, tuple[str, ...]]
     reserves: bool
     topics: TopicNames
     replay_until: int
     last_note: BatchNote | None
 
-    def __post_init__(self) -> None:
-        """This travels as an option, so it holds bare addresses. The reader finds the credentials again."""
-        self.rows = _readdressed(self.rows, str)
-
-
-def _readdressed(rows: SourceRows, change: Callable[[str], str]) -> SourceRows:
-    return replace(rows, registry_url=change(rows.registry_url), bootstrap_servers=change(rows.bootstrap_servers))
+    def rows(self, connection: Connection) -> SourceRows:
+        return SourceRows(self.inputs, self.topics.retries, self.with_record, connection)
 
 
 @dataclass
@@ -65,10 +62,10 @@ class ReadTask(InputPartition):
 
 class ValidationReader(StreamPlanning):
     def __init__(self, config: ReaderConfig) -> None:
-        super().__init__(SourceOptions.parse(config.options), [each.topic for each in config.rows.inputs[1:]])
-        self._rows = _readdressed(config.rows, partial(pinned, credentials=Options(config.options).credentials))
+        super().__init__(SourceOptions.parse(config.options), [each.topic for each in config.inputs[1:]])
+        self._rows = config.rows(self._options.access.connection)
         self._config = config
-        self._history = History(self._rows.bootstrap_servers, config.topics.batches)
+        self._history = History(self._rows.connection, config.topics.batches)
 
     def latestOffset(self, start: Json, limit: ReadLimit) -> Json:
         replayed, until = 0 if start == INITIAL else start.get("replayed"), self._config.replay_until
@@ -129,7 +126,7 @@ class ValidationReader(StreamPlanning):
 
     @cached_property
     def _raised(self) -> dict[TopicPartition, list[tuple[int, tuple[str, ...]]]]:
-        errors = OwnTopic(self._rows.bootstrap_servers, self._config.topics.errors)
+        errors = OwnTopic(self._rows.connection, self._config.topics.errors)
         found: dict[TopicPartition, list[tuple[int, tuple[str, ...]]]] = {}
         for _, value in errors.values(0, errors.end()):
             record = ErrorRecord.decode(value)
@@ -137,7 +134,7 @@ class ValidationReader(StreamPlanning):
             found.setdefault(TopicPartition(at.topic, at.partition), []).append((at.offset, checks))
         rows, dead_letters = self._rows, self._config.topics.dead_letters
         if self._config.reserves:
-            for letter in avro_values(rows.bootstrap_servers, rows.registry_url, dead_letters, schemas.DEAD_LETTER):
+            for letter in avro_values(rows.connection, dead_letters, schemas.DEAD_LETTER):
                 if letter["reason"] == NOT_APPLIED:
                     partition = TopicPartition(letter["topic"], letter["partition"])
                     found.setdefault(partition, []).append((letter["offset"], (NOT_APPLIED,)))

@@ -4,13 +4,14 @@ import socket
 import ssl
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.errors import AccessError, UnsupportedApiError
 from emberlog_common.kafka.client.mismatch import HOW_TO_SET, after_no_greeting, tls_refusal
 from emberlog_common.kafka.client.sasl import Login, login_calls, no_login_wanted
-from emberlog_common.kafka.client.security import Security
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import Api, kafka_api
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, MalformedMessageError
@@ -19,7 +20,6 @@ from emberlog_common.kafka.protocol.framing import INT32, decode_response, encod
 # Something that is not a broker, such as a web server, answers with text that reads as a huge size.
 _MAX_RESPONSE_BYTES = 256 * 1024 * 1024
 _CONNECT_TIMEOUT = 5.0
-_PLAIN_TEXT = Security()
 _FIRST_CALL = 2  # the correlation id that follows the greeting when there is no login
 
 
@@ -42,12 +42,13 @@ def parse_addresses(text: str) -> list[Address]:
     return addresses
 
 
-class Connection:
-    """After an OSError the stream's position is unknown: close the connection."""
+class BrokerSocket:
+    """After an OSError the stream's position is unknown: close the socket."""
 
-    def __init__(self, address: Address, client_id: str, timeout: float, security: Security = _PLAIN_TEXT) -> None:
+    def __init__(self, address: Address, connection: Connection) -> None:
         self.address = address
-        self._client_id, self._security, self._peer = client_id, security, f"the broker at {address}"
+        timeout, security = connection.request_timeout, connection.credentials.broker
+        self._connection, self._security, self._peer = connection, security, f"the broker at {address}"
         self._correlation_id = 0
         self._socket = socket.create_connection(address, min(timeout, _CONNECT_TIMEOUT))
         try:  # a paused broker still accepts connections, so the greeting is part of connecting
@@ -101,7 +102,7 @@ class Connection:
         mechanisms = ()
         with (
             suppress(OSError, EmberlogError),
-            closing(Connection(self.address, self._client_id, _CONNECT_TIMEOUT, self._security)) as again,
+            closing(BrokerSocket(self.address, replace(self._connection, request_timeout=_CONNECT_TIMEOUT))) as again,
         ):
             answer = again.call(kafka_api("sasl_handshake"), 1, {"mechanism": ""})
             mechanisms = answer.mechanisms if answer.error_code == ErrorCode.unsupported_sasl_mechanism else ()
@@ -113,7 +114,7 @@ class Connection:
 
     def _exchange(self, api: Api, version: int, body: Mapping[str, Any]) -> Message:
         self._correlation_id += 1
-        self._socket.sendall(encode_request(api, version, self._correlation_id, self._client_id, body))
+        self._socket.sendall(encode_request(api, version, self._correlation_id, self._connection.client_id, body))
         (size,) = INT32.unpack(self._receive(INT32.size))
         if not 0 <= size <= _MAX_RESPONSE_BYTES:
             raise MalformedMessageError(f"{self.address} does not speak Kafka's protocol")

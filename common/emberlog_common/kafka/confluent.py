@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from emberlog_common.kafka.client.cluster import ClientSettings
-from emberlog_common.kafka.client.config import credentials_for
 from emberlog_common.kafka.client.security import Tls
+from emberlog_common.kafka.connection import Connection
 
 
-def librdkafka_settings(broker: ClientSettings | str) -> dict[str, Any]:
+def kafka_settings(connection: Connection) -> dict[str, Any]:
     """librdkafka retries a refused login in silence until it times out, so call `check_access` first."""
-    client = ClientSettings(broker) if isinstance(broker, str) else broker
-    settings: dict[str, Any] = {"bootstrap.servers": str(client.bootstrap_servers)}
-    tls, login = client.security.tls, client.security.login
+    settings: dict[str, Any] = {"bootstrap.servers": connection.bootstrap_servers}
+    security = connection.credentials.broker
+    tls, login = security.tls, security.login
     if tls or login:
-        settings["security.protocol"] = client.security.protocol
+        settings["security.protocol"] = security.protocol
     if login:
         settings |= {"sasl.mechanism": login.mechanism, "sasl.username": login.user, "sasl.password": login.password}
     if tls:
@@ -32,10 +31,10 @@ def librdkafka_settings(broker: ClientSettings | str) -> dict[str, Any]:
     return settings
 
 
-def registry_settings(url: str) -> dict[str, Any]:
+def registry_settings(connection: Connection) -> dict[str, Any]:
     """For `SchemaRegistryClient`."""
-    security, parts = credentials_for(url).registry, urlsplit(url)
-    settings: dict[str, Any] = {"url": str(url)}
+    security, parts = connection.credentials.registry, urlsplit(connection.registry_url)
+    settings: dict[str, Any] = {"url": connection.registry_url}
     if security.user_info and parts.username is None:
         settings["basic.auth.user.info"] = security.user_info
     return settings | (_as_files(security.tls) if parts.scheme == "https" else {})

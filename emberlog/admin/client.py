@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import typer
@@ -23,9 +24,9 @@ from emberlog.cli.listing import printable
 from emberlog.cli.positions import Position
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import check_access
-from emberlog_common.kafka.client.config import credentials_for, pinned
 from emberlog_common.kafka.client.errors import DENIED
-from emberlog_common.kafka.client.librdkafka import librdkafka_settings
+from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.connection import Connection
 
 CONNECT_TIMEOUT = 3
 ANSWER_TIMEOUT = 10
@@ -62,40 +63,41 @@ def results(futures: Mapping[Any, "Future[Any]"]) -> list[Any]:
     return [future.result() for future in futures.values()]
 
 
-class Connection:
-    def __init__(self, servers: str) -> None:
-        self._servers = servers
+class Admin:
+    def __init__(self, connection: Connection) -> None:
+        self.connection, servers = connection, connection.bootstrap_servers
         self.require_reachable()
         with_ports = (one if re.search(r":\d+\s*$", one) else f"{one.strip()}:9092" for one in servers.split(","))
-        check_access(pinned(",".join(with_ports), credentials_for(servers)))
+        check_access(replace(connection, bootstrap_servers=",".join(with_ports)))
         self.settings: dict[str, Any] = {
-            **librdkafka_settings(servers),
+            **kafka_settings(connection),
             "client.id": "emberlog",
             "socket.timeout.ms": REQUEST_TIMEOUT * 1000,
             "topic.metadata.refresh.interval.ms": 2000,  # or a call waits for a dead controller, and never for the next
             "log_level": 0,
             "log.queue": True,  # holds back the fatal lines too, which we report ourselves
         }
-        self.admin: Any = AdminClient(self.settings)
+        self.client: Any = AdminClient(self.settings)
         try:
-            self.admin.list_topics(timeout=ANSWER_TIMEOUT)
+            self.client.list_topics(timeout=ANSWER_TIMEOUT)
         except KafkaException:
             raise CommandError(f"{servers} accepts connections, but does not answer as a Kafka broker") from None
 
     def require_reachable(self) -> None:
         """The client would retry a dead address until its timeout."""
-        for server in self._servers.split(","):
+        servers = self.connection.bootstrap_servers
+        for server in servers.split(","):
             address = re.fullmatch(r"(?:\w+://)?(\[[\w:%]+\]|[\w.-]+)(?::([0-9]{1,5}))?", server.strip())
             if not address or int(address[2] or 0) > 65535:
                 raise typer.BadParameter(f"a broker's address looks like HOST:PORT, not {server!r}")
             with suppress(OSError, UnicodeError):
                 socket.create_connection((address[1].strip("[]"), int(address[2] or 9092)), CONNECT_TIMEOUT).close()
                 return
-        raise CommandError(f"no broker at {self._servers}: start one with `emberlog up`, or give --bootstrap-servers")
+        raise CommandError(f"no broker at {servers}: start one with `emberlog up`, or give --bootstrap-servers")
 
     def describe_topic(self, topic: str) -> Any:
         with failing_as(f"find topic {topic!r}"):
-            return results(self.admin.describe_topics(TopicCollection([topic])))[0]
+            return results(self.client.describe_topics(TopicCollection([topic])))[0]
 
     def partitions(self, topic: str, only: Sequence[int] | None = None) -> list[Partition]:
         count = len(self.describe_topic(topic).partitions)
@@ -105,7 +107,7 @@ class Connection:
 
     def with_leaders(self, partitions: Sequence[Partition]) -> list[Partition]:
         with failing_as("list the topics"):
-            topics = self.admin.list_topics(timeout=REQUEST_TIMEOUT).topics
+            topics = self.client.list_topics(timeout=REQUEST_TIMEOUT).topics
         led = {(name, one.id) for name, topic in topics.items() for one in topic.partitions.values() if one.leader >= 0}
         return [one for one in partitions if (one.topic, one.number) in led]
 
@@ -117,7 +119,7 @@ class Connection:
 
     def committed_offsets(self, group: str) -> dict[Partition, int]:
         with failing_as(f"read the offsets of group {group!r}"):
-            (found,) = results(self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
+            (found,) = results(self.client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
         return {Partition(one.topic, one.partition): one.offset for one in found.topic_partitions if one.offset >= 0}
 
     def locate(
@@ -151,7 +153,7 @@ class Connection:
         deadline = time.monotonic() + REQUEST_TIMEOUT
         while True:
             with failing_as("list offsets"):
-                futures = self.admin.list_offsets({TopicPartition(*one): spec for one in partitions}, **options)
+                futures = self.client.list_offsets({TopicPartition(*one): spec for one in partitions}, **options)
                 found = {Partition(one.topic, one.partition): future.result().offset for one, future in futures.items()}
             # This is all that the client says of a leader that has moved.
             unanswered = [one for one, offset in found.items() if offset == OFFSET_INVALID]
