@@ -1,13 +1,17 @@
 """What every archive holds. The archives are never rewritten, so add to this and change nothing."""
 
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
 from emberlog import App
+from emberlog_common.kafka.connection import Connection
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.model import Line, Order
 from emberlog_orders.settings import Settings
+from emberlog_registry.server import RegistryThread
+from tests.support.requests import start_broker
 
 FOLDER = Path(__file__).parent
 
@@ -19,6 +23,12 @@ CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 AVRO_SCHEMA = {"type": "record", "name": "Reading", "fields": [{"name": "level", "type": "long"}]}
 JSON_SCHEMA = {"type": "object", "properties": {"level": {"type": "integer"}}, "additionalProperties": False}
 EMAIL = "ann@example.org"
+
+
+@contextmanager
+def serving(data):
+    with start_broker(data, BROKER_SETTINGS) as broker, RegistryThread(Connection(broker.address)) as registry:
+        yield broker.address, registry.url
 
 
 def compressible(codec):

@@ -1,8 +1,7 @@
 """Opens what each version wrote, and goes on from it. `write.py` adds an archive."""
 
 import json
-import tarfile
-from contextlib import closing, contextmanager
+from contextlib import closing
 from importlib.metadata import version
 
 import httpx
@@ -18,30 +17,23 @@ from emberlog_orders.publishing import publish_orders, publish_stock
 from emberlog_orders.service.running import orders_service
 from emberlog_orders.view.log import Log
 from emberlog_registry.client import RegistryClient
-from emberlog_registry.server import RegistryThread
 from tests.stored import contents
-from tests.stored.contents import order
+from tests.stored.contents import order, serving
+from tests.stored.packing import archives_in, unpack
 from tests.support.commands import Commands
 from tests.support.confluent import consume, produce
-from tests.support.requests import describe, start_broker
+from tests.support.requests import describe
 from tests.support.secured import SecuredBroker
 from tests.support.shop import an_order
 from tests.support.waiting import wait_for
 
-ARCHIVES = {path.name.removesuffix(".tar.xz"): path for path in sorted(contents.FOLDER.glob("*.tar.xz"))}
+ARCHIVES = archives_in(contents.FOLDER)
 
 
 @pytest.fixture(params=ARCHIVES)
 def stored(request, tmp_path):
-    with tarfile.open(ARCHIVES[request.param]) as tar:
-        tar.extractall(tmp_path, filter="data")
+    unpack(ARCHIVES[request.param], tmp_path)
     return tmp_path / "data"
-
-
-@contextmanager
-def serving(data):
-    with start_broker(data, contents.BROKER_SETTINGS) as broker, RegistryThread(Connection(broker.address)) as registry:
-        yield broker.address, registry.url
 
 
 def restored(stored):

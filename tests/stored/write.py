@@ -1,12 +1,7 @@
 """`python -m tests.stored.write` adds this version's archive: a data directory, `data`, and its `backup`."""
 
 import json
-import sys
-import tarfile
 from contextlib import closing
-from importlib.metadata import version
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import httpx
@@ -22,6 +17,7 @@ from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
 from tests.stored import contents
 from tests.stored.contents import order
+from tests.stored.packing import new_archive
 from tests.support.commands import Commands
 from tests.support.confluent import consume, create_topic, produce
 from tests.support.secured import SecuredBroker
@@ -92,21 +88,7 @@ def write_the_rest(root, scratch):
         Commands(secured.address).run("backup", root / "backup", "--checkpoints", data / "checkpoints")
 
 
-def pack(root, archive):
-    def anonymous(member):
-        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-
-    with tarfile.open(archive, "x:xz") as tar:
-        for name in ("data", "backup"):
-            tar.add(root / name, name, filter=anonymous)
-
-
 if __name__ == "__main__":
-    archive = contents.FOLDER / f"{version('emberlog')}.tar.xz"
-    if archive.exists():
-        sys.exit(f"{archive} exists, and a released version's archive is kept as it is")
-    with TemporaryDirectory(prefix="emberlog-") as folder:
-        root = Path(folder)
+    with new_archive(contents.FOLDER, "data", "backup") as root:
         run_order_job(root / "data", root)
         write_the_rest(root, root)
-        pack(root, archive)

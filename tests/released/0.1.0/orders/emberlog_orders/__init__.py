@@ -1,0 +1,1 @@
+"""The reference application: validating shop orders, written as a user would."""

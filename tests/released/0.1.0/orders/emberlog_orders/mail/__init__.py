@@ -1,0 +1,1 @@
+"""The email service: one message for each decided order."""
