@@ -16,7 +16,6 @@ from emberlog_broker.metadata.store import ALL_BROKERS
 from emberlog_broker.metadata.topics import PartitionState, Topic, check_topic_name
 from emberlog_broker.security.access import NO_ACCESS
 from emberlog_broker.server.running import serving
-from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_common.kafka.records.batch import iter_headers
 from emberlog_common.kafka.records.errors import RecordError
 
@@ -103,4 +102,4 @@ async def _end_transactions(data_dir: Path, node_id: int) -> None:
     """Runs the broker for a moment, which also shows that the directory starts."""
     settings = {"log.dirs": str(data_dir), "node.id": str(node_id)}
     async with serving(settings | _ADMIT_NOBODY | _KEEP_EVERYTHING) as running:
-        await running.broker.service(TransactionCoordinator).start_over()
+        await running.broker.transactions.start_over()

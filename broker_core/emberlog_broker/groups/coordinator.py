@@ -3,16 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from emberlog_broker.groups.machines.ledger import GroupLedger
 from emberlog_broker.groups.shard import GroupShard
+from emberlog_broker.metadata.controller import Controller
 from emberlog_broker.metadata.topics import Topic
+from emberlog_broker.replication.internal_topic import InternalTopic
 from emberlog_broker.replication.partition import Partition
+from emberlog_broker.replication.partitions import Partitions
+from emberlog_broker.tasks import Tasks
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -20,12 +20,16 @@ OFFSETS_TOPIC = "__consumer_offsets"
 
 
 class GroupCoordinator:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(self, controller: Controller, partitions: Partitions, tasks: Tasks) -> None:
+        self.rebalances = 0
+        self._tasks = tasks
         self._shards: dict[int, GroupShard] = {}
         self._loading: dict[int, list[tuple[int, int, bool]]] = {}  # the markers that arrived meanwhile
-        settings = broker.settings
-        self._topic = broker.internal_topic(
+        self._settings = settings = controller.metadata.settings
+        self.topic = InternalTopic(
+            controller,
+            partitions,
+            tasks,
             OFFSETS_TOPIC,
             partitions=settings["offsets.topic.num.partitions"],
             replication_factor=settings["offsets.topic.replication.factor"],
@@ -37,13 +41,13 @@ class GroupCoordinator:
             on_elected=self._load,
             on_resigned=self._unload,
         )
-        broker.topics.on_deleted(self._topic_deleted)
+        controller.metadata.topics.on_deleted(self._topic_deleted)
 
-    async def start(self) -> None:
-        self._broker.every(self._broker.settings["offsets.retention.check.interval.ms"], self._expire)
+    def start(self) -> None:
+        self._tasks.every(self._settings["offsets.retention.check.interval.ms"], self._expire)
 
     def shard_for(self, group_id: str) -> GroupShard:
-        return self._shards[self._topic.partition_for(group_id).index]
+        return self._shards[self.topic.partition_for(group_id).index]
 
     def shards(self) -> list[GroupShard]:
         if self._loading:
@@ -54,7 +58,7 @@ class GroupCoordinator:
         return list(self._shards.values())
 
     def marker_appended(self, partition: Partition, producer_id: int, *, committed: bool, offset: int) -> None:
-        """To be called with no await since the append, so that the ledger keeps the log's order."""
+        """Call it with no await since the append, so that the ledger keeps the log's order."""
         if partition.topic != OFFSETS_TOPIC:
             return
         if partition.index in self._loading:
@@ -73,7 +77,12 @@ class GroupCoordinator:
         for offset, producer_id, committed in markers:
             if offset >= ledger.replayed_to:
                 ledger.end_transaction(producer_id, committed=committed)
-        self._shards[partition.index] = GroupShard(self._broker, partition, ledger)
+        self._shards[partition.index] = GroupShard(
+            partition, ledger, self._settings, self._tasks, self._count_rebalance
+        )
+
+    def _count_rebalance(self) -> None:
+        self.rebalances += 1
 
     def _unload(self, partition: Partition) -> None:
         self._shards.pop(partition.index).close()
@@ -83,7 +92,7 @@ class GroupCoordinator:
             self._tidy(index, lambda shard: shard.forget_topic(topic.name))
 
     async def _expire(self) -> None:
-        retention = self._broker.settings["offsets.retention.minutes"] * 60_000
+        retention = self._settings["offsets.retention.minutes"] * 60_000
         for index in list(self._shards):
             self._tidy(index, lambda shard: shard.expire(retention))
             await asyncio.sleep(0)

@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from emberlog_broker.groups.machines import records
 from emberlog_broker.groups.machines.group import Group, GroupRules
@@ -18,11 +18,11 @@ from emberlog_broker.groups.machines.records import GroupRecord, OffsetRecord
 from emberlog_broker.groups.machines.retention import expired_offsets
 from emberlog_broker.groups.machines.states import GroupState
 from emberlog_broker.replication.partition import Partition
+from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_broker.tasks import Tasks
+from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.record import Record, build_batch
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -50,11 +50,17 @@ def monotonic_ms() -> int:
 
 
 class GroupShard:
-    def __init__(self, broker: "Broker", partition: Partition, ledger: GroupLedger) -> None:
-        self.partition = partition
-        self.ledger = ledger
-        self._broker = broker
-        self._rules = GroupRules(broker.settings["group.initial.rebalance.delay.ms"], broker.settings["group.max.size"])
+    def __init__(
+        self,
+        partition: Partition,
+        ledger: GroupLedger,
+        settings: BrokerSettings,
+        tasks: Tasks,
+        on_rebalance: Callable[[], None],
+    ) -> None:
+        self.partition, self.ledger = partition, ledger
+        self._settings, self._tasks, self._on_rebalance = settings, tasks, on_rebalance
+        self._rules = GroupRules(settings["group.initial.rebalance.delay.ms"], settings["group.max.size"])
         self._groups: dict[str, Group] = {}  # one that has only ever held offsets is in the ledger alone
         self._timers: dict[str, asyncio.TimerHandle] = {}
         for group_id, record in ledger.groups.items():
@@ -78,12 +84,12 @@ class GroupShard:
         try:
             yield group
         finally:
-            if self._broker.meter and group.generation != generation and group.members:
-                self._broker.meter.rebalances += 1
+            if group.generation != generation and group.members:
+                self._on_rebalance()
             self._settle(group_id, group)
 
     async def ask(self, group_id: str, event: Callable[[Group, Waiter, Any, int], None], request: Any) -> Any:
-        """The reply to `Group.join` or `Group.sync`, whenever it comes."""
+        """Returns the reply to `Group.join` or `Group.sync`, whenever it comes."""
         waiter = asyncio.get_running_loop().create_future()
         with self.changing(group_id) as group:
             event(group, waiter, request, monotonic_ms())
@@ -92,10 +98,10 @@ class GroupShard:
     def append(
         self, entries: Sequence[OffsetRecord | GroupRecord], transaction: TransactionalWrite | None = None
     ) -> None:
-        """All or none."""
+        """Appends all of the entries, or none."""
         if not entries:
             return
-        now = self._broker.now_ms()
+        now = wall_clock_ms()
         stored = [Record(0, now, *records.encode(entry)) for entry in entries]
         producer_id, epoch = (transaction.producer_id, transaction.producer_epoch) if transaction else (-1, -1)
         batch = build_batch(
@@ -117,7 +123,7 @@ class GroupShard:
         """Waits for all that has been appended so far."""
         if self.partition.high_watermark < (end := self.partition.log_end_offset):
             with _as_group_errors():
-                await self.partition.committed(end - 1, self._broker.settings["offsets.commit.timeout.ms"])
+                await self.partition.committed(end - 1, self._settings["offsets.commit.timeout.ms"])
 
     def delete_group(self, group_id: str) -> None:
         if group_id not in self:
@@ -142,7 +148,7 @@ class GroupShard:
         )
 
     def expire(self, retention: int) -> None:
-        now = self._broker.now_ms()
+        now = wall_clock_ms()
         for group_id in self.group_ids():
             group, stored = self.group(group_id), self.ledger.groups.get(group_id)
             offsets = self.ledger.offsets_of(group_id)
@@ -165,7 +171,7 @@ class GroupShard:
         if timer := self._timers.pop(group_id, None):
             timer.cancel()
         if (deadline := group.next_deadline()) is not None:
-            self._timers[group_id] = self._broker.call_later(deadline - monotonic_ms(), self._tick, group_id)
+            self._timers[group_id] = self._tasks.call_later(deadline - monotonic_ms(), self._tick, group_id)
         for effect in group.take_effects():
             if not isinstance(effect, Reply):
                 self._store(group_id, group, effect)
@@ -180,10 +186,10 @@ class GroupShard:
         """Appends at once, so that the log has the order of the events."""
         failure: ProtocolError | None = None
         try:
-            self.append([GroupRecord(group_id, store.snapshot, self._broker.now_ms())])
+            self.append([GroupRecord(group_id, store.snapshot, wall_clock_ms())])
         except ProtocolError as error:
             failure = error
-        self._broker.spawn(self._report(group_id, group, store, failure))
+        self._tasks.spawn(self._report(group_id, group, store, failure))
 
     async def _report(self, group_id: str, group: Group, store: StoreGroup, failure: ProtocolError | None) -> None:
         try:

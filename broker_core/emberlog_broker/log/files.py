@@ -148,3 +148,15 @@ class FileRange:
                     os.preadv(descriptor, scratch, position)
             finally:
                 os.close(descriptor)
+
+
+class FileRegion:
+    """What is still to be sent of a range. It stands in an answer for records that have not left their file."""
+
+    __slots__ = ("length", "position", "source")
+
+    def __init__(self, source: FileRange) -> None:
+        self.source, self.position, self.length = source, source.position, source.length
+
+    def __len__(self) -> int:
+        return self.length

@@ -1,4 +1,4 @@
-"""The cluster's metadata as handlers see it, and the changes that clients may ask for, each checked first.
+"""The changes to the metadata that clients may ask for, each checked first.
 
 Where a change is kept is up to a subclass: a single broker's data directory, or ZooKeeper.
 """
@@ -9,13 +9,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from emberlog_broker.metadata.machines.image import Image, revised
+from emberlog_broker.metadata.cache import MetadataCache
+from emberlog_broker.metadata.machines.image import BrokerConfigs, Image, revised
 from emberlog_broker.metadata.machines.placement import Assignment, check_partition_limit, first_states, spread
-from emberlog_broker.metadata.store import ALL_BROKERS, ProducerIdStore
 from emberlog_broker.metadata.topics import (
-    BrokerNode,
     PartitionState,
     Topic,
     check_topic_name,
@@ -23,29 +21,20 @@ from emberlog_broker.metadata.topics import (
     require_topic,
 )
 from emberlog_broker.security.access import ChangeAccess
-from emberlog_broker.settings.listeners import Endpoint, peer_listener
-from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import SettingError
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
-
 logger = logging.getLogger(__name__)
 
-BrokerConfigs = Mapping[str, Mapping[str, str]]  # dynamic settings, by scope
 ChangeConfigs = Callable[[Mapping[str, str]], Mapping[str, str]]
 ChangePartition = Callable[[PartitionState, Image], PartitionState]
 
 
 class Controller(ABC):
     clustered: bool
-    store: ProducerIdStore
 
-    def __init__(self, broker: "Broker", advertised: Mapping[str, Endpoint]) -> None:
-        self._broker, self._advertised = broker, advertised
-        self.peer_listener = peer_listener(broker.settings, advertised)
-        self._image = Image(broker.cluster_id)
+    def __init__(self, metadata: MetadataCache) -> None:
+        self.metadata = metadata
 
     @abstractmethod
     async def start(self) -> None: ...
@@ -62,6 +51,10 @@ class Controller(ABC):
     async def refresh_if_possible(self) -> None:
         with suppress(ProtocolError):
             await self.refresh()
+
+    @abstractmethod
+    async def reserve_producer_ids(self, count: int) -> int:
+        """Returns the first id of a block that is never handed out again."""
 
     @abstractmethod
     async def unregister(self, node_id: int) -> None: ...
@@ -81,40 +74,12 @@ class Controller(ABC):
     async def _put_broker_configs(self, make: Callable[[Image], BrokerConfigs], *, validate_only: bool) -> None: ...
 
     @property
-    def image(self) -> Image:
-        return self._image
-
-    @property
     def is_cut_off(self) -> bool:
         """Whether the rest of the cluster may have moved on without this broker."""
         return False
 
-    @property
-    def live_brokers(self) -> list[int]:
-        return sorted(self._image.active)
-
-    @property
-    def controller_id(self) -> int:
-        """Clients send their changes there. Between controllers, this broker does as well as any."""
-        image = self._image
-        return image.controller_id if image.is_serving(image.controller_id) else self._broker.node_id
-
-    @property
-    def broker_configs(self) -> BrokerConfigs:
-        return self._image.broker_configs
-
-    def node(self, node_id: int, listener: str) -> BrokerNode | None:
-        """A registered broker, running or not, as the clients of one listener reach it."""
-        broker = self._image.brokers.get(node_id)
-        if broker is None or listener not in broker.endpoints:
-            return None
-        return BrokerNode(node_id, *broker.endpoints[listener], broker.rack)
-
-    def peer(self, node_id: int) -> BrokerNode | None:
-        return self.node(node_id, self.peer_listener) if self._image.has_session(node_id) else None
-
     def assign(self, partitions: int, replication_factor: int) -> Assignment:
-        return spread(self._image, partitions, replication_factor)
+        return spread(self.metadata.image, partitions, replication_factor)
 
     async def create_topic(
         self, name: str, assignment: Assignment, configs: Mapping[str, str], *, validate_only: bool = False
@@ -157,7 +122,7 @@ class Controller(ABC):
         def alter(image: Image) -> BrokerConfigs:
             configs = {**image.broker_configs, scope: change(image.broker_configs.get(scope, {}))}
             try:
-                settings = self._settings_with(configs)
+                settings = self.metadata.settings_with(configs)
                 for topic in image.topics.values():
                     settings.for_topic(topic.configs)
             except SettingError as error:
@@ -169,7 +134,7 @@ class Controller(ABC):
     async def alter_partitions(
         self, name: str, changes: Mapping[int, ChangePartition]
     ) -> dict[int, ProtocolError | None]:
-        """For each partition, why it was not changed."""
+        """Returns, for each partition, why it was not changed, or None if it was."""
         refusals: dict[int, ProtocolError | None] = {}
 
         def alter(image: Image) -> Topic:
@@ -190,13 +155,9 @@ class Controller(ABC):
             return dict.fromkeys(changes, error)
         return refusals
 
-    def _settings_with(self, configs: BrokerConfigs) -> BrokerSettings:
-        broker = self._broker
-        return broker.settings.with_dynamic(configs.get(str(broker.node_id), {}), configs.get(ALL_BROKERS, {}))
-
     def _check_topic_configs(self, configs: Mapping[str, str]) -> None:
         try:
-            self._broker.settings.for_topic(configs)
+            self.metadata.settings.for_topic(configs)
         except SettingError as error:
             raise ProtocolError(ErrorCode.invalid_config, str(error)) from None
 

@@ -1,7 +1,7 @@
 """What the two metadata stores share."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -26,11 +26,6 @@ class StoredMetadata:
     deleted_topics: list[Topic]  # deleted, but their logs may still be there
     broker_configs: dict[str, dict[str, str]]  # by scope
     access: AccessControl = NO_ACCESS
-
-
-class ProducerIdStore(Protocol):
-    async def reserve_producer_ids(self, count: int) -> int:
-        """The first id of a block that is never handed out again."""
 
 
 class _Versioned(msgspec.Struct):

@@ -1,4 +1,4 @@
-"""What the cluster knows about its brokers and topics."""
+"""Topics, the state of their partitions, and the rules for their names."""
 
 import re
 from base64 import urlsafe_b64encode
@@ -14,6 +14,7 @@ NO_LEADER = -1
 NO_EPOCH = -1
 
 Replicas = tuple[int, ...]
+TopicPartition = tuple[str, int]
 
 
 class BrokerNode(NamedTuple):
@@ -24,7 +25,7 @@ class BrokerNode(NamedTuple):
 
 
 class LogEnd(NamedTuple):
-    """How far a replica's log reaches."""
+    """Says how far a replica's log reaches."""
 
     last_epoch: int
     offset: int
@@ -79,6 +80,11 @@ class TopicCache:
 
     def require(self, name: str) -> Topic:
         return require_topic(self._by_name, name)
+
+    def leader_of(self, topic: str, index: int) -> int | None:
+        """Returns None if the partition does not exist, and NO_LEADER while it has no leader."""
+        known = self._by_name.get(topic)
+        return known.partitions[index].leader if known and 0 <= index < len(known.partitions) else None
 
     def on_deleted(self, listener: Callable[[Topic], object]) -> None:
         self._deletion_listeners.append(listener)

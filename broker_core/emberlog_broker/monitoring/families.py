@@ -4,27 +4,28 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from prometheus_client import Metric
 
-from emberlog_broker.metadata.topics import NO_LEADER
+from emberlog_broker.log.directory.data_directory import DataDirectory
+from emberlog_broker.metadata.controller import Controller
+from emberlog_broker.metadata.topics import NO_LEADER, TopicCache
 from emberlog_broker.monitoring.meter import BUCKET_SECONDS, Meter
+from emberlog_broker.replication.partitions import Partitions
 from emberlog_common.http.families import counter, gauge, histogram
 from emberlog_common.kafka.protocol.errors import ErrorCode
 
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
-
-def broker_families(broker: "Broker", meter: Meter, connections: int, ready: bool) -> Iterator[Metric]:
+def broker_families(
+    controller: Controller, partitions: Partitions, meter: Meter, rebalances: int, connections: int, ready: bool
+) -> Iterator[Metric]:
     yield gauge("emberlog_broker_ready", "1 while /ready answers 200.", ready)
     yield gauge("emberlog_broker_connections", "Open connections.", connections)
     yield from _requests(meter)
-    yield from _traffic(broker, meter)
-    yield from _replication(broker, meter)
-    yield from _disk(broker)
-    yield counter("emberlog_broker_group_rebalances", "Generations that groups began here.", meter.rebalances)
+    yield from _traffic(controller.metadata.topics, partitions.directory, meter)
+    yield from _replication(controller, partitions, meter)
+    yield from _disk(partitions)
+    yield counter("emberlog_broker_group_rebalances", "Generations that groups began here.", rebalances)
 
 
 def _requests(meter: Meter) -> Iterator[Metric]:
@@ -35,8 +36,8 @@ def _requests(meter: Meter) -> Iterator[Metric]:
     yield counter("emberlog_broker_request_errors", "Refused requests and partitions.", errors, "api", "error")
 
 
-def _traffic(broker: "Broker", meter: Meter) -> Iterator[Metric]:
-    topics = {name: each for name, each in broker.directory.traffic.items() if broker.topics.get(name)}
+def _traffic(known: TopicCache, directory: DataDirectory, meter: Meter) -> Iterator[Metric]:
+    topics = {name: each for name, each in directory.traffic.items() if known.get(name)}
     for name, about, values in (
         ("records_in", "Records appended as leader.", {name: each.records for name, each in topics.items()}),
         ("bytes_in", "Bytes appended as leader.", {name: each.bytes for name, each in topics.items()}),
@@ -47,14 +48,14 @@ def _traffic(broker: "Broker", meter: Meter) -> Iterator[Metric]:
         yield counter(f"emberlog_broker_{name}", about, values, "topic")
 
 
-def _replication(broker: "Broker", meter: Meter) -> Iterator[Metric]:
-    controller = broker.controller
-    led = [partition.state for partition in broker.partitions if partition.leads]
-    everywhere = (state for topic in broker.topics for state in topic.partitions)
-    failed = (partition.log.durability.failure is not None for partition in broker.partitions)
-    in_charge = not controller.clustered or controller.image.controller_id == broker.node_id
+def _replication(controller: Controller, partitions: Partitions, meter: Meter) -> Iterator[Metric]:
+    metadata = controller.metadata
+    led = [partition.state for partition in partitions if partition.leads]
+    everywhere = (state for topic in metadata.topics for state in topic.partitions)
+    failed = (partition.log.durability.failure is not None for partition in partitions)
+    in_charge = not controller.clustered or metadata.image.controller_id == metadata.node_id
     for name, about, value in (
-        ("partitions", "Replicas on this broker.", len(broker.partitions.by_name)),
+        ("partitions", "Replicas on this broker.", len(partitions.by_name)),
         ("leader_partitions", "Partitions that it leads.", len(led)),
         (
             "under_replicated_partitions",
@@ -68,7 +69,7 @@ def _replication(broker: "Broker", meter: Meter) -> Iterator[Metric]:
             sum(s.leader == NO_LEADER for s in everywhere),
         ),
         ("failed_partitions", "Replicas that a disk error made read-only.", sum(failed)),
-        ("active_brokers", "Brokers that may lead, as this one sees them.", len(controller.live_brokers)),
+        ("active_brokers", "Brokers that may lead, as this one sees them.", len(metadata.live_brokers)),
         ("controller", "1 on the controller.", in_charge and not controller.is_cut_off),
     ):
         yield gauge(f"emberlog_broker_{name}", about, value)
@@ -77,12 +78,12 @@ def _replication(broker: "Broker", meter: Meter) -> Iterator[Metric]:
     yield counter("emberlog_broker_leader_elections", "Partitions that it took the lead of.", meter.leader_elections)
 
 
-def _disk(broker: "Broker") -> Iterator[Metric]:
+def _disk(partitions: Partitions) -> Iterator[Metric]:
     sizes: Counter[str] = Counter()
-    for partition in broker.partitions:
+    for partition in partitions:
         sizes[partition.topic] += partition.log.size
     yield gauge("emberlog_broker_log_bytes", "Size of the segments on this broker.", sizes, "topic")
     with suppress(OSError):
-        usage = shutil.disk_usage(broker.directory.path)
+        usage = shutil.disk_usage(partitions.directory.path)
         yield gauge("emberlog_broker_disk_size_bytes", "Size of the data directory's file system.", usage.total)
         yield gauge("emberlog_broker_disk_free_bytes", "Room left on it.", usage.free)

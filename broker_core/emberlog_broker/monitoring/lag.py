@@ -3,26 +3,24 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from prometheus_client import Metric
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
-from emberlog_broker.groups.machines.offsets import TopicPartition
+from emberlog_broker.metadata.topics import TopicCache, TopicPartition
+from emberlog_broker.replication.partitions import Partitions
+from emberlog_broker.replication.peers import Peers
 from emberlog_common.http.families import gauge
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 MAX_SERIES = 10_000  # clients choose the groups' names, and can make any number
 _LATEST = -1
 _TIMEOUT_MS = 2000
 
 
-async def group_families(broker: "Broker") -> list[Metric]:
-    shards = broker.service(GroupCoordinator).loaded_shards()
+async def group_families(groups: GroupCoordinator, known: TopicCache, hosted: Partitions, peers: Peers) -> list[Metric]:
+    shards = groups.loaded_shards()
     members = {group: len(shard.group(group).members) for shard in shards for group in shard.group_ids()}
     committed = [
         (group, partition, commit.offset)
@@ -31,7 +29,7 @@ async def group_families(broker: "Broker") -> list[Metric]:
         for partition, commit in offsets.items()
         if commit.offset >= 0
     ]
-    ends = await _high_watermarks(broker, {partition for _, partition, _ in committed})
+    ends = await _high_watermarks(known, hosted, peers, {partition for _, partition, _ in committed})
     lags: Counter[tuple[str, str]] = Counter()
     for group, partition, offset in committed:
         lags[group, partition[0]] += max(ends.get(partition, 0) - offset, 0)
@@ -47,29 +45,31 @@ async def group_families(broker: "Broker") -> list[Metric]:
     ]
 
 
-async def _high_watermarks(broker: "Broker", partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
-    """Of those whose leader answers."""
+async def _high_watermarks(
+    known: TopicCache, hosted: Partitions, peers: Peers, partitions: Iterable[TopicPartition]
+) -> dict[TopicPartition, int]:
+    """Returns the high watermark of each partition whose leader answers."""
     ends: dict[TopicPartition, int] = {}
     elsewhere: defaultdict[int, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for name, index in partitions:
-        here, topic = broker.partitions.by_name.get((name, index)), broker.topics.get(name)
+        here, topic = hosted.by_name.get((name, index)), known.get(name)
         if here and here.leads:
             ends[name, index] = here.high_watermark
         elif topic and index < len(topic.partitions):
             elsewhere[topic.partitions[index].leader][name].append(index)
-    for answer in await asyncio.gather(*(_ask(broker, leader, topics) for leader, topics in elsewhere.items())):
+    for answer in await asyncio.gather(*(_ask(peers, leader, topics) for leader, topics in elsewhere.items())):
         ends |= answer
     return ends
 
 
-async def _ask(broker: "Broker", leader: int, topics: dict[str, list[int]]) -> dict[TopicPartition, int]:
+async def _ask(peers: Peers, leader: int, topics: dict[str, list[int]]) -> dict[TopicPartition, int]:
     wanted = [
         {"name": name, "partitions": [{"partition_index": index, "timestamp": _LATEST} for index in indexes]}
         for name, indexes in topics.items()
     ]
     request = {"replica_id": -1, "isolation_level": 0, "topics": wanted}
     try:
-        answer = await broker.peers.call(leader, kafka_api("list_offsets"), 6, request, _TIMEOUT_MS)
+        answer = await peers.call(leader, kafka_api("list_offsets"), 6, request, _TIMEOUT_MS)
     except ProtocolError:
         return {}
     return {

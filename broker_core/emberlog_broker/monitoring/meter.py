@@ -8,9 +8,10 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+from emberlog_broker.log.files import FileRegion
+from emberlog_broker.metadata.cache import MetadataCache
 from emberlog_broker.metadata.machines.image import Image
-from emberlog_broker.metadata.topics import Topic, TopicCache
-from emberlog_broker.server.outbox import FileRegion
+from emberlog_broker.metadata.topics import Topic
 
 BUCKET_SECONDS = (0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 
@@ -27,14 +28,15 @@ class Durations:
 class Meter:
     url: str  # where it is served
 
-    def __init__(self, node_id: int, topics: TopicCache) -> None:
-        self._node_id, self._topics = node_id, topics
+    def __init__(self, metadata: MetadataCache) -> None:
+        self._node_id, self._topics = metadata.node_id, metadata.topics
         self.durations: defaultdict[str, Durations] = defaultdict(Durations)  # by API
         self.errors: Counter[tuple[str, int]] = Counter()  # by API and code
         self.fetched: Counter[str] = Counter()  # bytes by topic
         self.located: Counter[str] = Counter()
-        self.isr_shrinks = self.isr_expansions = self.leader_elections = self.rebalances = 0
-        topics.on_deleted(self._forget)
+        self.isr_shrinks = self.isr_expansions = self.leader_elections = 0
+        metadata.topics.on_deleted(self._forget)
+        metadata.image_watchers.append(self._metadata_changed)
 
     def request(self, api: str, began: float, body: Any) -> None:
         """`body` is the answer, None if there is none, or the future that gives either."""
@@ -47,7 +49,7 @@ class Meter:
         if type(body) is dict:
             self._read_answer(api, body)
 
-    def metadata_changed(self, before: Image, after: Image) -> None:
+    def _metadata_changed(self, before: Image, after: Image) -> None:
         """Each change is counted by the partition's leader alone, so that the brokers' counts add up."""
         for topic in after.topics.values():
             earlier = before.topics_by_id.get(topic.topic_id)

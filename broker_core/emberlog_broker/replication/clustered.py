@@ -5,16 +5,16 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING
 from uuid import UUID, uuid4
 
 from emberlog_broker.log.steps import run_side_by_side
-from emberlog_broker.metadata.controller import BrokerConfigs, Controller
+from emberlog_broker.metadata.cache import MetadataCache
+from emberlog_broker.metadata.controller import Controller
 from emberlog_broker.metadata.embedded_store import EmbeddedStore
 from emberlog_broker.metadata.joining import ClusterFile, bring_in
 from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.elections import Policy
-from emberlog_broker.metadata.machines.image import Image, Registration
+from emberlog_broker.metadata.machines.image import BrokerConfigs, Image, Registration
 from emberlog_broker.metadata.machines.membership import NOT_REGISTERED, Membership, unregister
 from emberlog_broker.metadata.store import StoreError
 from emberlog_broker.metadata.topics import Topic
@@ -22,14 +22,15 @@ from emberlog_broker.metadata.zookeeper.session import ZooKeeperSession
 from emberlog_broker.metadata.zookeeper.store import ZooKeeperStore
 from emberlog_broker.metadata.zookeeper.watchdog import Watchdog
 from emberlog_broker.replication.duties import ClusterDuties
+from emberlog_broker.replication.internal_topic import InternalTopic
+from emberlog_broker.replication.partitions import Partitions
+from emberlog_broker.replication.peers import Peers
 from emberlog_broker.replication.replica_manager import ReplicaManager
 from emberlog_broker.security.access import ChangeAccess
-from emberlog_broker.settings.listeners import Endpoint
+from emberlog_broker.security.gate import Gate
+from emberlog_broker.tasks import Tasks
 from emberlog_common.errors import EmberlogError, SettingError
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -41,39 +42,50 @@ _LINGER_SECONDS = 0.2  # lets clients hear of the new leaders before their conne
 class ClusterController(Controller):
     clustered = True
 
-    def __init__(self, broker: "Broker", advertised: Mapping[str, Endpoint]) -> None:
-        super().__init__(broker, advertised)
-        self.store = self
-        self._zookeeper = ZooKeeperStore(broker.settings)
-        self._steward: ClusterDuties | None = None
+    def __init__(
+        self,
+        metadata: MetadataCache,
+        partitions: Partitions,
+        internal_topics: Mapping[str, InternalTopic],
+        gate: Gate,
+        peers: Peers,
+        tasks: Tasks,
+    ) -> None:
+        super().__init__(metadata)
+        self._partitions, self._directory, self._internal_topics = partitions, partitions.directory, internal_topics
+        self._gate, self._peers, self._tasks = gate, peers, tasks
+        self._zookeeper = ZooKeeperStore(metadata.settings)
+        self._duties: ClusterDuties | None = None
         self._watchdog: Watchdog | None = None
 
     async def start(self) -> None:
-        broker, settings = self._broker, self._broker.settings
+        metadata, settings = self.metadata, self.metadata.settings
         await self._zookeeper.open(settings["zookeeper.connection.timeout.ms"])
         self._file = await self._join()
         image = await self._session.read()
         identity = Registration(
-            broker.node_id, uuid4(), self._file.directory_id, dict(self._advertised), settings["broker.rack"]
+            metadata.node_id, uuid4(), self._file.directory_id, dict(metadata.advertised), settings["broker.rack"]
         )
         clean_epoch = self._file.clean_epoch if self._has_its_logs(image) else None
         session_timeout = settings["zookeeper.session.timeout.ms"] / 1000
         self._member = Membership(identity, clean_epoch, session_timeout)
-        wanted = {name: internal.replication_factor for name, internal in broker.internal_topics.items()}
+        wanted = {name: internal.replication_factor for name, internal in self._internal_topics.items()}
         wanted[_SCHEMAS_TOPIC] = settings["offsets.topic.replication.factor"]
-        self._control = ActiveController(broker.node_id, self._policy_of, wanted)
-        self._replicas = ReplicaManager(broker, self._member)
+        self._control = ActiveController(metadata.node_id, self._policy_of, wanted)
+        self._replicas = ReplicaManager(
+            metadata, self._partitions, self._internal_topics, self._member, self._peers, self._tasks
+        )
         self._replicas.tidy(image)
         self._session.on_read, self._session.apply = self._member.observe, self._apply
         await self._session.catch_up()  # recovers the logs before anybody can count on them
-        self._steward = ClusterDuties(broker, self._session, self._member, self._control, self._replicas)
-        self._zookeeper.on_change = self._steward.wake
-        await self._steward.start()
+        self._duties = ClusterDuties(metadata, self._session, self._member, self._control, self._replicas)
+        self._zookeeper.on_change = self._duties.wake
+        await self._duties.start(self._tasks)
         self._watchdog = Watchdog(session_timeout, lambda: self._zookeeper.end_session(self._member.epoch))
-        broker.every(self._watchdog.interval * 1000, self._watchdog.feed)
+        self._tasks.every(self._watchdog.interval * 1000, self._watchdog.feed)
 
     async def hand_over(self) -> None:
-        if not self._broker.settings["controlled.shutdown.enable"]:
+        if not self.metadata.settings["controlled.shutdown.enable"]:
             return
         try:
             async with asyncio.timeout(_HAND_OVER_SECONDS):
@@ -83,14 +95,14 @@ class ClusterController(Controller):
         except (ProtocolError, TimeoutError) as error:
             logger.warning("stopping without handing over leadership: %s", str(error) or "the controller did not act")
         else:
-            await asyncio.sleep(_LINGER_SECONDS if self.image.active else 0)
+            await asyncio.sleep(_LINGER_SECONDS if self.metadata.image.active else 0)
 
     async def stop(self) -> None:
         if self._watchdog:
             self._watchdog.stop()
         await self._zookeeper.close()
-        directory = self._broker.directory
-        if self._steward and self._member.epoch != NOT_REGISTERED and not self._replicas.unopened:
+        directory = self._directory
+        if self._duties and self._member.epoch != NOT_REGISTERED and not self._replicas.unopened:
             try:
                 if errors := run_side_by_side([log.flush() for log in directory.logs.values()]):
                     raise errors[0]
@@ -150,7 +162,7 @@ class ClusterController(Controller):
         await self._session.change(put)
 
     async def _join(self) -> ClusterFile:
-        broker, directory = self._broker, self._broker.directory
+        node_id, directory = self.metadata.node_id, self._directory
         file, image = ClusterFile.read(directory.path), await self._zookeeper.read()
         if file and (image is None or image.cluster_id != directory.cluster_id):
             found = f"cluster {image.cluster_id}" if image else "no cluster"
@@ -164,29 +176,28 @@ class ClusterController(Controller):
         if file is None:
             own = EmbeddedStore(directory.path)
             stored, next_producer_id = await own.load(), await own.reserve_producer_ids(0)
-            await self._session.change_fully(lambda image: bring_in(image, stored, next_producer_id, broker.node_id))
+            await self._session.change_fully(lambda image: bring_in(image, stored, next_producer_id, node_id))
             directory.take_cluster_id(image.cluster_id)
-            broker.cluster_id = image.cluster_id
             (file := ClusterFile(1, uuid4())).write(directory.path)
         return file
 
     def _has_its_logs(self, image: Image) -> bool:
-        stored = {(log.topic_id, log.partition) for log in self._broker.directory.stored_partitions()}
+        stored = {(log.topic_id, log.partition) for log in self._directory.stored_partitions()}
         return all(
             (topic.topic_id, index) in stored
             for topic in image.topics.values()
             for index, state in enumerate(topic.partitions)
-            if self._broker.node_id in state.isr + state.elr
+            if self.metadata.node_id in state.isr + state.elr
         )
 
     async def _apply(self, image: Image) -> None:
-        before, self._image = self._image, image
-        self._broker.gate.update(image.access)
-        if self._broker.meter:
-            self._broker.meter.metadata_changed(before, image)
+        before, self.metadata.image = self.metadata.image, image
+        self._gate.update(image.access)
+        for watcher in self.metadata.image_watchers:
+            watcher(before, image)
         if image.broker_configs != before.broker_configs:
             try:
-                self._broker.settings = self._settings_with(image.broker_configs)
+                self.metadata.settings = self.metadata.settings_with(image.broker_configs)
             except SettingError as error:
                 logger.error("ignoring the cluster's dynamic settings: %s", error)
         if image.active != before.active or image.controller_id != before.controller_id:
@@ -194,5 +205,5 @@ class ClusterController(Controller):
         await self._replicas.apply(image)
 
     def _policy_of(self, topic: Topic) -> Policy:
-        values = self._broker.settings.for_topic(topic.configs)
+        values = self.metadata.settings.for_topic(topic.configs)
         return Policy(values["min.insync.replicas"], values["unclean.leader.election.enable"])

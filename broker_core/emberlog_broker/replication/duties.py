@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Awaitable
 from time import monotonic, thread_time
-from typing import TYPE_CHECKING
 
+from emberlog_broker.metadata.cache import MetadataCache
 from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.image import Image
 from emberlog_broker.metadata.machines.membership import Membership, NodeIdInUseError
@@ -13,10 +13,8 @@ from emberlog_broker.metadata.zookeeper.link import ZooKeeperAwayError
 from emberlog_broker.metadata.zookeeper.session import ZooKeeperSession
 from emberlog_broker.replication.machines.requests import grant
 from emberlog_broker.replication.replica_manager import ReplicaManager
+from emberlog_broker.tasks import Tasks
 from emberlog_common.errors import EmberlogError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -29,13 +27,13 @@ _REOPEN_INTERVAL_MS = 10_000
 class ClusterDuties:
     def __init__(
         self,
-        broker: "Broker",
+        metadata: MetadataCache,
         session: ZooKeeperSession,
         member: Membership,
         control: ActiveController,
         replicas: ReplicaManager,
     ) -> None:
-        self._broker, self._session, self._member = broker, session, member
+        self._metadata, self._session, self._member = metadata, session, member
         self._control, self._replicas = control, replicas
         self._woken = asyncio.Event()
         self._settled: Image | None = None  # the last image in which the controller found nothing to do
@@ -44,29 +42,29 @@ class ClusterDuties:
     def wake(self) -> None:
         self._woken.set()
 
-    async def start(self) -> None:
+    async def start(self, tasks: Tasks) -> None:
         """Returns once the controller has admitted this broker."""
-        broker, settings = self._broker, self._broker.settings
+        metadata, settings = self._metadata, self._metadata.settings
         timeout_ms = settings["zookeeper.session.timeout.ms"]
         # A predecessor's session, or a dead controller's, takes a timeout to expire.
         deadline = monotonic() + (2 * timeout_ms + settings["zookeeper.connection.timeout.ms"]) / 1000
         id_deadline = monotonic() + 2 * timeout_ms / 1000
-        while not self._member.is_serving(broker.controller.image):
+        while not self._member.is_serving(metadata.image):
             try:
                 await self._govern()
             except (NodeIdInUseError, ZooKeeperAwayError) as error:
                 if monotonic() > (id_deadline if isinstance(error, NodeIdInUseError) else deadline):
                     raise
             if monotonic() > deadline:
-                raise ZooKeeperAwayError(f"the controller, broker {broker.controller.controller_id}, does not respond")
+                raise ZooKeeperAwayError(f"the controller, broker {metadata.controller_id}, does not respond")
             await asyncio.sleep(0.02)
-        broker.spawn(self._follow())
-        broker.every(_TICK_SECONDS * 1000, lambda: self._reporting(self._send_requests()))
-        broker.every(timeout_ms / _RENEWALS_PER_SESSION, lambda: self._reporting(self._renew()))
-        broker.every(_REOPEN_INTERVAL_MS, lambda: self._reporting(self._reopen()))
+        tasks.spawn(self._follow())
+        tasks.every(_TICK_SECONDS * 1000, lambda: self._reporting(self._send_requests()))
+        tasks.every(timeout_ms / _RENEWALS_PER_SESSION, lambda: self._reporting(self._renew()))
+        tasks.every(_REOPEN_INTERVAL_MS, lambda: self._reporting(self._reopen()))
         if settings["auto.leader.rebalance.enable"]:
             interval_ms = settings["leader.imbalance.check.interval.seconds"] * 1000
-            broker.every(interval_ms, lambda: self._reporting(self._rebalance()))
+            tasks.every(interval_ms, lambda: self._reporting(self._rebalance()))
         self.wake()
 
     async def _follow(self) -> None:
@@ -100,7 +98,7 @@ class ClusterDuties:
 
     async def _send_requests(self) -> None:
         began = thread_time()
-        requests = self._replicas.requests(self._broker.controller.image)
+        requests = self._replicas.requests(self._metadata.image)
         rest = (thread_time() - began) * _REST_PER_WORK
         if requests:
             await self._session.change_fully(lambda image: grant(image, requests))

@@ -2,17 +2,16 @@
 
 import asyncio
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from emberlog_broker.log.errors import LogError
+from emberlog_broker.metadata.topics import TopicCache
 from emberlog_broker.replication.machines.leader import Leader
 from emberlog_broker.replication.machines.messages import FetchAnswer, FetchPosition
 from emberlog_broker.replication.partition import Partition, refusal
+from emberlog_broker.replication.partitions import Partitions
+from emberlog_broker.tasks import Tasks
 from emberlog_common.kafka.protocol.codec import Body, Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 _PARTITION_BYTES = 4 << 20
 _ANSWER_BYTES = 16 << 20
@@ -20,9 +19,9 @@ _LONGEST_WAIT_MS = 30_000
 
 
 class FetchSession:
-    def __init__(self, broker: "Broker", node_id: int, broker_epoch: int, session_id: int) -> None:
-        self.session_id = session_id
-        self._broker, self._node_id, self._broker_epoch = broker, node_id, broker_epoch
+    def __init__(self, opening: Message, topics: TopicCache, partitions: Partitions, tasks: Tasks) -> None:
+        self.session_id, self._node_id, self._broker_epoch = opening.session_id, opening.node_id, opening.broker_epoch
+        self._topics, self._partitions, self._tasks = topics, partitions, tasks
         self._positions: dict[Partition, tuple[Leader, FetchPosition]] = {}
         self._told: dict[Partition, FetchAnswer] = {}
         self._changed: dict[Partition, None] = {}  # longest waiting first, so that a busy one starves no other
@@ -36,7 +35,7 @@ class FetchSession:
     async def answer(self, positions: list[Message], max_wait_ms: int) -> list[Body]:
         answers = [refused for asked in positions if (refused := self._take(asked))]
         if not answers and not self._urgent.is_set():
-            timer = self._broker.call_later(min(max_wait_ms, _LONGEST_WAIT_MS), self._urgent.set)
+            timer = self._tasks.call_later(min(max_wait_ms, _LONGEST_WAIT_MS), self._urgent.set)
             await self._urgent.wait()
             timer.cancel()
         self._urgent.clear()
@@ -51,10 +50,10 @@ class FetchSession:
         return answers
 
     def _take(self, asked: Message) -> Body | None:
-        """An answer only if the position is no good."""
+        """Notes a follower's position. Returns an answer only if the position is refused."""
         name = {"topic_id": asked.topic_id, "partition": asked.partition}
-        topic = self._broker.topics.by_id(asked.topic_id)
-        partition = self._broker.partitions.by_name.get((topic.name, asked.partition)) if topic else None
+        topic = self._topics.by_id(asked.topic_id)
+        partition = self._partitions.by_name.get((topic.name, asked.partition)) if topic else None
         if partition is None or partition.topic_id != asked.topic_id or partition.leader is None:
             return name | {"error_code": ErrorCode.not_leader_or_follower}
         position = FetchPosition(
@@ -98,14 +97,14 @@ class FetchSession:
         return offsets._replace(records=records)._asdict()
 
     async def _read(self, partition: Partition, offset: int, max_bytes: int) -> bytes:
-        """A copy, not a file region: these records are uncommitted, and could be cut and rewritten while being sent."""
+        """Returns a copy: these records are uncommitted, and could be cut and rewritten while being sent."""
         partition.check_open()
         if offset < partition.log_start_offset:
             return b""
         found = partition.read(offset, max_bytes, partition.log_end_offset)
         try:
             if found and not found.is_cached():
-                await self._broker.off_loop(found.prefetch)
+                await self._tasks.off_loop(found.prefetch)
                 partition.check_open()
             return found.read() if found else b""
         except LogError as error:

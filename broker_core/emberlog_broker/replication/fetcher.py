@@ -5,21 +5,21 @@ import logging
 import secrets
 from collections.abc import Collection, Mapping
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from emberlog_broker.log.partition.log import Log
 from emberlog_broker.metadata.machines.image import PartitionId
+from emberlog_broker.metadata.machines.membership import Membership
 from emberlog_broker.replication.machines.follower import Effect, Follower, Restart, Truncate
 from emberlog_broker.replication.machines.messages import FetchAnswer, FetchPosition
 from emberlog_broker.replication.partition import Partition
+from emberlog_broker.replication.peers import Peers
 from emberlog_broker.replication.replicate_api import REPLICATE
+from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_broker.tasks import Tasks
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.batch import read_header
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -33,16 +33,23 @@ class Fetcher:
     """Lasts as long as its set of partitions and their leader epochs stay the same."""
 
     def __init__(
-        self, broker: "Broker", leader_id: int, broker_epoch: int, partitions: Mapping[Partition, Follower]
+        self,
+        leader_id: int,
+        member: Membership,
+        partitions: Mapping[Partition, Follower],
+        peers: Peers,
+        settings: BrokerSettings,
+        tasks: Tasks,
     ) -> None:
-        self.partitions, self.broker_epoch = partitions, broker_epoch
-        self._broker, self._leader_id = broker, leader_id
+        self.partitions, self.broker_epoch = partitions, member.epoch
+        self._node_id, self._leader_id, self._peers = member.node_id, leader_id, peers
+        self._timeout_ms = _MAX_WAIT * 1000 + settings["replica.socket.timeout.ms"]
         self._by_id = {PartitionId(p.topic_id, p.index): p for p in partitions if p.topic_id}
         self._asked: dict[PartitionId, FetchPosition] = {}  # what the leader's session holds
         self._failed: set[PartitionId] = set()
         self._backoff, self._retry_at = _FIRST_BACKOFF, 0.0
         self._warn_at = monotonic() + _WARN_AFTER
-        self._task = broker.spawn(self._run())
+        self._task = tasks.spawn(self._run())
 
     def stop(self) -> None:
         self._task.cancel()
@@ -59,9 +66,8 @@ class Fetcher:
                 await asyncio.sleep(_LAST_BACKOFF)
 
     async def _session(self) -> None:
-        broker, ends = self._broker, monotonic() + _SESSION_LIFE
-        request = {"node_id": broker.node_id, "broker_epoch": self.broker_epoch, "session_id": secrets.randbits(63)}
-        timeout_ms = _MAX_WAIT * 1000 + broker.settings["replica.socket.timeout.ms"]
+        ends = monotonic() + _SESSION_LIFE
+        request = {"node_id": self._node_id, "broker_epoch": self.broker_epoch, "session_id": secrets.randbits(63)}
         self._asked, self._failed = {}, set()
         due, is_full = set(self._by_id), True
         while (now := monotonic()) < ends or is_full:
@@ -70,7 +76,7 @@ class Fetcher:
             positions = await self._moved(due)
             wait = min(_MAX_WAIT, self._retry_at - now) if self._failed else _MAX_WAIT
             body = request | {"is_full": is_full, "max_wait": max(int(wait * 1000), 1), "partitions": positions}
-            response = await broker.peers.call(self._leader_id, REPLICATE, 0, body, timeout_ms)
+            response = await self._peers.call(self._leader_id, REPLICATE, 0, body, self._timeout_ms)
             if response.error_code:
                 raise ProtocolError(ErrorCode(response.error_code))
             due, is_full = {key for answer in response.partitions if (key := self._take(answer))}, False
@@ -99,7 +105,7 @@ class Fetcher:
             self._fail(key, error)
 
     def _take(self, message: Message) -> PartitionId | None:
-        """The partition, if its position may have moved."""
+        """Acts on one partition's answer, and returns the partition if its position may have moved."""
         key = PartitionId(message.topic_id, message.partition)
         partition, asked = self._by_id.get(key), self._asked.get(key)
         if partition is None or asked is None or partition.closed:

@@ -5,15 +5,13 @@ import logging
 import struct
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from emberlog_broker.metadata.controller import Controller
 from emberlog_broker.replication.partition import Partition
+from emberlog_broker.replication.partitions import Partitions
+from emberlog_broker.tasks import Tasks
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
-
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +28,9 @@ def java_hash(text: str) -> int:
 
 @dataclass
 class InternalTopic:
-    broker: "Broker"
+    controller: Controller
+    hosted: Partitions
+    tasks: Tasks
     name: str
     partitions: int
     replication_factor: int
@@ -43,11 +43,11 @@ class InternalTopic:
 
     async def ensure(self) -> None:
         """Creates the topic on first need."""
-        controller = self.broker.controller
+        controller = self.controller
         async with self._creating:
-            if self.broker.topics.get(self.name) is None:
+            if self.controller.metadata.topics.get(self.name) is None:
                 await controller.refresh()
-                replicas = min(self.replication_factor, len(controller.live_brokers))
+                replicas = min(self.replication_factor, len(controller.metadata.live_brokers))
                 try:
                     await controller.create_topic(self.name, controller.assign(self.partitions, replicas), self.configs)
                 except ProtocolError as error:
@@ -55,20 +55,20 @@ class InternalTopic:
                         raise
 
     def index_for(self, key: str) -> int:
-        topic = self.broker.topics.get(self.name)
+        topic = self.controller.metadata.topics.get(self.name)
         return java_hash(key) % (len(topic.partitions) if topic else self.partitions)
 
     def leader_for(self, key: str) -> int:
-        topic = self.broker.topics.get(self.name)
+        topic = self.controller.metadata.topics.get(self.name)
         if topic is None:
             raise ProtocolError(ErrorCode.coordinator_not_available)
         return topic.partitions[self.index_for(key)].leader
 
     def partition_for(self, key: str) -> Partition:
-        if self.broker.topics.get(self.name) is None:
+        if self.controller.metadata.topics.get(self.name) is None:
             raise ProtocolError(ErrorCode.coordinator_not_available)
         try:
-            partition = self.broker.partition(self.name, self.index_for(key))
+            partition = self.hosted.led(self.name, self.index_for(key))
         except ProtocolError:
             raise ProtocolError(ErrorCode.not_coordinator) from None
         if partition.index not in self._loaded:
@@ -94,7 +94,7 @@ class InternalTopic:
                     await asyncio.sleep(_RELOAD_PAUSE)
             return None
 
-        self._loads[partition.index] = self.broker.spawn(load(self._loads.get(partition.index)))
+        self._loads[partition.index] = self.tasks.spawn(load(self._loads.get(partition.index)))
 
     def resign(self, partition: Partition) -> None:
         if load := self._loads.get(partition.index):

@@ -8,10 +8,10 @@ In a cluster the object lasts for one role. When it closes, another takes over t
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple
 
 from emberlog_broker.log.errors import LogError
 from emberlog_broker.log.files import FileRange
+from emberlog_broker.log.partition.appending import Appended
 from emberlog_broker.log.partition.log import Log
 from emberlog_broker.metadata.topic_rules import TopicRules
 from emberlog_broker.metadata.topics import NO_EPOCH, PartitionState
@@ -23,12 +23,6 @@ from emberlog_common.kafka.records.compression import Buffer
 
 READ_COMMITTED = 1
 _REPLAY_CHUNK_BYTES = 1 << 20
-
-
-class Appended(NamedTuple):
-    base_offset: int
-    last_offset: int
-    append_time: int  # -1 unless the topic uses LogAppendTime
 
 
 def refusal(error: LogError) -> ProtocolError:
@@ -70,7 +64,7 @@ class Partition:
 
     @property
     def knows_watermark(self) -> bool:
-        """False while a new leader's may be below one that clients have seen."""
+        """False while a new leader's high watermark may be below one that clients have seen."""
         return self.leader is None or self.leader.knows_watermark
 
     @property
@@ -138,7 +132,7 @@ class Partition:
             self._request_flush()
         else:
             self._raise_watermark()
-        return Appended(appended.base_offset, appended.last_offset, appended.log_append_time)
+        return appended
 
     async def committed(self, offset: int, timeout_ms: int = 30_000) -> None:
         await self._within(
@@ -168,7 +162,7 @@ class Partition:
             await self._until(lambda: not self.closed and self.log.flushed_offset >= target)
 
     def visible_end(self, isolation_level: int) -> int:
-        """The offset below which a consumer may read."""
+        """Returns the offset below which a consumer may read."""
         return self.log.last_stable_offset if isolation_level == READ_COMMITTED else self.log.high_watermark
 
     def read(self, offset: int, max_bytes: int, end_offset: int, *, at_least_one: bool = True) -> FileRange | None:
@@ -178,7 +172,7 @@ class Partition:
             raise refusal(error) from error
 
     def end_offset_for_epoch(self, epoch: int) -> tuple[int, int] | None:
-        """The largest epoch not above this one, and the offset where it ends."""
+        """Returns the largest epoch not above this one, and the offset where it ends."""
         if epoch == self.leader_epoch:
             return epoch, self.log_end_offset  # the log learns of an epoch only with its first batch
         if epoch > self.leader_epoch:
@@ -189,7 +183,7 @@ class Partition:
         return self.log.end_offset_for_epoch(epoch)
 
     async def replay(self) -> AsyncIterator[bytes]:
-        """The whole log, in chunks of whole batches."""
+        """Yields the whole log, in chunks of whole batches."""
         offset = 0
         while chunk := self.read(max(offset, self.log_start_offset), _REPLAY_CHUNK_BYTES, self.log_end_offset):
             if not chunk.is_cached():

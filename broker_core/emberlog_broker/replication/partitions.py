@@ -6,35 +6,39 @@ from collections.abc import Iterator
 
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.log.errors import LogError
+from emberlog_broker.metadata.cache import MetadataCache
 from emberlog_broker.metadata.topic_rules import TopicRules
-from emberlog_broker.metadata.topics import Topic
+from emberlog_broker.metadata.topics import Topic, TopicPartition
 from emberlog_broker.replication.partition import Partition, refusal
-from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_broker.tasks import Tasks
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 logger = logging.getLogger(__name__)
 
 
 class Partitions:
-    def __init__(self, directory: DataDirectory, node_id: int, tasks: Tasks) -> None:
-        self.by_name: dict[tuple[str, int], Partition] = {}
-        self._directory = directory
-        self._node_id = node_id
-        self._tasks = tasks
+    def __init__(self, directory: DataDirectory, metadata: MetadataCache, tasks: Tasks) -> None:
+        self.by_name: dict[TopicPartition, Partition] = {}
+        self.directory, self._metadata, self._tasks = directory, metadata, tasks
 
     def __iter__(self) -> Iterator[Partition]:
         return iter(self.by_name.values())
 
-    def of(self, topic: Topic) -> list[Partition]:
-        return [found for index in range(len(topic.partitions)) if (found := self.by_name.get((topic.name, index)))]
+    def led(self, topic: str, index: int) -> Partition:
+        """Returns a partition that this broker leads, or raises what its client is to be told."""
+        partition = self.by_name.get((topic, index))
+        if partition is not None and partition.leads:
+            return partition
+        exists = self._metadata.topics.leader_of(topic, index) is not None
+        raise ProtocolError(ErrorCode.not_leader_or_follower if exists else ErrorCode.unknown_topic_or_partition)
 
-    async def open(self, topic: Topic, settings: BrokerSettings, first: int = 0) -> list[Partition]:
+    async def open(self, topic: Topic, first: int = 0) -> list[Partition]:
         """Opens or creates the logs from partition `first` on. They serve nobody until they are added."""
-        rules, opened = TopicRules.of(topic, settings), []
+        rules, opened = TopicRules.of(topic, self._metadata.settings), []
         for index, state in enumerate(topic.partitions[first:], first):
-            if self._node_id in state.replicas:
+            if self._metadata.node_id in state.replicas:
                 try:
-                    log = self._directory.open_log(topic.name, index, topic.topic_id, rules.log)
+                    log = self.directory.open_log(topic.name, index, topic.topic_id, rules.log)
                 except LogError as error:
                     raise refusal(error) from error
                 opened.append(Partition(log, state, rules, self._tasks))
@@ -44,26 +48,27 @@ class Partitions:
     def add(self, opened: list[Partition]) -> None:
         self.by_name.update(((partition.topic, partition.index), partition) for partition in opened)
 
-    def update(self, topic: Topic, settings: BrokerSettings) -> None:
-        rules = TopicRules.of(topic, settings)
-        for partition in self.of(topic):
-            partition.update(topic.partitions[partition.index], rules)
+    def update(self, topic: Topic) -> None:
+        rules = TopicRules.of(topic, self._metadata.settings)
+        for index, state in enumerate(topic.partitions):
+            if partition := self.by_name.get((topic.name, index)):
+                partition.update(state, rules)
 
     async def delete(self, topic: Topic, first: int = 0) -> bool:
-        """Deletes the logs from partition `first` on. False if some are left."""
+        """Deletes the logs from partition `first` on. Returns False if some are left."""
         indexes, complete = range(first, len(topic.partitions)), True
         for index in indexes:
             if partition := self.by_name.pop((topic.name, index), None):
                 partition.close()
         for index in indexes:
-            if (topic.name, index) in self._directory.logs:
+            if (topic.name, index) in self.directory.logs:
                 complete &= self.delete_log(topic.name, index)
                 await asyncio.sleep(0)
         return complete
 
     def delete_log(self, topic: str, index: int) -> bool:
         try:
-            self._directory.delete_log(topic, index)
+            self.directory.delete_log(topic, index)
         except LogError as error:
             logger.error("cannot delete %s-%d: %s", topic, index, error)
             return False

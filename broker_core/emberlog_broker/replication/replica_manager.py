@@ -3,25 +3,27 @@
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING
 from uuid import UUID
 
 from emberlog_broker.log.errors import LogError
+from emberlog_broker.metadata.cache import MetadataCache
 from emberlog_broker.metadata.machines.elections import without
 from emberlog_broker.metadata.machines.image import Image, PartitionId
 from emberlog_broker.metadata.machines.membership import Membership
 from emberlog_broker.metadata.topic_rules import TopicRules
 from emberlog_broker.metadata.topics import Topic
 from emberlog_broker.replication.fetcher import Fetcher
+from emberlog_broker.replication.internal_topic import InternalTopic
 from emberlog_broker.replication.machines.follower import Follower
 from emberlog_broker.replication.machines.messages import IsrProposal, Request
 from emberlog_broker.replication.machines.roles import next_role, request_of
 from emberlog_broker.replication.partition import Partition
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
+from emberlog_broker.replication.partitions import Partitions
+from emberlog_broker.replication.peers import Peers
+from emberlog_broker.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
@@ -29,59 +31,65 @@ _TURN = 0.01  # seconds before other work gets the loop
 
 
 class ReplicaManager:
-    def __init__(self, broker: "Broker", member: Membership) -> None:
+    def __init__(
+        self,
+        metadata: MetadataCache,
+        partitions: Partitions,
+        internal_topics: Mapping[str, InternalTopic],
+        member: Membership,
+        peers: Peers,
+        tasks: Tasks,
+    ) -> None:
         self.unopened: dict[PartitionId, str] = {}  # logs that failed to open, and why
-        self._broker, self._member = broker, member
-        self._hosted = broker.partitions.by_name
-        self._max_lag = broker.settings["replica.lag.time.max.ms"] / 1000
+        self._metadata, self._member, self._peers, self._tasks = metadata, member, peers, tasks
+        self._partitions, self._hosted, self._internal_topics = partitions, partitions.by_name, internal_topics
+        self._max_lag = metadata.settings["replica.lag.time.max.ms"] / 1000
         self._fetchers: dict[int, Fetcher] = {}
         self._applied_with: object = None
 
     def tidy(self, image: Image) -> None:
         """Deletes the logs that were deleted or moved while this broker was away. Unknown ones are never touched."""
-        broker, deleted, unknown = self._broker, set(image.deleted_topics), set()
-        for name, index, topic_id in broker.directory.stored_partitions():
+        node_id, deleted, unknown = self._member.node_id, set(image.deleted_topics), set()
+        for name, index, topic_id in self._partitions.directory.stored_partitions():
             topic = image.topics_by_id.get(topic_id) if topic_id else None
             if topic is None and topic_id not in deleted:
                 unknown.add(name)
-            elif topic is None or (
-                index < len(topic.partitions) and broker.node_id not in topic.partitions[index].replicas
-            ):
-                broker.partitions.delete_log(name, index)
+            elif topic is None or (index < len(topic.partitions) and node_id not in topic.partitions[index].replicas):
+                self._partitions.delete_log(name, index)
         for name in sorted(unknown - image.topics.keys()):
             logger.warning("the data directory has logs of %r, which is not a topic here: they are left alone", name)
 
     async def apply(self, image: Image) -> None:
-        broker, member = self._broker, self._member
-        for topic in [topic for topic in broker.topics if topic.topic_id not in image.topics_by_id]:
-            broker.topics.remove(topic)
+        metadata, member = self._metadata, self._member
+        for topic in [topic for topic in metadata.topics if topic.topic_id not in image.topics_by_id]:
+            metadata.topics.remove(topic)
             for index in range(len(topic.partitions)):
                 self._remove(topic, index, delete=topic.topic_id in image.deleted_topics)
-        applied_with = (broker.settings, member.epoch, member.is_serving(image))
+        applied_with = (metadata.settings, member.epoch, member.is_serving(image))
         to_retry: set[UUID] = {key.topic_id for key in self.unopened}
         turn_ends = monotonic() + _TURN
         for topic in image.topics.values():
             if (
                 applied_with == self._applied_with
-                and broker.topics.get(topic.name) is topic
+                and metadata.topics.get(topic.name) is topic
                 and topic.topic_id not in to_retry
             ):
                 continue
-            rules = TopicRules.of(topic, broker.settings)
+            rules = TopicRules.of(topic, metadata.settings)
             for index, state in enumerate(topic.partitions):
-                if broker.node_id in state.replicas:
+                if member.node_id in state.replicas:
                     self._host(topic, index, rules, image)
                 else:
                     self._remove(topic, index, delete=True)
                 if monotonic() > turn_ends:
                     await asyncio.sleep(0)
                     turn_ends = monotonic() + _TURN
-            broker.topics.put(topic)
+            metadata.topics.put(topic)
         self._applied_with = applied_with
         self._point_fetchers()
 
     def requests(self, image: Image) -> dict[PartitionId, Request]:
-        """What the replicas need the store to take. Call it often."""
+        """Returns the changes to the metadata that the replicas ask for. Call it often."""
         now, requests, failed = monotonic(), {}, list(self.unopened)
         for partition in self._hosted.values():
             key = PartitionId(partition.topic_id, partition.index)
@@ -95,15 +103,15 @@ class ReplicaManager:
         for key in failed:  # a leader whose log is unusable leaves the ISR, and so the controller elects another
             topic = image.topics_by_id.get(key.topic_id)
             state = topic.partitions[key.partition] if topic else None
-            if state and state.leader == self._broker.node_id and (others := without(state.isr, (state.leader,))):
+            if state and state.leader == self._member.node_id and (others := without(state.isr, (state.leader,))):
                 requests[key] = IsrProposal(state.partition_epoch, others, ())
         return requests
 
     def _host(self, topic: Topic, index: int, rules: TopicRules, image: Image) -> None:
-        broker, member, state = self._broker, self._member, topic.partitions[index]
+        member, state = self._member, topic.partitions[index]
         key, before = PartitionId(topic.topic_id, index), self._hosted.get((topic.name, index))
         try:
-            log = broker.directory.open_log(topic.name, index, topic.topic_id, rules.log, replicated=True)
+            log = self._partitions.directory.open_log(topic.name, index, topic.topic_id, rules.log, replicated=True)
         except LogError as error:
             if self.unopened.get(key) != str(error):
                 logger.error("%s", error)
@@ -117,9 +125,9 @@ class ReplicaManager:
         if before:
             self._close(before)
         lease = partial(_holds_lease, member, member.epoch)
-        partition = self._hosted[topic.name, index] = Partition(log, state, rules, broker.tasks, role, lease)
+        partition = self._hosted[topic.name, index] = Partition(log, state, rules, self._tasks, role, lease)
         partition.update(state, rules)
-        if partition.leader and (internal := broker.internal_topics.get(topic.name)):
+        if partition.leader and (internal := self._internal_topics.get(topic.name)):
             internal.elect_when_ready(partition)
 
     def _remove(self, topic: Topic, index: int, *, delete: bool) -> None:
@@ -127,11 +135,11 @@ class ReplicaManager:
         if partition := self._hosted.pop((topic.name, index), None):
             self._close(partition)
             if delete:
-                self._broker.partitions.delete_log(topic.name, index)
+                self._partitions.delete_log(topic.name, index)
 
     def _close(self, partition: Partition) -> None:
         partition.close()
-        if internal := self._broker.internal_topics.get(partition.topic):
+        if internal := self._internal_topics.get(partition.topic):
             internal.resign(partition)
 
     def _point_fetchers(self) -> None:
@@ -143,7 +151,9 @@ class ReplicaManager:
             if (fetcher.partitions, fetcher.broker_epoch) != (wanted.get(leader_id), self._member.epoch):
                 self._fetchers.pop(leader_id).stop()
         for leader_id in wanted.keys() - self._fetchers.keys():
-            self._fetchers[leader_id] = Fetcher(self._broker, leader_id, self._member.epoch, wanted[leader_id])
+            self._fetchers[leader_id] = Fetcher(
+                leader_id, self._member, wanted[leader_id], self._peers, self._metadata.settings, self._tasks
+            )
 
 
 def _holds_lease(member: Membership, broker_epoch: int) -> bool:

@@ -5,23 +5,22 @@ import logging
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from emberlog_broker.metadata.controller import BrokerConfigs, Controller
+from emberlog_broker.metadata.cache import MetadataCache
+from emberlog_broker.metadata.controller import Controller
 from emberlog_broker.metadata.embedded_store import EmbeddedStore
 from emberlog_broker.metadata.machines import reassignment
 from emberlog_broker.metadata.machines.elections import Policy
-from emberlog_broker.metadata.machines.image import Image, Registration, Status
+from emberlog_broker.metadata.machines.image import BrokerConfigs, Image, Registration, Status
 from emberlog_broker.metadata.machines.membership import unregister
 from emberlog_broker.metadata.store import StoreError
 from emberlog_broker.metadata.topics import Topic
+from emberlog_broker.replication.internal_topic import InternalTopic
 from emberlog_broker.replication.partition import Partition
+from emberlog_broker.replication.partitions import Partitions
 from emberlog_broker.security.access import ChangeAccess
-from emberlog_broker.settings.listeners import Endpoint
+from emberlog_broker.security.gate import Gate
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -29,114 +28,113 @@ logger = logging.getLogger(__name__)
 class SoloController(Controller):
     clustered = False
 
-    def __init__(self, broker: "Broker", advertised: Mapping[str, Endpoint]) -> None:
-        super().__init__(broker, advertised)
-        self.store = self._store = EmbeddedStore(broker.directory.path)
+    def __init__(
+        self, metadata: MetadataCache, partitions: Partitions, internal_topics: Mapping[str, InternalTopic], gate: Gate
+    ) -> None:
+        super().__init__(metadata)
+        self._partitions, self._internal_topics, self._gate = partitions, internal_topics, gate
+        self._store = EmbeddedStore(partitions.directory.path)
         self._changing = asyncio.Lock()
-        node_id, nobody = broker.node_id, uuid.UUID(int=0)
-        only = Registration(node_id, nobody, nobody, advertised, broker.settings["broker.rack"], status=Status.ACTIVE)
-        self._image = replace(
-            self._image,
+        node_id, rack, nobody = metadata.node_id, metadata.settings["broker.rack"], uuid.UUID(int=0)
+        only = Registration(node_id, nobody, nobody, metadata.advertised, rack, status=Status.ACTIVE)
+        metadata.image = replace(
+            metadata.image,
             controller_id=node_id,
             brokers={node_id: only},
-            topics=broker.topics.by_name,
+            topics=metadata.topics.by_name,
             sessions=frozenset([only.epoch]),
         )
 
     async def start(self) -> None:
-        broker = self._broker
         stored = await self._store.load()
-        self._image = replace(self._image, broker_configs=stored.broker_configs)
-        broker.settings = self._settings_with(stored.broker_configs)
-        broker.gate.update(stored.access)
+        self._use_broker_configs(stored.broker_configs)
+        self._gate.update(stored.access)
         await self._tidy(stored.topics, stored.deleted_topics)
         opened: list[Partition] = []
         for topic in stored.topics:
-            if not broker.directory.was_clean:
+            if not self._partitions.directory.was_clean:
                 topic = await self._in_next_epoch(topic)
-            opened += await broker.partitions.open(topic, broker.settings)
-            broker.topics.put(topic)
+            opened += await self._partitions.open(topic)
+            self.metadata.topics.put(topic)
         # A coordinator may finish interrupted work as it loads, so every partition must be there first.
         await self._serve(opened)
 
+    async def reserve_producer_ids(self, count: int) -> int:
+        return await self._store.reserve_producer_ids(count)
+
     async def unregister(self, node_id: int) -> None:
-        unregister(self._image, node_id)  # always refuses: the only broker is running
+        unregister(self.metadata.image, node_id)  # always refuses: the only broker is running
 
     async def delete_topic(self, topic_id: uuid.UUID) -> None:
-        broker = self._broker
         async with self._changing:
-            topic = broker.topics.by_id(topic_id)
+            topic = self.metadata.topics.by_id(topic_id)
             if topic is None:
                 raise ProtocolError(ErrorCode.unknown_topic_or_partition)
             await self._store.delete_topic(topic)
-            broker.topics.remove(topic)
-            if await broker.partitions.delete(topic):
+            self.metadata.topics.remove(topic)
+            if await self._partitions.delete(topic):
                 await self._store.forget_topic(topic)
             logger.info("deleted topic %s", topic.name)
 
     async def alter_access(self, change: ChangeAccess) -> None:
-        gate = self._broker.gate
         async with self._changing:
-            if (access := change(gate.access)) is not gate.access:
+            if (access := change(self._gate.access)) is not self._gate.access:
                 await self._store.save_access(access)
-                gate.update(access)
+                self._gate.update(access)
 
     async def _put_topic(self, make: Callable[[Image], Topic], *, validate_only: bool) -> Topic:
-        broker = self._broker
         async with self._changing:
-            topic = make(self._image)
-            before = broker.topics.get(topic.name)
+            topic = make(self.metadata.image)
+            before = self.metadata.topics.get(topic.name)
             if validate_only or topic is before:
                 return topic
             if before is None or len(topic.partitions) > len(before.partitions):
                 await self._add_partitions(topic, len(before.partitions) if before else 0)
                 return topic
             # The only reassignment that there can be is one to this broker, which is over at once.
-            states = (reassignment.finish(state, self._image, Policy()) for state in topic.partitions)
+            states = (reassignment.finish(state, self.metadata.image, Policy()) for state in topic.partitions)
             await self._store.save_topic(topic := replace(topic, partitions=tuple(states)))
-            broker.topics.put(topic)
-            broker.partitions.update(topic, broker.settings)
+            self.metadata.topics.put(topic)
+            self._partitions.update(topic)
             return topic
 
     async def _put_broker_configs(self, make: Callable[[Image], BrokerConfigs], *, validate_only: bool) -> None:
-        broker = self._broker
         async with self._changing:
-            configs = make(self._image)
+            configs = make(self.metadata.image)
             if not validate_only:
                 await self._store.save_broker_configs(configs)
-                self._image, broker.settings = (
-                    replace(self._image, broker_configs=configs),
-                    self._settings_with(configs),
-                )
-                for topic in broker.topics:
-                    broker.partitions.update(topic, broker.settings)
+                self._use_broker_configs(configs)
+                for topic in self.metadata.topics:
+                    self._partitions.update(topic)
+
+    def _use_broker_configs(self, configs: BrokerConfigs) -> None:
+        self.metadata.settings = self.metadata.settings_with(configs)
+        self.metadata.image = replace(self.metadata.image, broker_configs=configs)
 
     async def _add_partitions(self, topic: Topic, first: int) -> None:
-        broker = self._broker
         try:
-            opened = await broker.partitions.open(topic, broker.settings, first)
+            opened = await self._partitions.open(topic, first)
             await self._store.save_topic(topic)
         except ProtocolError:
-            await broker.partitions.delete(topic, first)
+            await self._partitions.delete(topic, first)
             raise
-        broker.topics.put(topic)
+        self.metadata.topics.put(topic)
         await self._serve(opened)
 
     async def _serve(self, opened: list[Partition]) -> None:
-        broker = self._broker
-        broker.partitions.add(opened)
-        for name, internal in broker.internal_topics.items():
+        self._partitions.add(opened)
+        for name, internal in self._internal_topics.items():
             for partition in opened:
-                if partition.topic == name and partition.state.leader == broker.node_id:
+                if partition.topic == name and partition.state.leader == self.metadata.node_id:
                     await internal.elect(partition)
 
     async def _tidy(self, topics: list[Topic], deleted: list[Topic]) -> None:
         """Finishes the deletions that a crash interrupted. Logs of unknown origin are never touched."""
-        broker, deleted_ids = self._broker, {topic.topic_id for topic in deleted}
+        deleted_ids = {topic.topic_id for topic in deleted}
         known, unknown, complete = {topic.name for topic in topics}, set(), True
-        for stored in broker.directory.stored_partitions():
+        for stored in self._partitions.directory.stored_partitions():
             if stored.topic_id in deleted_ids:
-                complete &= broker.partitions.delete_log(stored.topic, stored.partition)
+                complete &= self._partitions.delete_log(stored.topic, stored.partition)
             elif stored.topic not in known:
                 unknown.add(stored.topic)
         for topic in deleted if complete else ():

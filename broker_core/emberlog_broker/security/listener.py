@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from emberlog_broker.security.credentials import Credential
-from emberlog_broker.security.principals import PrincipalRules
+from emberlog_broker.security.principals import ANONYMOUS, PrincipalRules
 from emberlog_broker.security.sasl import PLAIN, LoginError
-from emberlog_broker.security.session import ANONYMOUS
 from emberlog_broker.settings.listeners import protocol_of
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import SettingError
@@ -58,7 +57,7 @@ class Listener:
         return bool(self.mechanisms) or (self.tls is not None and self.tls.verify_mode == ssl.CERT_REQUIRED)
 
     def principal_of(self, certificate: bytes | None) -> str:
-        """Of a client whose certificate, if it gave one, TLS has verified."""
+        """Returns the principal of a client whose certificate, if it gave one, TLS has verified."""
         if certificate is None:
             return ANONYMOUS
         from cryptography import x509

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from emberlog_common.errors import SettingError
 
+ANONYMOUS = "User:ANONYMOUS"  # a client with neither a certificate nor a login
 _RULE = re.compile(r"\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)")
 _JAVA_REPLACEMENT = re.compile(r"\$([0-9])|\\(.)")
 
@@ -26,7 +27,7 @@ class PrincipalRules:
             position = match.end()
 
     def name_of(self, subject: str) -> str | None:
-        """By the first rule that matches the whole subject."""
+        """Applies the first rule that matches the whole subject."""
         for rule in self._rules:
             if match := rule.pattern.fullmatch(subject):
                 name = _expand(rule.replacement, match)

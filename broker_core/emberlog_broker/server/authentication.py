@@ -3,18 +3,16 @@
 import logging
 import ssl
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from emberlog_broker.security.gate import ClientSession
 from emberlog_broker.security.listener import Listener
+from emberlog_broker.security.principals import ANONYMOUS
 from emberlog_broker.security.sasl import LoginError
-from emberlog_broker.security.session import ANONYMOUS, ClientSession
+from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import HangUp
 from emberlog_broker.server.inbox import Inbox
 from emberlog_broker.server.tls_socket import TlsSocket
 from emberlog_common.kafka.client.stores import plain_reason
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -22,15 +20,13 @@ _DEADLINE = "connection.authentication.timeout.ms"
 
 
 class Authentication:
-    def __init__(
-        self, broker: "Broker", listener: Listener, host: str, inbox: Inbox, close: Callable[[], None]
-    ) -> None:
+    def __init__(self, broker: Broker, listener: Listener, host: str, inbox: Inbox, close: Callable[[], None]) -> None:
         self.session = ClientSession(broker.gate, host, self._on_admitted)
         self._broker, self._listener, self._host, self._inbox, self._close = broker, listener, host, inbox, close
         self._deadline = None
         if listener.tls or listener.mechanisms:
             self._limit("sasl.server.max.receive.size")
-            self._deadline = broker.call_later(broker.settings[_DEADLINE], self._on_deadline)
+            self._deadline = broker.tasks.call_later(broker.settings[_DEADLINE], self._on_deadline)
         else:
             self.session.admit(ANONYMOUS)
 

@@ -11,9 +11,10 @@ import ssl
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from emberlog_broker.server.authentication import Authentication
+from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import HANDLERS, TURN_SECONDS, Context, Handler, HangUp
 from emberlog_broker.server.handlers.api_versions import unsupported_version
 from emberlog_broker.server.inbox import Inbox, MemoryBudget
@@ -21,9 +22,6 @@ from emberlog_broker.server.outbox import Outbox
 from emberlog_broker.server.tls_socket import TlsSocket
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.protocol.framing import API_VERSIONS_KEY, REQUEST_HEADER, decode_request, encode_response
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +42,7 @@ class ClientConnection:
         sock: socket.socket | TlsSocket,
         host: str,
         listener: str,
-        broker: "Broker",
+        broker: Broker,
         budget: MemoryBudget,
         on_closed: Callable[["ClientConnection"], None],
     ) -> None:
@@ -57,8 +55,8 @@ class ClientConnection:
         self._on_closed = on_closed
         self._inbox = Inbox(sock, budget)
         self._outbox = Outbox(sock, budget)
-        self._entrance = Authentication(broker, broker.gate.listeners[listener], host, self._inbox, self.close)
-        self._session = self._entrance.session
+        self._authentication = Authentication(broker, broker.gate.listeners[listener], host, self._inbox, self.close)
+        self._session = self._authentication.session
         self._tls = self._unshaken = sock if isinstance(sock, TlsSocket) else None
         self._unanswered: deque[_Unanswered] = deque()
         self._next_frame: memoryview | None = None  # arrived, but must wait its turn
@@ -78,7 +76,7 @@ class ClientConnection:
         self._loop.remove_reader(self._descriptor)
         self._loop.remove_writer(self._descriptor)
         self._socket.close()
-        self._entrance.close()
+        self._authentication.close()
         self._inbox.release()
         self._outbox.release()
         for request in self._unanswered:
@@ -94,7 +92,7 @@ class ClientConnection:
         self.active = True
         try:
             if self._unshaken:
-                self._entrance.shake_hands(self._unshaken, self._advance)
+                self._authentication.shake_hands(self._unshaken, self._advance)
                 self._unshaken = None
             elif readable and not self._inbox.receive():
                 self.close()

@@ -4,14 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from emberlog_broker.security.gate import ClientSession
+from emberlog_broker.server.broker import Broker
 from emberlog_common.kafka.protocol.api import Api, kafka_api
 from emberlog_common.kafka.protocol.codec import Body, Message
-
-if TYPE_CHECKING:
-    from emberlog_broker.security.session import ClientSession
-    from emberlog_broker.server.broker import Broker
 
 __all__ = ["HANDLERS", "TURN_SECONDS", "Body", "Context", "HangUp", "Message", "handles"]
 
@@ -24,12 +22,12 @@ class HangUp(Exception):
 
 @dataclass(slots=True)
 class Context:
-    broker: "Broker"
+    broker: Broker
     version: int
     client_id: str
     client_host: str
     listener: str
-    session: "ClientSession"
+    session: ClientSession
     pipelined: bool = False  # set by a handler whose effects are all done: later requests need not await its answer
 
 

@@ -6,8 +6,8 @@ import resource
 import socket
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.connection import ClientConnection
 from emberlog_broker.server.handlers import register_all
 from emberlog_broker.server.inbox import MemoryBudget
@@ -15,9 +15,6 @@ from emberlog_broker.server.tls_socket import TlsSocket
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import EmberlogError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +47,7 @@ def listen(endpoint: Endpoint, settings: BrokerSettings) -> socket.socket:
 
 
 class Network:
-    def __init__(self, broker: "Broker", listeners: Mapping[str, socket.socket]) -> None:
+    def __init__(self, broker: Broker, listeners: Mapping[str, socket.socket]) -> None:
         register_all()
         self._broker = broker
         self._loop = broker.tasks.loop
@@ -67,7 +64,7 @@ class Network:
         for name in listeners:
             self._watch(name)
         if (idle_ms := broker.settings["connections.max.idle.ms"]) > 0:
-            broker.every(idle_ms / _IDLE_CHECKS, self._close_idle)
+            broker.tasks.every(idle_ms / _IDLE_CHECKS, self._close_idle)
 
     def __len__(self) -> int:
         return len(self._idle_checks)
@@ -91,7 +88,7 @@ class Network:
             except OSError as error:  # out of descriptors or memory: trying again at once would spin
                 self._warn(f"cannot accept connections: {error.strerror}")
                 self._loop.remove_reader(self._listeners[name].fileno())
-                self._broker.call_later(_ACCEPT_PAUSE_MS, self._watch, name)
+                self._broker.tasks.call_later(_ACCEPT_PAUSE_MS, self._watch, name)
                 return
             if limit := self._limit_reached(address[0]):
                 self._warn(f"refusing a connection from {address[0]}: {limit} is reached")

@@ -8,7 +8,7 @@ import socket
 from collections import deque
 from typing import Any
 
-from emberlog_broker.log.files import FileRange
+from emberlog_broker.log.files import FileRegion
 from emberlog_broker.server.handler import HangUp
 from emberlog_broker.server.inbox import MemoryBudget
 from emberlog_broker.server.tls_socket import TlsSocket
@@ -17,18 +17,6 @@ _BYTES_PER_TURN = 4 << 20  # then other connections get theirs
 _TLS_PIECE = 112 * 1024  # whole TLS records, below the size at which malloc turns to mmap
 _JOIN_LIMIT = 64 * 1024
 _MORE_FOLLOWS = getattr(socket, "MSG_MORE", 0)
-
-
-class FileRegion:
-    """Stands in an answer for records that are still in their file."""
-
-    __slots__ = ("length", "position", "source")
-
-    def __init__(self, source: FileRange) -> None:
-        self.source, self.position, self.length = source, source.position, source.length
-
-    def __len__(self) -> int:
-        return self.length
 
 
 class Outbox:

@@ -17,7 +17,6 @@ from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.monitoring.monitor import Monitor
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.network import Network, listen
-from emberlog_broker.services import SERVICES
 from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.listeners import Endpoint, advertised, listeners
 from emberlog_broker.settings.resolution import BrokerSettings, nearest_hint
@@ -47,9 +46,10 @@ async def serving(static_settings: Mapping[str, str]) -> AsyncIterator[Running]:
         directory = stack.enter_context(_open_directory(settings))
         told = {name: advertised(settings, name, endpoint) for name, endpoint in bound.items()}
         broker = Broker(settings, directory, told)
-        monitor = await stack.enter_async_context(Monitor(broker))
+        monitor = Monitor(broker.controller, broker.partitions, broker.groups, broker.peers)
+        broker.meter = (await stack.enter_async_context(monitor)).meter
         stack.push_async_callback(broker.stop)
-        await broker.start(SERVICES)
+        await broker.start()
         network = Network(broker, sockets)
         stack.callback(network.close)
         stack.push_async_callback(broker.controller.hand_over)

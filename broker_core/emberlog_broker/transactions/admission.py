@@ -5,19 +5,17 @@ The coordinator's word takes time to arrive. A marker or a change of leader in t
 
 from collections.abc import Awaitable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from emberlog_broker.metadata.topics import TopicCache, TopicPartition
 from emberlog_broker.replication.partition import Partition
+from emberlog_broker.tasks import Tasks
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
-from emberlog_broker.transactions.leaders import call_leader, leader_of
-from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition
-from emberlog_broker.transactions.markers import MarkerWatch, Unmarked
+from emberlog_broker.transactions.leaders import Leaders
+from emberlog_broker.transactions.machines.state import ProducerEpoch
+from emberlog_broker.transactions.markers import Markers, Unmarked
 from emberlog_broker.transactions.storage import TOPIC, by_topic
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 COORDINATOR_ERRORS = (
     ErrorCode.coordinator_load_in_progress,
@@ -31,13 +29,16 @@ _Write = tuple[Partition, ProducerEpoch]
 
 
 class Admission:
-    def __init__(self, broker: "Broker") -> None:
-        self.broker, self.coordinator = broker, broker.service(TransactionCoordinator)
+    def __init__(
+        self, coordinator: TransactionCoordinator, topics: TopicCache, leaders: Leaders, markers: Markers, tasks: Tasks
+    ) -> None:
+        self.coordinator, self.markers = coordinator, markers
+        self._topics, self._leaders, self._tasks = topics, leaders, tasks
         self._heard: dict[str, _Write] = {}
         self._telling: set[str] = set()
 
-    async def start(self) -> None:
-        self.broker.every(_HEARTBEAT_MS, self._tell_coordinators)
+    def start(self) -> None:
+        self._tasks.every(_HEARTBEAT_MS, self._tell_coordinators)
 
     def clearance(self, name: str, *, joins: bool) -> "Clearance":
         return Clearance(self, name, joins)
@@ -47,9 +48,9 @@ class Admission:
         self._heard[name] = write
 
     async def ask(self, name: str, producer: ProducerEpoch, targets: set[TopicPartition], *, joins: bool) -> None:
-        broker, home = self.broker, (TOPIC, self.coordinator.topic.index_for(name))
-        leader = leader_of(broker, home)
-        if leader is None or leader == broker.node_id:
+        home = (TOPIC, self.coordinator.topic.index_for(name))
+        leader = self._topics.leader_of(*home)
+        if leader is None or leader == self._leaders.node_id:
             await self.coordinator.admit(name, producer, targets, joins=joins).committed()
             return
         transaction = {
@@ -60,7 +61,7 @@ class Admission:
             "topics": [{"name": topic, "partitions": indexes} for topic, indexes in by_topic(targets).items()],
         }
         api = kafka_api("add_partitions_to_txn")
-        answer = await call_leader(broker, leader, [home], api, 4, {"transactions": [transaction]})
+        answer = await self._leaders.call(leader, [home], api, 4, {"transactions": [transaction]})
         for topic in answer.results_by_transaction[0].topic_results:
             for result in topic.results_by_partition:
                 if result.partition_error_code:
@@ -74,7 +75,7 @@ class Admission:
 
         for name in self._heard.keys() - self._telling:
             self._telling.add(name)
-            self.broker.spawn(tell(name, *self._heard.pop(name)))
+            self._tasks.spawn(tell(name, *self._heard.pop(name)))
 
 
 class Clearance:
@@ -84,11 +85,11 @@ class Clearance:
         self._admission, self._name, self._joins = admission, name, joins
         self._asked: dict[_Write, Unmarked] = {}
         self._refused: dict[_Write, ProtocolError] = {}
-        self._markers = admission.broker.service(MarkerWatch)
+        self._markers = admission.markers
         self._at_hand = admission.coordinator.answers_at_once(name)
 
     def obtain(self, writes: Iterable[_Write]) -> Awaitable[None] | None:
-        """None if there is nothing to wait for."""
+        """Asks the coordinator about these writes. Returns None if there is nothing to wait for."""
         if self._at_hand:
             return None
         for write in writes:
@@ -127,6 +128,6 @@ class Clearance:
 
 
 def _is_open(partition: Partition, producer: ProducerEpoch) -> bool:
-    """Then the marker is still to come, and will end this write too."""
+    """An open transaction's marker is still to come, and will end this write too."""
     writer = partition.log.producers.get(producer.id)
     return writer is not None and writer.epoch == producer.epoch and writer.transaction_start is not None

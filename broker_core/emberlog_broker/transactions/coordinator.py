@@ -2,58 +2,63 @@
 
 from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from emberlog_broker.metadata.controller import Controller
+from emberlog_broker.metadata.topics import TopicPartition
+from emberlog_broker.replication.internal_topic import InternalTopic
 from emberlog_broker.replication.partition import Partition
-from emberlog_broker.transactions import markers
+from emberlog_broker.tasks import Tasks
 from emberlog_broker.transactions.holds import Holds
+from emberlog_broker.transactions.leaders import Leaders
 from emberlog_broker.transactions.machines import sink_transitions, transitions
-from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition, Transaction, TransactionState
+from emberlog_broker.transactions.machines.state import ProducerEpoch, Transaction, TransactionState
+from emberlog_broker.transactions.markers import Markers
 from emberlog_broker.transactions.producer_ids import ProducerIds
 from emberlog_broker.transactions.shard import TransactionShard
 from emberlog_broker.transactions.storage import TOPIC
+from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 _START_UP_WAIT_SECONDS = 2
 
 
 class TransactionCoordinator:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(self, controller: Controller, leaders: Leaders, markers: Markers, tasks: Tasks) -> None:
+        self._metadata, self._settings = controller.metadata, controller.metadata.settings
+        self._leaders, self._markers, self._tasks = leaders, markers, tasks
         self._shards: dict[int, TransactionShard] = {}
         self._started = False
-        self.producer_ids = ProducerIds(broker.store.reserve_producer_ids)
-        self.topic = broker.internal_topic(
+        self.producer_ids = ProducerIds(controller.reserve_producer_ids)
+        self.topic = InternalTopic(
+            controller,
+            leaders.hosted,
+            tasks,
             TOPIC,
-            partitions=broker.settings["transaction.state.log.num.partitions"],
-            replication_factor=broker.settings["transaction.state.log.replication.factor"],
+            partitions=self._settings["transaction.state.log.num.partitions"],
+            replication_factor=self._settings["transaction.state.log.replication.factor"],
             configs={
                 "cleanup.policy": "compact",
-                "segment.bytes": str(broker.settings["transaction.state.log.segment.bytes"]),
-                "min.insync.replicas": str(broker.settings["transaction.state.log.min.isr"]),
+                "segment.bytes": str(self._settings["transaction.state.log.segment.bytes"]),
+                "min.insync.replicas": str(self._settings["transaction.state.log.min.isr"]),
             },
             on_elected=self._load,
             on_resigned=self._unload,
         )
-        self.holds = Holds(broker)
+        self.holds = Holds(tasks)
 
     async def start(self) -> None:
         """Markers wait until now, when the groups that they concern are loaded too."""
-        broker = self._broker
         self._started = True
-        topic = broker.topics.get(TOPIC)
-        if len(broker.controller.live_brokers) == 1 and len(self._shards) == len(topic.partitions if topic else ()):
-            markers.abort_orphans(broker, self.transactions())
+        topic = self._metadata.topics.get(TOPIC)
+        if len(self._metadata.live_brokers) == 1 and len(self._shards) == len(topic.partitions if topic else ()):
+            self._markers.abort_orphans(self.transactions())
         for shard in self._shards.values():
             shard.resume()
-        deadline = broker.tasks.loop.time() + _START_UP_WAIT_SECONDS
+        deadline = self._tasks.loop.time() + _START_UP_WAIT_SECONDS
         for shard in list(self._shards.values()):
-            await shard.marked(shard.ledger.transactions_and_attempts(), deadline - broker.tasks.loop.time())
-        broker.every(broker.settings["transaction.abort.timed.out.transaction.cleanup.interval.ms"], self._time_out)
-        broker.every(broker.settings["transaction.remove.expired.transaction.cleanup.interval.ms"], self._expire)
+            await shard.marked(shard.ledger.transactions_and_attempts(), deadline - self._tasks.loop.time())
+        self._tasks.every(self._settings["transaction.abort.timed.out.transaction.cleanup.interval.ms"], self._time_out)
+        self._tasks.every(self._settings["transaction.remove.expired.transaction.cleanup.interval.ms"], self._expire)
 
     def shard_for(self, name: str) -> TransactionShard:
         if not name:
@@ -66,15 +71,15 @@ class TransactionCoordinator:
 
     def answers_at_once(self, name: str) -> bool:
         """Whether this broker holds the only copy of the id's state, so that no other can take over."""
-        topic = self._broker.topics.get(TOPIC)
-        return topic is None or topic.partitions[self.topic.index_for(name)].replicas == (self._broker.node_id,)
+        topic = self._metadata.topics.get(TOPIC)
+        return topic is None or topic.partitions[self.topic.index_for(name)].replicas == (self._metadata.node_id,)
 
     def transactions(self) -> Iterator[Transaction]:
         for shard in self._shards.values():
             yield from shard.ledger.transactions_and_attempts()
 
     def check_timeout(self, timeout_ms: int) -> None:
-        limit = self._broker.settings["transaction.max.timeout.ms"]
+        limit = self._settings["transaction.max.timeout.ms"]
         if not 0 < timeout_ms <= limit:
             raise ProtocolError(
                 ErrorCode.invalid_transaction_timeout,
@@ -82,8 +87,7 @@ class TransactionCoordinator:
             )
 
     def check_partition(self, topic: str, index: int) -> None:
-        known = self._broker.topics.get(topic)
-        if known is None or not 0 <= index < len(known.partitions):
+        if self._metadata.topics.leader_of(topic, index) is None:
             raise ProtocolError(ErrorCode.unknown_topic_or_partition, f"topic {topic!r} has no partition {index}")
         if topic == TOPIC:
             raise ProtocolError(ErrorCode.invalid_topic_exception, f"only the broker writes to {TOPIC}")
@@ -98,7 +102,7 @@ class TransactionCoordinator:
             await self.producer_ids.refill()
             current = shard.ledger.transactions.get(name)
             following = transitions.initialize(
-                current, name, claimed, timeout_ms, self._broker.now_ms(), self.producer_ids.take
+                current, name, claimed, timeout_ms, wall_clock_ms(), self.producer_ids.take
             )
             shard.update(current, following)
             if not following.is_ending:
@@ -110,7 +114,7 @@ class TransactionCoordinator:
     async def add_partitions(self, name: str, producer: ProducerEpoch, partitions: Set[TopicPartition]) -> None:
         shard = self.shard_for(name)
         current = transitions.find(shard.ledger, name, producer)
-        shard.update(current, transitions.add_partitions(current, producer, partitions, self._broker.now_ms()))
+        shard.update(current, transitions.add_partitions(current, producer, partitions, wall_clock_ms()))
         await shard.committed()
 
     async def end_transaction(
@@ -123,7 +127,7 @@ class TransactionCoordinator:
             await self.producer_ids.refill()
             await self.holds.passed()
         current = transitions.find(shard.ledger, name, producer)
-        now_ms = self._broker.now_ms()
+        now_ms = wall_clock_ms()
         following = transitions.end(current, producer, committed, now_ms, self.producer_ids.take, bumps=bumps)
         shard.update(current, following)
         await shard.committed()
@@ -135,7 +139,7 @@ class TransactionCoordinator:
         self, name: str, producer: ProducerEpoch, targets: Set[TopicPartition], *, joins: bool
     ) -> TransactionShard:
         """Refuses writes that no marker would follow. The verdict holds once the shard has committed."""
-        shard, now_ms = self.shard_for(name), self._broker.now_ms()
+        shard, now_ms = self.shard_for(name), wall_clock_ms()
         current = transitions.find(shard.ledger, name, producer)
         if joins:
             shard.update(current, transitions.add_partitions(current, producer, targets, now_ms))
@@ -149,13 +153,13 @@ class TransactionCoordinator:
         """For a restored log: ends every run, and aborts what is open, of which some writes may be missing."""
         for shard in list(self._shards.values()):
             for sink in list(shard.ledger.sinks.values()):
-                shard.store(sink_transitions.restored(shard.ledger, sink, self._broker.now_ms()))
+                shard.store(sink_transitions.restored(shard.ledger, sink, wall_clock_ms()))
             ongoing = [one for one in shard.ledger.transactions_and_attempts() if one.state is TransactionState.ONGOING]
             await self._abort(shard, ongoing)
             await shard.marked(shard.ledger.transactions_and_attempts())
 
     async def _load(self, partition: Partition) -> None:
-        shard = TransactionShard(self._broker, partition)
+        shard = TransactionShard(partition, self._leaders, self._markers, self._tasks)
         await shard.load()
         self._shards[partition.index] = shard
         if self._started:
@@ -168,13 +172,13 @@ class TransactionCoordinator:
         for transaction in transactions:
             await self.producer_ids.refill()
             if shard.ledger.find(transaction.name, transaction.producer.id) is transaction:
-                now_ms = self._broker.now_ms()
+                now_ms = wall_clock_ms()
                 shard.update(transaction, transitions.time_out(transaction, now_ms, self.producer_ids.take))
 
     async def _time_out(self) -> None:
-        expiration_ms = self._broker.settings["transactional.id.expiration.ms"]
+        expiration_ms = self._settings["transactional.id.expiration.ms"]
         for shard in list(self._shards.values()):
-            ledger, now_ms = shard.ledger, self._broker.now_ms()
+            ledger, now_ms = shard.ledger, wall_clock_ms()
             late = [one for one in ledger.transactions_and_attempts() if transitions.has_timed_out(ledger, one, now_ms)]
             with suppress(ProtocolError):  # a shard that cannot write now is tried again, here or by its next leader
                 await self._abort(shard, late)
@@ -182,7 +186,7 @@ class TransactionCoordinator:
                 shard.remove([s.key for s in sinks if sink_transitions.has_expired(ledger, s, now_ms, expiration_ms)])
 
     def _expire(self) -> None:
-        now_ms, expiration_ms = self._broker.now_ms(), self._broker.settings["transactional.id.expiration.ms"]
+        now_ms, expiration_ms = wall_clock_ms(), self._settings["transactional.id.expiration.ms"]
         for shard in self._shards.values():
             known = shard.ledger.transactions.values()
             with suppress(ProtocolError):

@@ -2,21 +2,18 @@
 
 import asyncio
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 from uuid import UUID
 
+from emberlog_broker.tasks import Tasks
 from emberlog_broker.transactions.shard import TransactionShard
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 MAX_HOLD_MS = 10_000
 
 
 class Holds:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
         self._holder: UUID | None = None
         self._shards: list[TransactionShard] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -36,7 +33,7 @@ class Holds:
         if self._timer:
             raise ProtocolError(ErrorCode.concurrent_transactions, "another backup is holding commits")
         self._holder, self._shards, self._over = holder, list(shards), asyncio.Event()
-        self._timer = self._broker.call_later(duration_ms, self.end, holder)
+        self._timer = self._tasks.call_later(duration_ms, self.end, holder)
         held = self._shards
         try:
             for shard in held:
@@ -48,7 +45,7 @@ class Holds:
         return held
 
     def end(self, holder: UUID | None) -> list[TransactionShard]:
-        """The shards that were held all along: none, if the hold ran out."""
+        """Returns the shards that were held all along: none, if the hold ran out."""
         if not self._timer or holder != self._holder:
             return []
         self._timer.cancel()

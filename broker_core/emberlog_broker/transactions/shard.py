@@ -8,11 +8,12 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_broker.replication.partition import Partition
-from emberlog_broker.transactions import markers
+from emberlog_broker.tasks import Tasks
 from emberlog_broker.transactions.audit import audit
+from emberlog_broker.transactions.leaders import Leaders
 from emberlog_broker.transactions.machines import transitions
 from emberlog_broker.transactions.machines.ledger import TransactionLedger
 from emberlog_broker.transactions.machines.state import (
@@ -20,14 +21,12 @@ from emberlog_broker.transactions.machines.state import (
     Changes,
     EntryKey,
     ProducerEpoch,
-    TopicPartition,
     Transaction,
 )
+from emberlog_broker.transactions.markers import EndMarker, Markers
 from emberlog_broker.transactions.storage import decode_changes, encode_changes
+from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 logger = logging.getLogger(__name__)
 
@@ -38,13 +37,12 @@ _REMOVALS_PER_BATCH = 100
 
 
 class TransactionShard:
-    def __init__(self, broker: "Broker", partition: Partition) -> None:
-        self.ledger = TransactionLedger(broker.now_ms())
+    def __init__(self, partition: Partition, leaders: Leaders, markers: Markers, tasks: Tasks) -> None:
+        self.ledger = TransactionLedger(wall_clock_ms())
         self.spare_producers: list[ProducerEpoch] = []
         """Ids of ended attempts, at their next epoch. Reusing them keeps the partitions' producer state small."""
         self.index = partition.index
-        self._broker = broker
-        self._partition = partition
+        self._partition, self._leaders, self._markers, self._tasks = partition, leaders, markers, tasks
         self._coordinator_epoch = partition.leader_epoch
         self._endings: dict[
             EntryKey, tuple[asyncio.Task[None], asyncio.Event]
@@ -72,7 +70,7 @@ class TransactionShard:
         self._require_open()
         try:
             self._partition.check_enough_replicas()
-            self._partition.append(encode_changes(changes, self._broker.now_ms()))
+            self._partition.append(encode_changes(changes, wall_clock_ms()))
         except ProtocolError as error:
             raise unavailable(error) from error
         self.ledger.apply(changes)
@@ -102,7 +100,7 @@ class TransactionShard:
         self._require_open()
 
     async def marked(self, transactions: Iterable[Transaction], seconds: float = _MARKER_WAIT_SECONDS) -> bool:
-        """Waits for the markers of those that are ending. False if some are still due."""
+        """Waits for the markers of those that are ending. Returns False if some are still due."""
         events = [ending[1] for transaction in transactions if (ending := self._endings.get(transaction.key))]
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -118,7 +116,7 @@ class TransactionShard:
     def _start_ending(self, transaction: Transaction, *, reuse_id: bool) -> None:
         if transaction.is_ending and transaction.key not in self._endings:
             marked = asyncio.Event()
-            self._endings[transaction.key] = self._broker.spawn(self._end(transaction, marked, reuse_id)), marked
+            self._endings[transaction.key] = self._tasks.spawn(self._end(transaction, marked, reuse_id)), marked
 
     async def _end(self, transaction: Transaction, marked: asyncio.Event, reuse_id: bool) -> None:
         due = set(transaction.partitions)
@@ -143,15 +141,15 @@ class TransactionShard:
         self, transaction: Transaction, due: set[TopicPartition], marked: asyncio.Event
     ) -> None:
         await self.committed(fsync=transaction.fsync)
-        marker = markers.EndMarker(transaction.producer, transaction.committed, self._coordinator_epoch)
-        await markers.write_markers(self._broker, marker, due)
+        marker = EndMarker(transaction.producer, transaction.committed, self._coordinator_epoch)
+        await self._markers.write(marker, due)
         if transaction.fsync:
             marked.set()  # the decision is on disk, so the caller need not wait for this last sync
-            await audit(self._broker, transaction.partitions, fsync=True)
-        self.store({transaction.key: transitions.complete(transaction, self._broker.now_ms())})
+            await audit(self._leaders, transaction.partitions, fsync=True)
+        self.store({transaction.key: transitions.complete(transaction, wall_clock_ms())})
 
 
 def unavailable(error: ProtocolError) -> ProtocolError:
-    """A partition's refusal, as the error that makes a client look for its coordinator and try again."""
+    """Turns a partition's refusal into the error that makes a client look for its coordinator and try again."""
     moved = error.code == ErrorCode.not_leader_or_follower
     return ProtocolError(ErrorCode.not_coordinator if moved else ErrorCode.coordinator_not_available, str(error))

@@ -1,19 +1,19 @@
 """The exactly-once sink's three calls. Each answers only when what it tells is committed."""
 
 from collections.abc import Mapping, Set
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_broker.transactions.audit import audit
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
+from emberlog_broker.transactions.leaders import Leaders
 from emberlog_broker.transactions.machines import sink_transitions
 from emberlog_broker.transactions.machines.sink_transitions import Caller
-from emberlog_broker.transactions.machines.state import Changes, ProducerEpoch, TopicPartition, Transaction
+from emberlog_broker.transactions.machines.state import Changes, ProducerEpoch, Transaction
 from emberlog_broker.transactions.shard import TransactionShard
+from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.batch import advance_sequence
-
-if TYPE_CHECKING:
-    from emberlog_broker.server.broker import Broker
 
 MAX_ID_BYTES = 255
 
@@ -25,9 +25,8 @@ class SinkOutcome(NamedTuple):
 
 
 class Sinks:
-    def __init__(self, broker: "Broker") -> None:
-        self._broker = broker
-        self._coordinator = broker.service(TransactionCoordinator)
+    def __init__(self, coordinator: TransactionCoordinator, leaders: Leaders) -> None:
+        self._coordinator, self._leaders = coordinator, leaders
 
     async def begin(
         self, caller: Caller, batch_id: int, partitions: Set[TopicPartition], timeout_ms: int
@@ -44,7 +43,7 @@ class Sinks:
             return spares.pop() if spares else ProducerEpoch(coordinator.producer_ids.take(), 0)
 
         changes, producer = sink_transitions.begin(
-            shard.ledger, caller, batch_id, partitions, timeout_ms, self._broker.now_ms(), new_producer
+            shard.ledger, caller, batch_id, partitions, timeout_ms, wall_clock_ms(), new_producer
         )
         last_batch_id = self._store(shard, caller, changes)
         await shard.committed()
@@ -60,11 +59,11 @@ class Sinks:
         partitions = {name for attempt in attempts for name in attempt.partitions}
         counted = [producer for producer, count in winners.items() if count >= 0]
         try:  # the rows must be on disk before the decision that says they are
-            rows = await audit(self._broker, partitions if fsync or counted else (), counted, fsync=fsync)
+            rows = await audit(self._leaders, partitions if fsync or counted else (), counted, fsync=fsync)
         except ProtocolError as error:
             raise ProtocolError(ErrorCode.coordinator_not_available, str(error)) from error
         await self._coordinator.holds.passed()
-        now_ms = self._broker.now_ms()
+        now_ms = wall_clock_ms()
         sink = ledger.sinks.get(caller.sink_id)
         already_committed = sink is not None and batch_id <= sink.last_batch_id
         try:
@@ -82,7 +81,7 @@ class Sinks:
 
     async def abort(self, caller: Caller) -> SinkOutcome:
         shard = self._shard_for(caller)
-        last_batch_id = self._store(shard, caller, sink_transitions.abort(shard.ledger, caller, self._broker.now_ms()))
+        last_batch_id = self._store(shard, caller, sink_transitions.abort(shard.ledger, caller, wall_clock_ms()))
         await self._settle(shard, caller)
         return SinkOutcome(last_batch_id)
 
@@ -97,7 +96,7 @@ class Sinks:
     def _store(self, shard: TransactionShard, caller: Caller, changes: Changes) -> int:
         """Returns the sink's last batch id."""
         shard.store(changes)
-        shard.ledger.hear_from(caller.sink_id, self._broker.now_ms())
+        shard.ledger.hear_from(caller.sink_id, wall_clock_ms())
         return shard.ledger.sinks[caller.sink_id].last_batch_id
 
     async def _settle(self, shard: TransactionShard, caller: Caller, *, fsync: bool = False) -> None:

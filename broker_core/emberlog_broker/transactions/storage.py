@@ -6,6 +6,7 @@ A transaction is Kafka's TransactionLogKey and TransactionLogValue, with tagged 
 import struct
 from collections.abc import Iterable
 
+from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_broker.transactions.machines.state import (
     Changes,
     Entry,
@@ -13,7 +14,6 @@ from emberlog_broker.transactions.machines.state import (
     EntryKind,
     ProducerEpoch,
     SinkState,
-    TopicPartition,
     Transaction,
     TransactionState,
 )

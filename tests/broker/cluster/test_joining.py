@@ -37,7 +37,7 @@ def test_a_single_brokers_directory_joins_a_new_cluster_with_its_data(brokers, o
     assert brokers.values(1, "t") == [b"from before"]
     topic = brokers[1].broker.topics.get("t")
     assert (topic.topic_id, topic.configs) == (topic_id, {"retention.ms": "-1"})
-    assert brokers[1].broker.cluster_id == brokers[2].broker.cluster_id
+    assert brokers[1].broker.directory.cluster_id == brokers[2].broker.directory.cluster_id
     with brokers.wire(2) as wire:
         assert new_producer_id(wire) > producer_id
     brokers.wait_for_state("__consumer_offsets", leader=1, isr={1, 2})

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_common.kafka.protocol.extensions.sink import SINK_BEGIN
 from tests.support.requests import batch, create, produce
 
@@ -46,12 +45,12 @@ class World:
 
     async def _inner_state(self):
         broker = self.secured.broker
-        coordinator = broker.service(TransactionCoordinator)
+        coordinator = broker.transactions
         ledger, names = coordinator.shard_for(self.name).ledger, (self.name, self.new)
         return (
             [broker.topics.get(name) for name in names],
             [(one.log_start_offset, one.log_end_offset) for one in broker.partitions if one.topic in names],
             repr([ledger.transactions.get(self.name), ledger.sinks.get(self.sink), ledger.attempts(self.sink)]),
-            repr([broker.controller.broker_configs, list(broker.feeds), vars(coordinator.holds)]),
+            repr([broker.metadata.image.broker_configs, list(broker.fetch_sessions), vars(coordinator.holds)]),
             broker.gate.access,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-TopicPartition = tuple[str, int]
+from emberlog_broker.metadata.topics import TopicPartition
 
 
 class Commit(NamedTuple):
@@ -35,7 +35,7 @@ class GroupOffsets:
         return ((partition, entry.commit) for partition, entry in self._committed.items())
 
     def partitions(self) -> list[TopicPartition]:
-        """Committed or pending."""
+        """Returns the partitions that have a committed or a pending offset."""
         return sorted(set(self._committed).union(*self._pending.values()))
 
     def is_pending(self, partition: TopicPartition) -> bool:

@@ -4,7 +4,8 @@ from functools import cache
 from typing import NamedTuple
 
 from emberlog_broker.groups.machines.messages import GroupSnapshot, MemberIdentity, MemberSnapshot, Profile
-from emberlog_broker.groups.machines.offsets import Commit, TopicPartition
+from emberlog_broker.groups.machines.offsets import Commit
+from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_common.kafka.protocol.codec import Body, Codec
 from emberlog_common.kafka.protocol.layout import Field, Fields
 

@@ -1,8 +1,9 @@
 """Which offsets a group still needs. No I/O."""
 
 from emberlog_broker.groups.machines.group import Group
-from emberlog_broker.groups.machines.offsets import GroupOffsets, TopicPartition
+from emberlog_broker.groups.machines.offsets import GroupOffsets
 from emberlog_broker.groups.machines.states import GroupState
+from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_common.kafka.protocol.codec import Codec
 from emberlog_common.kafka.protocol.errors import MalformedMessageError
 from emberlog_common.kafka.protocol.layout import Field

@@ -19,6 +19,8 @@ _PARTITIONS_PER_CHANGE = 4000  # keeps a change well within ZooKeeper's megabyte
 _TOPIC_OVERHEAD = 20  # in partitions
 _REMEMBERED_DELETIONS = 2000
 
+BrokerConfigs = Mapping[str, Mapping[str, str]]  # dynamic settings, by scope
+
 
 class Status(StrEnum):
     JOINING = "joining"  # registered, but partitions may still name its earlier self
@@ -61,7 +63,7 @@ class Image:
     brokers: Mapping[int, Registration] = field(default_factory=dict)
     topics: Mapping[str, Topic] = field(default_factory=dict)
     deleted_topics: tuple[UUID, ...] = ()  # the latest, for brokers that were away
-    broker_configs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    broker_configs: BrokerConfigs = field(default_factory=dict)
     next_producer_id: int = 0
     sessions: frozenset[int] = frozenset()  # broker epochs; these end with no new revision
     access: AccessControl = NO_ACCESS

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import ALTER, CLUSTER, CLUSTER_ACTION, whole, with_message
 from emberlog_broker.transactions.audit import audit_here
-from emberlog_broker.transactions.coordinator import TransactionCoordinator
-from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition
-from emberlog_broker.transactions.markers import EndMarker, write_here
+from emberlog_broker.transactions.machines.state import ProducerEpoch
+from emberlog_broker.transactions.markers import EndMarker
 from emberlog_common.kafka.protocol.errors import ProtocolError
 from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS, SINK_AUDIT
 
@@ -37,7 +37,7 @@ async def write_txn_markers(context: Context, request: Message) -> Body:
         producer = ProducerEpoch(wanted.producer_id, wanted.producer_epoch)
         names = {(topic.name, index) for topic in wanted.topics for index in topic.partition_indexes}
         marker = EndMarker(producer, wanted.transaction_result, wanted.coordinator_epoch)
-        codes = await write_here(context.broker, marker, names)
+        codes = await context.broker.markers.write_here(marker, names)
         results.append(_marked(wanted, codes))
     return {"markers": results}
 
@@ -47,14 +47,14 @@ async def sink_audit(context: Context, request: Message) -> Body:
     names = {(topic.name, index) for topic in request.topics for index in topic.partitions}
     producers = [ProducerEpoch(one.producer_id, one.producer_epoch) for one in request.producers]
     try:
-        return {"record_counts": await audit_here(context.broker, names, producers, fsync=request.fsync)}
+        return {"record_counts": await audit_here(context.broker.partitions, names, producers, fsync=request.fsync)}
     except ProtocolError as error:
         return {"error_code": error.code}
 
 
 @handles(HOLD_COMMITS, 0, 0, needs=whole(CLUSTER_ACTION, CLUSTER, refuse=with_message))
 async def hold_commits(context: Context, request: Message) -> Body:
-    coordinator = context.broker.service(TransactionCoordinator)
+    coordinator = context.broker.transactions
     try:
         if request.duration_ms:
             held = await coordinator.holds.begin(request.hold_id, request.duration_ms, coordinator.shards)

@@ -73,7 +73,7 @@ def _entries(broker: Broker, resource: Message) -> list[Body]:
         check_topic_name(resource.resource_name)
         return topic_entries(settings, broker.topics.require(resource.resource_name).configs)
     if broker_scope(broker, resource) == ALL_BROKERS:
-        configs = broker.controller.broker_configs.get(ALL_BROKERS, {})
+        configs = broker.metadata.image.broker_configs.get(ALL_BROKERS, {})
         return [
             _entry(BROKER_SETTINGS[name], text, [SettingValue(name, text, SettingSource.ALL_BROKERS)], read_only=False)
             for name, text in sorted(configs.items())

@@ -2,9 +2,9 @@
 
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import CHECKED_INSIDE, DESCRIBE, READ, TOPIC, TRANSACTIONAL_ID
-from emberlog_broker.transactions.coordinator import TransactionCoordinator
 from emberlog_broker.transactions.machines.state import TransactionState
 from emberlog_broker.transactions.storage import by_topic
+from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 # The last two are Kafka's passing states, which no transaction is ever seen in.
@@ -15,10 +15,10 @@ _STATE_LABELS = {*(state.label for state in TransactionState), "Dead", "PrepareE
 @handles("list_transactions", 0, 1, needs=CHECKED_INSIDE)
 def list_transactions(context: Context, request: Message) -> Body:
     states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
-    now_ms = context.broker.now_ms()
+    now_ms = wall_clock_ms()
     listed = [
         {"transactional_id": found.name, "producer_id": found.producer.id, "transaction_state": found.state.label}
-        for found in context.broker.service(TransactionCoordinator).transactions()
+        for found in context.broker.transactions.transactions()
         if (not states or found.state.label in states)
         and (not producer_ids or found.producer.id in producer_ids)
         and (request.duration_filter < 0 or now_ms - found.started_ms > request.duration_filter)
@@ -45,7 +45,7 @@ def describe_producers(context: Context, request: Message) -> Body:
 def _describe(context: Context, name: str) -> Body:
     try:
         context.session.require(DESCRIBE, TRANSACTIONAL_ID, name)
-        ledger = context.broker.service(TransactionCoordinator).shard_for(name).ledger
+        ledger = context.broker.transactions.shard_for(name).ledger
     except ProtocolError as error:
         return {"transactional_id": name, "error_code": error.code}
     found = [ledger.transactions[name]] if name in ledger.transactions else ledger.attempts(name)

@@ -8,11 +8,10 @@ from collections.abc import Awaitable
 from itertools import islice
 
 from emberlog_broker.log.errors import LogError
-from emberlog_broker.log.files import FileRange
+from emberlog_broker.log.files import FileRange, FileRegion
 from emberlog_broker.log.segments.scanning import walk_headers
 from emberlog_broker.replication.partition import READ_COMMITTED, Partition, refusal
 from emberlog_broker.server.handler import Body, Context, Message, handles
-from emberlog_broker.server.outbox import FileRegion
 from emberlog_broker.server.rights import CHECKED_INSIDE, READ, TOPIC
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.batch import HEADER_SIZE
@@ -40,7 +39,7 @@ def fetch(context: Context, request: Message) -> Body | Awaitable[Body]:
 
 
 async def _after_prefetch(context: Context, reading: "_Reading") -> Body:
-    await context.broker.off_loop(reading.prefetch)
+    await context.broker.tasks.off_loop(reading.prefetch)
     return reading.body
 
 

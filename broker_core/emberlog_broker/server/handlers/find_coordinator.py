@@ -27,7 +27,7 @@ async def _find(context: Context, key_type: int, key: str) -> Body:
         return _nobody(refusal.code, str(refusal))
     try:
         await topic.ensure()
-        node = context.broker.node(topic.leader_for(key), context.listener)
+        node = context.broker.metadata.serving_node(topic.leader_for(key), context.listener)
     except ProtocolError as error:
         return _nobody(ErrorCode.coordinator_not_available, str(error))
     if node is None:

@@ -1,6 +1,5 @@
 """ListGroups, DescribeGroups, DeleteGroups and OffsetDelete."""
 
-from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.groups.machines.group import Group
 from emberlog_broker.groups.machines.records import OffsetRecord
 from emberlog_broker.groups.machines.retention import CONSUMER, subscribed_topics
@@ -30,7 +29,7 @@ def _refuse_group(group_id: str, error: ProtocolError) -> Body:
 @handles("list_groups", 0, 5, needs=CHECKED_INSIDE)
 def list_groups(context: Context, request: Message) -> Body:
     try:
-        shards = context.broker.service(GroupCoordinator).shards()
+        shards = context.broker.groups.shards()
     except ProtocolError as error:
         return {"error_code": error.code}
     sees_all = context.session.may(DESCRIBE, CLUSTER)
@@ -67,7 +66,7 @@ async def delete_groups(context: Context, request: Message) -> Body:
     results = []
     for group_id in dict.fromkeys(request.groups_names):
         try:
-            shard = context.broker.service(GroupCoordinator).shard_for(group_id)
+            shard = context.broker.groups.shard_for(group_id)
             shard.delete_group(group_id)
             await shard.committed()
             results.append({"group_id": group_id})
@@ -90,7 +89,7 @@ def _passes(value: str, allowed: list[str]) -> bool:
 
 def _describe(context: Context, group_id: str) -> Body:
     try:
-        shard = context.broker.service(GroupCoordinator).shard_for(group_id)
+        shard = context.broker.groups.shard_for(group_id)
     except ProtocolError as error:
         return {"error_code": error.code}
     if group_id in shard:
@@ -124,7 +123,7 @@ def _description(group: Group) -> Body:
 async def _delete_offsets(context: Context, group_id: str, topics: list[Message]) -> list[Body]:
     if not group_id:
         raise ProtocolError(ErrorCode.invalid_group_id)
-    shard = context.broker.service(GroupCoordinator).shard_for(group_id)
+    shard = context.broker.groups.shard_for(group_id)
     if group_id not in shard:
         raise ProtocolError(ErrorCode.group_id_not_found)
     group = shard.group(group_id)

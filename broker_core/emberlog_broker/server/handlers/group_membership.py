@@ -2,7 +2,6 @@
 
 import uuid
 
-from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.groups.machines.group import Group
 from emberlog_broker.groups.machines.messages import Join, Joined, MemberIdentity, Profile, Sync, Synced
 from emberlog_broker.groups.shard import GroupShard, monotonic_ms
@@ -81,7 +80,7 @@ def leave_group(context: Context, request: Message) -> Body:
 def _shard(context: Context, request: Message) -> GroupShard:
     if not request.group_id:
         raise ProtocolError(ErrorCode.invalid_group_id)
-    return context.broker.service(GroupCoordinator).shard_for(request.group_id)
+    return context.broker.groups.shard_for(request.group_id)
 
 
 def _who(message: Message) -> MemberIdentity:

@@ -11,7 +11,7 @@ from emberlog_broker.server.rights import CLUSTER, DESCRIBE_CONFIGS, whole
 def list_config_resources(context: Context, request: Message) -> Body:
     names = {
         TOPIC_RESOURCE: [topic.name for topic in context.broker.topics],
-        BROKER_RESOURCE: [str(node_id) for node_id in context.broker.controller.live_brokers],
+        BROKER_RESOURCE: [str(node_id) for node_id in context.broker.metadata.live_brokers],
     }
     return {
         "config_resources": [

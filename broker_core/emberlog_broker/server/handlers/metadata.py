@@ -56,9 +56,9 @@ def _answer(context: Context, request: Message, failures: dict[str, ErrorCode]) 
             if topic.get("error_code") != ErrorCode.topic_authorization_failed:
                 topic["topic_authorized_operations"] = context.session.operations(TOPIC, topic.get("name", ""))
     body = {
-        "brokers": [node._asdict() for node in broker.nodes(context.listener)],
-        "cluster_id": broker.cluster_id,
-        "controller_id": broker.controller.controller_id,
+        "brokers": [node._asdict() for node in broker.metadata.serving_nodes(context.listener)],
+        "cluster_id": broker.directory.cluster_id,
+        "controller_id": broker.metadata.controller_id,
         "topics": topics,
     }
     if 8 <= context.version <= 10 and request.include_cluster_authorized_operations:
@@ -95,7 +95,7 @@ def why_absent(name: str) -> ErrorCode:
 
 
 def describe_topic(broker: Broker, topic: Topic, first: int = 0, end: int | None = None) -> Body:
-    image = broker.controller.image
+    image = broker.metadata.image
     absent = (NO_LEADER, broker.node_id if broker.controller.is_cut_off else NO_LEADER)
     return {
         "name": topic.name,

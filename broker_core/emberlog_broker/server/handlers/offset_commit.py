@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.groups.machines.messages import MemberIdentity
-from emberlog_broker.groups.machines.offsets import Commit, TopicPartition
+from emberlog_broker.groups.machines.offsets import Commit
 from emberlog_broker.groups.machines.records import OffsetRecord
 from emberlog_broker.groups.shard import GroupShard, TransactionalWrite, monotonic_ms
+from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import GROUP, READ, TOPIC, TRANSACTIONAL_ID, WRITE, each, every_partition, whole
-from emberlog_broker.transactions.admission import COORDINATOR_ERRORS, Admission
+from emberlog_broker.transactions.admission import COORDINATOR_ERRORS
 from emberlog_broker.transactions.machines.state import ProducerEpoch
+from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
@@ -38,9 +39,9 @@ async def offset_commit(context: Context, request: Message) -> Body:
 @handles("txn_offset_commit", 0, 5, needs=(whole(WRITE, TRANSACTIONAL_ID, "transactional_id", _refuse), *_COMMITTER))
 async def txn_offset_commit(context: Context, request: Message) -> Body:
     broker, producer = context.broker, ProducerEpoch(request.producer_id, request.producer_epoch)
-    clearance = broker.service(Admission).clearance(request.transactional_id, joins=context.version >= 5)
+    clearance = broker.admission.clearance(request.transactional_id, joins=context.version >= 5)
     with suppress(ProtocolError):  # the commit will say that the group is not here
-        partition = broker.service(GroupCoordinator).shard_for(request.group_id).partition
+        partition = broker.groups.shard_for(request.group_id).partition
         if asking := clearance.obtain([(partition, producer)]):
             await asking
 
@@ -65,7 +66,7 @@ async def _commit(
     context: Context, request: Message, append: Callable[[GroupShard, list[OffsetRecord]], None], retention: int = -1
 ) -> Body:
     broker = context.broker
-    now, longest_metadata = broker.now_ms(), broker.settings["offset.metadata.max.bytes"]
+    now, longest_metadata = wall_clock_ms(), broker.settings["offset.metadata.max.bytes"]
     expires_at = None if retention < 0 else min(now + retention, 2**63 - 1)
     refused: dict[TopicPartition, ErrorCode] = {}
     offsets = []
@@ -82,7 +83,7 @@ async def _commit(
                 offsets.append(OffsetRecord(request.group_id, partition, commit))
     outcome = ErrorCode.none
     try:
-        shard = broker.service(GroupCoordinator).shard_for(request.group_id)
+        shard = broker.groups.shard_for(request.group_id)
         append(shard, offsets)
         await shard.committed()
     except ProtocolError as error:

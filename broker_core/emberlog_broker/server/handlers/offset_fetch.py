@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.groups.machines.offsets import Commit, GroupOffsets
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import CHECKED_INSIDE, DESCRIBE, GROUP, TOPIC
@@ -29,7 +28,7 @@ async def _fetch(context: Context, asked: Message, require_stable: bool) -> Body
     session = context.session
     try:
         session.require(DESCRIBE, GROUP, asked.group_id)
-        shard = context.broker.service(GroupCoordinator).shard_for(asked.group_id)
+        shard = context.broker.groups.shard_for(asked.group_id)
         offsets = shard.ledger.offsets_of(asked.group_id)
 
         def answer(topic: str, index: int) -> Body:

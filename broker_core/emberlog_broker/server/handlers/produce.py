@@ -8,8 +8,9 @@ from time import monotonic
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.server.handler import TURN_SECONDS, Body, Context, HangUp, Message, handles
 from emberlog_broker.server.rights import CHECKED_INSIDE, TOPIC, TRANSACTIONAL_ID, WRITE
-from emberlog_broker.transactions.admission import COORDINATOR_ERRORS, Admission, Clearance
+from emberlog_broker.transactions.admission import COORDINATOR_ERRORS, Clearance
 from emberlog_broker.transactions.machines.state import ProducerEpoch
+from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.batch import HEADER_SIZE, BatchHeader, read_header
 from emberlog_common.kafka.records.compression import Compression
@@ -56,7 +57,7 @@ class _Producing:
 
     def ask_coordinator(self) -> Awaitable[None] | None:
         joins = self._context.version >= _FIRST_VERSION_THAT_JOINS
-        self._clearance = self._context.broker.service(Admission).clearance(self._request.transactional_id, joins=joins)
+        self._clearance = self._context.broker.admission.clearance(self._request.transactional_id, joins=joins)
         return self._clearance.obtain(self._transactional_writes())
 
     def _transactional_writes(self) -> Iterator[tuple[Partition, ProducerEpoch]]:
@@ -118,12 +119,12 @@ class _Producing:
         partition = broker.partition(topic, data.index)
         if acks == _ALL:
             partition.check_enough_replicas()
-        batch, header = validate_produced(data.records or b"", partition.rules.batches, broker.now_ms())
+        batch, header = validate_produced(data.records or b"", partition.rules.batches, wall_clock_ms())
         if context.version < _FIRST_VERSION_WITH_ZSTD and read_header(data.records).compression == Compression.ZSTD:
             raise ProtocolError(ErrorCode.unsupported_compression_type)
         if header.is_transactional:
             self._check_transaction(partition, header)
-        base_offset, last_offset, append_time = partition.append(batch, from_client=True)
+        base_offset, last_offset, append_time, _ = partition.append(batch, from_client=True)
         log = partition.log
         answer = {
             "index": data.index,

@@ -10,15 +10,14 @@ from emberlog_common.kafka.protocol.errors import ErrorCode
 @handles(REPLICATE, 0, 0, needs=whole(CLUSTER_ACTION, CLUSTER))
 async def replicate(context: Context, request: Message) -> Body:
     broker = context.broker
-    if request.node_id == broker.node_id or broker.controller.peer(request.node_id) is None:
+    if request.node_id == broker.node_id or broker.metadata.peer(request.node_id) is None:
         return {"error_code": ErrorCode.broker_id_not_registered}
-    feed = broker.feeds.get(request.node_id)
+    session = broker.fetch_sessions.get(request.node_id)
     if request.is_full:
-        if feed:
-            feed.close()
-        feed = broker.feeds[request.node_id] = FetchSession(
-            broker, request.node_id, request.broker_epoch, request.session_id
-        )
-    elif feed is None or feed.session_id != request.session_id:
+        if session:
+            session.close()
+        session = FetchSession(request, broker.topics, broker.partitions, broker.tasks)
+        broker.fetch_sessions[request.node_id] = session
+    elif session is None or session.session_id != request.session_id:
         return {"error_code": ErrorCode.fetch_session_id_not_found}
-    return {"partitions": await feed.answer(request.partitions, request.max_wait)}
+    return {"partitions": await session.answer(request.partitions, request.max_wait)}

@@ -52,7 +52,7 @@ async def _plain(context: Context, message: bytes) -> bytes:
     listed = gate.listeners[context.listener].plain_users
     async with gate.hashing:
         credential = gate.accounts.for_plain(user, listed)
-        fits = not context.session.ended and await context.broker.off_loop(credential.has_password, password)
+        fits = not context.session.ended and await context.broker.tasks.off_loop(credential.has_password, password)
     if not fits or credential != gate.accounts.for_plain(user, listed):
         raise refused(user, user in listed or gate.accounts.knows(user))
     context.session.log_in(user)

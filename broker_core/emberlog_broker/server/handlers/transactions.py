@@ -1,5 +1,6 @@
 """What a producer asks of its coordinator: InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn and EndTxn."""
 
+from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_broker.security.acls import Operation
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import (
@@ -13,8 +14,7 @@ from emberlog_broker.server.rights import (
     WRITE,
     whole,
 )
-from emberlog_broker.transactions.coordinator import TransactionCoordinator
-from emberlog_broker.transactions.machines.state import ProducerEpoch, TopicPartition
+from emberlog_broker.transactions.machines.state import ProducerEpoch
 from emberlog_broker.transactions.shard import unavailable
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
@@ -27,7 +27,7 @@ _OWNER = whole(WRITE, TRANSACTIONAL_ID, "transactional_id")
 # Version 6 is two-phase commit, which we do not offer.
 @handles("init_producer_id", 0, 5, needs=CHECKED_INSIDE)
 async def init_producer_id(context: Context, request: Message) -> Body:
-    coordinator = context.broker.service(TransactionCoordinator)
+    coordinator = context.broker.transactions
     claimed = ProducerEpoch(request.producer_id, request.producer_epoch)
     if (claimed.id < 0) != (claimed.epoch < 0):
         return {"error_code": ErrorCode.invalid_request, **_NO_PRODUCER}
@@ -52,7 +52,7 @@ async def add_partitions_to_txn(context: Context, request: Message) -> Body:
             ErrorCode.none if context.session.may(CLUSTER_ACTION, CLUSTER) else ErrorCode.cluster_authorization_failed
         )
         return {"error_code": code, "results_by_transaction": results}
-    coordinator = context.broker.service(TransactionCoordinator)
+    coordinator = context.broker.transactions
     topics, name = request.v3_and_below_topics, request.v3_and_below_transactional_id
     if not context.session.may(WRITE, TRANSACTIONAL_ID, name):
         code = context.session.refusal(WRITE, TRANSACTIONAL_ID, name).code
@@ -77,7 +77,7 @@ async def add_partitions_to_txn(context: Context, request: Message) -> Body:
 
 async def _admit(context: Context, wanted: Message) -> Body:
     """A leader asks whether it may take a write."""
-    coordinator = context.broker.service(TransactionCoordinator)
+    coordinator = context.broker.transactions
     producer, code = ProducerEpoch(wanted.producer_id, wanted.producer_epoch), ErrorCode.none
     targets = {(topic.name, index) for topic in wanted.topics for index in topic.partitions}
     try:
@@ -111,7 +111,7 @@ async def add_offsets_to_txn(context: Context, request: Message) -> Body:
     except ProtocolError as error:
         return {"error_code": unavailable(error).code}
     try:
-        await context.broker.service(TransactionCoordinator).add_partitions(
+        await context.broker.transactions.add_partitions(
             request.transactional_id,
             ProducerEpoch(request.producer_id, request.producer_epoch),
             {(offsets.name, offsets.index_for(request.group_id))},
@@ -124,7 +124,7 @@ async def add_offsets_to_txn(context: Context, request: Message) -> Body:
 @handles("end_txn", 0, 5, needs=_OWNER)
 async def end_txn(context: Context, request: Message) -> Body:
     try:
-        successor = await context.broker.service(TransactionCoordinator).end_transaction(
+        successor = await context.broker.transactions.end_transaction(
             request.transactional_id,
             ProducerEpoch(request.producer_id, request.producer_epoch),
             request.committed,

@@ -10,12 +10,12 @@ from collections.abc import Callable, Collection, Set
 from dataclasses import replace
 from typing import NamedTuple
 
+from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_broker.transactions.machines.ledger import TransactionLedger
 from emberlog_broker.transactions.machines.state import (
     Changes,
     ProducerEpoch,
     SinkState,
-    TopicPartition,
     Transaction,
     TransactionState,
 )

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
+from emberlog_broker.metadata.topics import TopicPartition
+
 MAX_EPOCH = 2**15 - 1
 """Never given to a producer: it is kept for the marker that fences the epoch before it."""
-
-TopicPartition: TypeAlias = tuple[str, int]
 
 
 class ProducerEpoch(NamedTuple):
