@@ -34,8 +34,8 @@ class ClientConfig:
 
 
 def client_config(bootstrap_servers: str | None = None, registry_url: str | None = None) -> ClientConfig:
-    """With the security of the file that EMBERLOG_CLIENT_CONFIG names.
+    """Returns settings for confluent-kafka's clients, secured as the file in EMBERLOG_CLIENT_CONFIG says.
 
-    An address that is not given comes from the environment, then from that file, and is otherwise `emberlog up`'s.
+    `bootstrap_servers` and `registry_url` default to the environment's, then that file's, then `emberlog up`'s.
     """
     return ClientConfig(Connection.find(bootstrap_servers, registry_url))

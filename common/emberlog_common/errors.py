@@ -2,7 +2,14 @@
 
 
 class EmberlogError(Exception):
-    """Its message is one line that names the cause; the command line prints it with no traceback."""
+    """The base of Emberlog's errors. Its message is one line that names the cause, and is printed with no traceback.
+
+    >>> try:
+    ...     Serving(allowed_hosts="example.org")
+    ... except EmberlogError as error:
+    ...     print(error)
+    allowed_hosts takes a list of names, not a string
+    """
 
 
 class SettingError(EmberlogError):

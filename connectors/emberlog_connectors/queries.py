@@ -11,9 +11,12 @@ from emberlog_connectors.source.pruning import PRUNING_OPTION
 
 
 def read(spark: SparkSession, options: Mapping[str, str], where: Column | str | None = None) -> DataFrame:
-    """The same rows as `spark.read.format("emberlog").options(**options).load().where(where)`.
+    """Returns the same rows as `spark.read.format("emberlog").options(**options).load().where(where)`, but faster.
 
-    What `where` says of topic, partition, offset and timestamp goes to the indexes, and the rest of the log is skipped.
+    Args:
+        spark: A session from `session` or `register`.
+        options: The data source's options.
+        where: A condition. The log is skipped where it rules out a topic, partition, offset or timestamp.
     """
     everything = spark.read.format(FORMAT).options(**options).load()
     if where is None:
@@ -23,7 +26,10 @@ def read(spark: SparkSession, options: Mapping[str, str], where: Column | str | 
 
 
 def table(spark: SparkSession, options: Mapping[str, str]) -> DataFrame:
-    """The latest record of each key in each partition, without the deleted keys: what compaction leaves in the end."""
+    """Returns the latest record of each key in each partition, without the deleted keys, as compaction would.
+
+    `spark` and `options` are as for `read`.
+    """
     return latest_by_key(read(spark, options))
 
 

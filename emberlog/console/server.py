@@ -26,7 +26,18 @@ _PROBE_SECONDS = 3
 
 
 class Console:
-    """Serves the web console while it is open as a context manager. Port 0 picks a free port."""
+    """Serves the web console at `url` while it is open as a context manager.
+
+    >>> with LocalStack() as stack, Console(stack.bootstrap_servers, stack.registry_url) as console:
+    ...     print(console.url)
+    http://127.0.0.1:...
+
+    Args:
+        bootstrap_servers: The broker's address.
+        registry_url: The schema registry's URL.
+        serving: The host, TLS and logins. By default, plain HTTP on 127.0.0.1.
+        port: The port to listen on. 0 picks a free one, and entering raises EmberlogError if it is taken.
+    """
 
     url: str
 

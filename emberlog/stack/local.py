@@ -17,10 +17,21 @@ from emberlog_registry.server import RegistryThread
 
 
 class LocalStack:
-    """Serves while it is open as a context manager. Port 0 picks a free port.
+    """Runs a broker at `bootstrap_servers` and a registry at `registry_url` while it is open as a context manager.
 
-    Without `data_dir`, the data is in a temporary directory that goes when the stack closes. `brokers` defaults to as
-    many as the directory was last used with; more than one need Java, for ZooKeeper.
+    >>> with LocalStack() as stack:
+    ...     print(stack.bootstrap_servers, stack.registry_url)
+    127.0.0.1:... http://127.0.0.1:...
+
+    Args:
+        data_dir: The folder for the log. By default, a temporary one that is deleted when the stack closes.
+        host: The address to listen on.
+        port: The first broker's port. 0 picks a free one.
+        registry_port: The registry's port. 0 picks a free one.
+        brokers: How many to run: by default, as many as `data_dir` last had. More than one need Java, for ZooKeeper.
+
+    Raises:
+        EmberlogError: The number of brokers is not valid or, on entering, a server can't start.
     """
 
     data_dir: Path

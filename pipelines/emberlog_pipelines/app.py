@@ -34,10 +34,29 @@ instead_of_running: ContextVar[Callable[[App], None] | None] = ContextVar("inste
 
 
 class App:
-    """A setting that is not given comes from the environment, then from the TOML file `config`, then from its default.
+    """A named streaming job, with its topics, schemas and checkpoint.
 
-    By default an App finds `emberlog up`. `name` names its checkpoint, and the consumer group that shows its lag.
-    conf/app.toml explains the other settings.
+    A setting that is not given comes from the environment, then from `config`, then from its default.
+
+    >>> class Paid(Validator):
+    ...     def check(self, order):
+    ...         return PASS if order.paid else fail("unpaid")
+    >>> orders = {"format": "json", "schema": "id string, paid boolean"}
+    >>> App("shop").validate("orders", id="id", validators=[Paid()], into="order-status", **orders).run(once=True)
+
+    Args:
+        name: Names the checkpoint, the App's own topics, and the consumer group that shows its lag.
+        spark: A session of your own. By default, `session()` is called when Spark is first needed.
+        config: A TOML file like conf/app.toml. By default, the one that EMBERLOG_CONFIG names.
+        checkpoint: A path or a Hadoop URL. By default, `emberlog-data/checkpoints/<name>`.
+        bootstrap_servers: The broker's address. By default, that of `emberlog up`.
+        registry_url: The schema registry's URL. By default, that of `emberlog up`.
+        max_offsets_per_trigger: The most records in a micro-batch: 100,000 by default.
+        buckets: The most tasks that work at once. It is fixed at the first start, by default to Spark's cores.
+        max_restarts: How often in a row a failed query starts again: 5 by default.
+
+    Raises:
+        EmberlogError: The name or a setting is not valid.
     """
 
     def __init__(
@@ -98,11 +117,24 @@ class App:
         repeat_window: timedelta = timedelta(days=30),
         max_error_rate: float = 0.5,
     ) -> Self:
-        """Gives each record of `topic` a verdict from every validator, and one status in the topic `into`.
+        """Gives each record a verdict from every validator, and one status. Returns the App.
 
-        `id` names the field that tells records apart: one that comes again within `repeat_window` counts once.
-        Without `schema`, the topic's latest in the registry is used. `passed` and `failed` name topics that get the
-        records themselves.
+        Args:
+            topic: The topic of the records.
+            id: The field that tells records apart. A dot reaches into a struct.
+            validators: Instances of any kind of validator, each with a name of its own.
+            into: The compacted topic that gets each record's status.
+            schema: The records' schema: Avro, JSON Schema or Spark's DDL. By default, the registry's latest.
+            format: "registry" (the default), "avro", "json-schema", "json", "csv", "string" or "bytes".
+            verdicts: The topic for each check's verdict. By default, `<topic>-verdicts`.
+            dead_letters: The topic for records that can't be judged. By default, `<topic>-dead-letters`.
+            passed: A topic that gets each VALIDATED record itself.
+            failed: A topic that gets each FAILED record itself, with its failed checks in a header.
+            repeat_window: An id that comes again within this time counts once, or is a dead letter if its body differs.
+            max_error_rate: The job stops when validators raise for more than this share of recent records.
+
+        Raises:
+            EmberlogError: An argument or a validator is not valid, or the App already validates a topic.
         """
         if self._validation:
             raise DefinitionError(f"{self.name} already validates {self._validation.topic}: make another App")
@@ -120,14 +152,26 @@ class App:
         return self
 
     def read(self, topic: str, *, schema: Any = None, format: str | None = None) -> DataFrame:
-        """A stream of the values' fields, with `_key`, `_partition`, `_offset` and `_timestamp`.
+        """Returns a stream of the values' fields, with `_key`, `_partition`, `_offset` and `_timestamp`.
 
-        A record that can't be decoded goes to `<topic>-dead-letters`.
+        Args:
+            topic: The topic to read. A record that can't be decoded goes to `<topic>-dead-letters`.
+            schema: As for `validate`.
+            format: As for `validate`.
+
+        Raises:
+            EmberlogError: The topic has no usable schema, or a server can't be reached.
         """
         return self._open_streams().read(topic, schema, format)
 
     def table(self, topic: str, *, schema: Any = None, format: str | None = None) -> DataFrame:
-        """Each key's latest value, with the columns of `read`. A stream that joins it sees it afresh in each batch."""
+        """Returns each key's latest value, with the columns and errors of `read`. A join sees it afresh in each batch.
+
+        Args:
+            topic: The topic to read. If it is missing, it is created as a compacted one.
+            schema: As for `validate`.
+            format: As for `validate`.
+        """
         return self._open_streams().table(topic, schema, format)
 
     def write(
@@ -140,18 +184,37 @@ class App:
         format: str | None = None,
         mode: Literal["append", "complete"] = "append",
     ) -> Self:
-        """Writes a stream to a topic, exactly once. Its columns become the fields of each value."""
+        """Has `run` write a stream to a topic, exactly once. Returns the App.
+
+        Args:
+            rows: The stream. Its columns, but for the four that `read` adds, become the fields of each value.
+            topic: The topic to write, which is created if it is missing.
+            key: The column whose text is each record's key. By default, records have no key.
+            schema: The values' schema. By default, the registry's latest, or else one made from the columns.
+            format: As for `validate`.
+            mode: Spark's output mode.
+
+        Raises:
+            EmberlogError: `rows` is not a stream or does not suit the format or mode, or the topic is written twice.
+        """
         self._open_streams().write(rows, topic, key, schema, format, mode)
         return self
 
     def prepare(self) -> None:
-        """Creates the missing topics and registers the schemas. `run` does this too."""
+        """Creates the missing topics and registers the schemas. `run` does this too.
+
+        Raises:
+            EmberlogError: The App has nothing to do, a validator does not fit its schema, or a server refuses.
+        """
         if instead_of_running.get() is None:
             self._prepare()
 
     def run(self, *, once: bool = False, quiet: bool = False) -> None:
-        """Runs until SIGINT or SIGTERM. With `once` it ends after the records that are in the log now, and a signal
-        before then raises KeyboardInterrupt.
+        """Runs until SIGINT or SIGTERM, or with `once` to the log's present end. `quiet` omits the start-up lines.
+
+        Raises:
+            EmberlogError: The App can't start, another driver took over, or a query failed for good.
+            KeyboardInterrupt: A signal cut short a run with `once`.
         """
         if instead := instead_of_running.get():
             return instead(self)

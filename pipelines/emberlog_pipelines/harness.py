@@ -33,7 +33,16 @@ _FRAME = bytes(5)
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one record. `reasons` and `details` have an entry for each check that did not simply pass."""
+    """What became of one record in a `Harness`.
+
+    >>> Outcome("FAILED", {"paid": "unpaid"}, {"paid": "owes 5"}) == Outcome("FAILED", {"paid": "unpaid"})
+    True
+
+    Args:
+        status: The record's status, or why it got none: it was a REPEAT or a DEAD_LETTER.
+        reasons: The reason of each check that did not simply pass, by name. A dead letter's is under "".
+        details: The details that go with those reasons. Comparisons ignore them.
+    """
 
     status: Literal["VALIDATED", "FAILED", "ERROR", "REPEAT", "DEAD_LETTER"]
     reasons: dict[str, str] = field(default_factory=dict)
@@ -41,10 +50,24 @@ class Outcome:
 
 
 class Harness:
-    """Takes an App, or validators with the records' `schema`: Avro, or a list of columns such as "id string, n long".
+    """Runs validators on plain records, through the stages that Spark runs, with no JVM and no broker.
 
-    Without `id`, no record is a repeat of another. `schemas` gives those of feeds and look-ups that declare none.
-    `now` is the log's time, which stands still until `advance` is called. Only a ColumnValidator needs `spark`.
+    >>> class Paid(Validator):
+    ...     def check(self, order):
+    ...         return PASS if order.paid else fail("unpaid")
+    >>> [each.status for each in Harness([Paid()], schema="paid boolean").check_all([{"paid": True}, {"paid": False}])]
+    ['VALIDATED', 'FAILED']
+
+    Args:
+        subject: An App that validates a topic, or a list of validators.
+        schema: The records' schema: Avro, or columns such as "id string, n long". By default, the App's.
+        id: For a list of validators, the field that tells records apart. Without it, no record is a repeat.
+        schemas: The schemas of feeds and look-ups that declare none, by topic.
+        now: The log's time, with a time zone. It stands still until `advance` is called.
+        spark: A session, which only a `ColumnValidator` needs.
+
+    Raises:
+        EmberlogError: A schema is missing or a validator is not valid. Methods raise it for an ill-fitting record.
     """
 
     def __init__(
@@ -72,16 +95,26 @@ class Harness:
         self.now = now or datetime.now(UTC)
 
     def check(self, record: Mapping[str, Any]) -> Outcome:
+        """Judges `record` as a micro-batch of its own."""
         return self.check_all([record])[0]
 
     def check_all(self, records: Iterable[Mapping[str, Any]]) -> list[Outcome]:
-        """As one micro-batch."""
+        """Judges `records` as one micro-batch, and returns their outcomes in the same order."""
         inputs = [self._input(self._validation.topic, None, record) for record in records]
         outcomes = _by_position(self._run.batch(inputs))
         return [outcomes.get(each.position, Outcome("REPEAT")) for each in inputs]
 
     def send(self, topic: str, value: Mapping[str, Any] | None, *, key: str | None = None) -> None:
-        """Writes an event to a feed, or a key's value to a look-up. None deletes the key."""
+        """Writes an event to a feed, or a key's value to a look-up.
+
+        Args:
+            topic: The topic of one of the validators' feeds or look-ups.
+            value: The event or the value. None deletes a look-up's key.
+            key: The record's key, which a look-up needs.
+
+        Raises:
+            EmberlogError: No validator reads the topic, or the record would become a dead letter.
+        """
         if topic == self._validation.topic or topic not in self._schemas:
             raise DefinitionError(f"no validator has {topic} as its feed or look-up")
         for outcomes in self._run.batch([self._input(topic, key, value)]):
@@ -89,6 +122,7 @@ class Harness:
                 raise DefinitionError(f"this would be a dead letter: {letter.detail}")
 
     def advance(self, by: timedelta) -> None:
+        """Moves the log's time forward `by` so much."""
         self.now += by
 
     def _as_avro(self, topic: str, declared: Format) -> Format:

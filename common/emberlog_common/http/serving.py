@@ -18,10 +18,21 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class Serving:
-    """`tls_cert` and `tls_key` are PEM files; the first may hold both. `credentials` is a file from `emberlog passwd`.
+    """Where and to whom an HTTP server answers: its address, its TLS and its logins.
 
-    `allowed_hosts` are the names by which clients reach the server, besides this machine's own.
-    `only_users` lets in fewer users than the file has.
+    >>> from urllib.request import urlopen
+    >>> from fastapi import FastAPI
+    >>> with Serving().server(FastAPI(), name="greeter") as server, urlopen(f"{server.url}/health") as answer:
+    ...     answer.status
+    200
+
+    Args:
+        host: The address to listen on.
+        tls_cert: A PEM certificate chain. With it, only HTTPS is served.
+        tls_key: The certificate's key in PEM, if `tls_cert` does not hold it too.
+        credentials: A file from `emberlog passwd`. With it, only its users are let in.
+        allowed_hosts: The names by which clients reach the server, besides this machine's own.
+        only_users: If given, those of the file's users who are let in.
     """
 
     host: str = "127.0.0.1"
@@ -46,10 +57,15 @@ class Serving:
         metrics: Callable[[], Iterable[Any]] | None = None,
         max_body_bytes: int = 2 * 1024 * 1024,
     ) -> WebServer:
-        """Serves an ASGI app on a thread while the result is open as a context manager. Port 0 picks a free port.
+        """Returns a context manager that serves on a thread, at its `url`. Entering it may raise EmberlogError.
 
-        It adds `/health`, `/ready` and `/metrics`. `ready` raises while the service can't do its work, and `metrics`
-        gives prometheus-client's metric families. Both are called on worker threads, and may block.
+        Args:
+            app: An ASGI app, to which `/health`, `/ready` and `/metrics` are added.
+            name: What messages call the server.
+            port: The port to listen on. 0 picks a free one.
+            ready: Raises, or returns False, while the service can't work. It runs on a worker thread, and may block.
+            metrics: Returns prometheus-client's metric families. It may block too.
+            max_body_bytes: A request with a larger body is refused.
         """
         from emberlog_common.http.server import WebServer
 
@@ -57,7 +73,7 @@ class Serving:
 
     @staticmethod
     def flags(command: Callable[..., None]) -> Callable[..., None]:
-        """Gives a Typer command the flags of every Emberlog server, in place of its parameter `serving`."""
+        """Gives a Typer `command` the flags of every Emberlog server, in place of its parameter `serving`."""
         from emberlog_common.http.flags import with_flags
 
         return with_flags(command)

@@ -26,7 +26,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Connector:
-    """Copies a source to a sink, and goes on where it stopped. `name` names its checkpoint."""
+    """Copies a source to a sink, and goes on where it stopped.
+
+    >>> orders = FolderSource(".", format="csv", glob="orders-*.csv", schema="id string, total int")
+    >>> Connector("orders-to-lake", orders, ParquetSink("lake")).run(once=True)
+
+    Args:
+        name: Names the checkpoint, and the consumer group that shows a topic source's lag.
+        source: A `FolderSource`, `TableSource` or `TopicSource`.
+        sink: A `ParquetSink`, `TableSink`, `SearchSink` or `TopicSink`.
+        delete_when: A Spark SQL condition. A row that meets it deletes its key from the sink.
+        checkpoint: A local or mounted folder. By default, `emberlog-data/checkpoints/<name>`.
+        dead_letters: The folder for bad rows. By default, `dead-letters` in the checkpoint.
+        poll_seconds: How often the source is asked for more.
+        max_restarts: How often in a row a failed query starts again.
+    """
 
     name: str
     source: Source
@@ -39,8 +53,11 @@ class Connector:
     max_restarts: int = 5
 
     def run(self, *, once: bool = False, spark: SparkSession | None = None) -> None:
-        """Runs until SIGINT or SIGTERM. With `once` it ends after what is in the source now, and a signal before then
-        raises KeyboardInterrupt.
+        """Runs until SIGINT or SIGTERM, or with `once` to the source's present end. `spark` is a session of your own.
+
+        Raises:
+            EmberlogError: An argument of the connector, its source or its sink is not valid, or it failed for good.
+            KeyboardInterrupt: A signal cut short a run with `once`.
         """
         self._check()
         source = self.source.open(self.name)

@@ -14,7 +14,21 @@ from emberlog_connectors.formats import Format
 
 @dataclass(frozen=True)
 class FolderSource:
-    """The files in a folder, as they appear, grow and rotate."""
+    """A `Connector`'s source: the files in a folder, as they appear, grow and rotate.
+
+    >>> source = FolderSource("logs", format="log", glob="*.log", pattern="(?P<level>[A-Z]+) (?P<message>.*)")
+
+    Args:
+        path: The folder. Folders inside it are not read.
+        format: The format of the files, which are in UTF-8.
+        schema: The columns, such as "id string, total int". A log needs none.
+        glob: The names of the files to read.
+        delimiter: The character between the fields of a CSV file.
+        header: Whether a CSV file's first line names its columns.
+        pattern: For a log, an RE2 expression whose named groups are the columns. By default, there is one, `line`.
+        settle_seconds: How long a CSV file or rotated log must stay unchanged before an unended last line is taken.
+        max_rows: The most rows in a batch.
+    """
 
     path: Location
     _: KW_ONLY

@@ -18,7 +18,12 @@ from emberlog_connectors.connect.disk import made_folder, whole_file
 
 @dataclass(frozen=True)
 class ParquetSink:
-    """Appends to a folder. Where the source can delete, rows also have the columns `_key` and `_deleted`."""
+    """A `Connector`'s sink that adds one Parquet file for each batch to the local or mounted folder `path`.
+
+    Where the source can delete, rows also have the columns `_key` and `_deleted`.
+
+    >>> sink = ParquetSink("lake/orders")
+    """
 
     path: Location
 

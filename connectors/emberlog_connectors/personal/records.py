@@ -23,9 +23,12 @@ class DamagedValueError(BadDataError, ValueError):
 def encrypt_personal(
     records: Iterable[Mapping[str, Any]], schema: Mapping[str, Any] | str, bootstrap_servers: str
 ) -> list[dict[str, Any]]:
-    """Copies of the records, with the fields encrypted that the Avro or JSON schema marks as personal.
+    """Returns copies of the records, with their personal fields encrypted.
 
-    A call that encrypts anything asks the broker for new keys, so give it many records at a time.
+    Args:
+        records: Dictionaries. A call that encrypts anything asks the broker for new keys, so pass many at a time.
+        schema: The Avro or JSON schema that marks the personal fields.
+        bootstrap_servers: The broker that holds the keys. EmberlogError is raised if it can't be reached.
     """
     shape = Format(schema=schema).resolve((), None).shape()
     return seal_records([dict(record) for record in records], shape, Connection(bootstrap_servers))
@@ -34,9 +37,12 @@ def encrypt_personal(
 def decrypt_personal(
     records: Iterable[Mapping[str, Any]], schema: Mapping[str, Any] | str, bootstrap_servers: str
 ) -> list[dict[str, Any]]:
-    """Copies of the records, with their personal fields in plain text, or None where the person is forgotten.
+    """Returns copies of the records, with their personal fields in plain text, or None for a forgotten person.
 
-    Damaged cipher text raises a ValueError. A call that decrypts anything asks the broker for new keys.
+    Args:
+        records: Dictionaries, many at a time as for `encrypt_personal`. Damaged cipher text raises ValueError.
+        schema: The Avro or JSON schema that marks the personal fields.
+        bootstrap_servers: The broker that holds the keys. EmberlogError is raised if it can't be reached.
     """
     shape = Format(schema=schema).resolve((), None).shape()
     copies = [dict(record) for record in records]

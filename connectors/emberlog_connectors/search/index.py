@@ -16,8 +16,16 @@ _DOCUMENTS_AT_ONCE = 2000
 class SearchIndex:
     """Finds ids by words, exact fields and time. Threads and processes may share an index.
 
-    `location` is a SQLite file, or `http(s)://[user@]host:port/index` for Elasticsearch or OpenSearch. The other
-    arguments default to EMBERLOG_SEARCH_PASSWORD, EMBERLOG_SEARCH_API_KEY and EMBERLOG_SEARCH_CA_FILE.
+    >>> with SearchIndex("orders.index") as index:
+    ...     index.upsert([{"id": "o-1", "text": "A red mug", "fields": {"sku": "M-12"}}])
+    ...     index.search("mug", fields={"sku": "M-12"})
+    Hits(ids=['o-1'], total=1)
+
+    Args:
+        location: A SQLite file, or `http(s)://[user@]host:port/index` for Elasticsearch or OpenSearch.
+        password: The password of the URL's user. By default, EMBERLOG_SEARCH_PASSWORD.
+        api_key: Elasticsearch's encoded API key. By default, EMBERLOG_SEARCH_API_KEY.
+        ca_file: The authorities to trust, in PEM. By default, EMBERLOG_SEARCH_CA_FILE, or else the system's.
     """
 
     Unavailable = model.Unavailable
@@ -48,7 +56,7 @@ class SearchIndex:
             self._engine, self._name = EmbeddedEngine(Path(location)), location
 
     def upsert(self, documents: Iterable[Mapping[str, Any]]) -> None:
-        """Each has an `id`, and may have `text`, `fields`, `time` and `version`. They can be found on return.
+        """Writes `documents`, each with an `id` and perhaps `text`, `fields`, `time` and `version`.
 
         A document replaces one whose version is not higher. `Rejected` is raised after the good ones are written.
         """
@@ -68,7 +76,7 @@ class SearchIndex:
             raise model.Rejected(reasons)
 
     def delete(self, ids: Iterable[str] | Mapping[str, int | None]) -> None:
-        """With a version for an id, a newer document stays, and an older one can't come back."""
+        """Deletes `ids`, or raises `Rejected`. Mapped to a version, an id spares a newer document and bars an older."""
         given = ids if isinstance(ids, Mapping) else dict.fromkeys([ids] if isinstance(ids, str) else ids)
         versions, reasons = {}, {}
         for id, version in given.items():
@@ -92,9 +100,18 @@ class SearchIndex:
         limit: int = 20,
         offset: int = 0,
     ) -> model.Hits:
-        """`ids`, newest first, and their `total`. Every word and field must match; a list stands for any of its values.
+        """Returns one page of matching `ids`, newest first, and the `total` of matches.
 
-        The text is never query syntax. `since` is inside the range, and `until` outside it.
+        Args:
+            text: Words that must all be there. They are never query syntax.
+            fields: Values that must all match exactly. A list stands for any of its values.
+            since: The earliest time, which is inside the range.
+            until: The end of the range, which is outside it.
+            limit: The most ids to return, up to 1,000.
+            offset: How many matches to skip. Pages end at the 10,000th.
+
+        Raises:
+            BadQuery: The search is malformed or beyond a limit.
         """
         query = model.query(text or "", fields or {}, since, until, limit, offset)
         if text and text.strip() and not query.phrases:
@@ -102,6 +119,7 @@ class SearchIndex:
         return self._engine.search(query)
 
     def count(self) -> int:
+        """Returns the number of documents."""
         return self.search(limit=0).total
 
     def clear(self) -> None:
@@ -113,6 +131,7 @@ class SearchIndex:
         self._engine.purge()
 
     def close(self) -> None:
+        """Closes the index's file or connections."""
         self._engine.close()
 
     def __enter__(self) -> Self:

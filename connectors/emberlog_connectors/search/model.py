@@ -30,15 +30,28 @@ class SearchError(EmberlogError):
 
 
 class Unavailable(SearchError):
-    """The engine is down or busy. The same call may succeed later."""
+    """The engine is down or busy. Any call may raise this, and may succeed if it is repeated.
+
+    >>> worth_retrying = (SearchIndex.Unavailable, TimeoutError)
+    """
 
 
 class BadQuery(SearchError):
-    """A search is malformed or beyond a limit."""
+    """A search is malformed or beyond a limit.
+
+    >>> SearchIndex("orders.index").search(limit=-1)
+    Traceback (most recent call last):
+    BadQuery: limit must be from 0 to 1,000
+    """
 
 
 class Rejected(SearchError):
-    """Some documents were refused. The others were written."""
+    """Some documents were refused, and the others were written. `reasons` maps each refused id to its cause.
+
+    >>> SearchIndex("orders.index").upsert([{"id": "o-1", "time": "noon"}])
+    Traceback (most recent call last):
+    Rejected: the search index refused the document 'o-1': time must be a datetime
+    """
 
     def __init__(self, reasons: dict[str, str]) -> None:
         (first, reason), others = next(iter(reasons.items())), len(reasons) - 1

@@ -29,7 +29,21 @@ _OUT_OF_RANGE: dict[str, Any] = {}
 
 @dataclass(frozen=True)
 class SearchSink:
-    """Keeps each key's latest row in a `SearchIndex`. A dot reaches into structs and arrays, as in `lines.sku`."""
+    """A `Connector`'s sink that keeps each key's latest row in a `SearchIndex`.
+
+    >>> sink = SearchSink("orders.index", key="order_id", fields=["status", "lines.sku"], time="placed_at")
+
+    Args:
+        index: The index's location, as for `SearchIndex`.
+        key: The column, or columns, that tell rows apart. By default, the source's own key for the row.
+        text: The columns to find by their words. By default, every string. A dot reaches into structs and arrays.
+        fields: The columns to find by exact value. `lines.sku` becomes the field `sku`.
+        time: The timestamp column by which hits are sorted and bounded.
+        version: An integer column. A row never replaces one with a higher version.
+        password: As for `SearchIndex`.
+        api_key: As for `SearchIndex`.
+        ca_file: As for `SearchIndex`.
+    """
 
     index: Location = field(repr=False)
     _: KW_ONLY

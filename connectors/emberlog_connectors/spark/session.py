@@ -27,10 +27,12 @@ _registered: WeakSet[SparkSession] = WeakSet()
 def session(
     name: str | None = None, *, conf: Mapping[str, str] | None = None, log: str | os.PathLike[str] | None = None
 ) -> SparkSession:
-    """The running Spark session, or a new one with Emberlog's defaults, ready for `format("emberlog")`.
+    """Returns the running Spark session, or a new one with Emberlog's defaults, ready for `format("emberlog")`.
 
-    `conf`, spark-submit's options and spark-defaults.conf all go before the defaults. If this call starts the JVM,
-    `log` names a file for its output.
+    Args:
+        name: The Spark application's name.
+        conf: Spark settings. Like spark-submit's options and spark-defaults.conf, they override Emberlog's defaults.
+        log: A file for the JVM's output, if this call starts the JVM.
     """
     given = dict(conf or {})
     if SparkContext._active_spark_context is None:
@@ -47,7 +49,7 @@ def session(
 
 
 def register(spark: SparkSession) -> SparkSession:
-    """Makes `format("emberlog")` known to a session of your own, and has its queries publish their lag."""
+    """Makes `format("emberlog")` known to your own session `spark`, has its queries publish lag, and returns it."""
     # Spark looks a Python format up in the calling thread's active session, and a new thread has none.
     spark._jsparkSession.setActiveSession(spark._jsparkSession)
     if spark in _registered:

@@ -19,7 +19,16 @@ _UPSERTING = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
 
 @dataclass(frozen=True)
 class TableSink:
-    """Keeps each key's latest row in a table, which it creates if need be. A tombstone deletes its row."""
+    """A `Connector`'s sink that keeps each key's latest row in a SQL table. A tombstone deletes its row.
+
+    >>> sink = TableSink("sqlite:///shop.db", "orders", key="order_id")
+
+    Args:
+        url: The database's SQLAlchemy URL.
+        table: The table. It is created if it is missing, and never altered.
+        key: The column, or columns, that tell rows apart. By default, the source's own key for the row.
+        password: The password, if it is not in the URL.
+    """
 
     url: str = field(repr=False)
     table: str

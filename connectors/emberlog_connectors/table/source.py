@@ -14,7 +14,20 @@ from emberlog_connectors.table.reader import TableReader
 
 @dataclass(frozen=True)
 class TableSource:
-    """A table's new rows by an `incrementing` column, or its new and changed rows by a `timestamp` column."""
+    """A `Connector`'s source: the new rows of a SQL table, or its new and changed rows.
+
+    >>> source = TableSource("sqlite:///shop.db", "orders", timestamp="updated_at")
+
+    Args:
+        url: The database's SQLAlchemy URL.
+        table: A table or view, as `orders` or `shop.orders`.
+        incrementing: A column of numbers that grow with each new row. This or `timestamp` is needed.
+        timestamp: A column that each insert and update sets to the present.
+        password: The password, if it is not in the URL.
+        schema: Other types for some columns, such as "tags array<string>" for a JSON column.
+        settle_seconds: How long a transaction may take to commit. The rows of a slower one may be missed.
+        max_rows: The most rows in a batch.
+    """
 
     url: str = field(repr=False)
     table: str

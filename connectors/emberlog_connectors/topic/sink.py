@@ -26,7 +26,18 @@ MAX_RECORD_BYTES = 999_000
 
 @dataclass(frozen=True, kw_only=True)
 class TopicSink(TopicEnd):
-    """Writes each row once, and a delete as a tombstone. A key of several columns is a JSON object."""
+    """A `Connector`'s sink that writes each row to a topic once, and a delete as a tombstone.
+
+    >>> sink = TopicSink("orders", key="order_id")
+
+    Args:
+        topic: The topic, which is created if it is missing.
+        format: The values' format, as for `App.validate`.
+        schema: The values' schema. By default, the registry's latest, or else one made from the columns.
+        bootstrap_servers: The broker's address. By default, EMBERLOG_BOOTSTRAP_SERVERS, or else that of `emberlog up`.
+        registry_url: The schema registry's URL. By default, EMBERLOG_REGISTRY_URL, or else that of `emberlog up`.
+        key: The column for the records' keys, or several as a JSON object. By default, the source's own key.
+    """
 
     key: Names = None
 

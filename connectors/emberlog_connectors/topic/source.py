@@ -38,7 +38,19 @@ class TopicEnd:
 
 @dataclass(frozen=True, kw_only=True)
 class TopicSource(TopicEnd):
-    """A topic's committed records, from the earliest. A tombstone is a delete."""
+    """A `Connector`'s source: a topic's committed records, from the earliest. A tombstone is a delete.
+
+    >>> source = TopicSource("orders", format="json", schema="order_id string, total int")
+
+    Args:
+        topic: The topic, which must exist.
+        format: The values' format, as for `App.validate`.
+        schema: The values' schema. By default, the registry's latest.
+        bootstrap_servers: The broker's address. By default, EMBERLOG_BOOTSTRAP_SERVERS, or else that of `emberlog up`.
+        registry_url: The schema registry's URL. By default, EMBERLOG_REGISTRY_URL, or else that of `emberlog up`.
+        key_format: The keys' format.
+        max_rows: The most rows in a batch.
+    """
 
     key_format: str = "string"
     max_rows: int = 100_000

@@ -13,7 +13,22 @@ from emberlog_common.errors import DefinitionError
 
 @dataclass(eq=False)
 class Lookup:
-    """Give a validator one as an attribute. The topic's keys are read as text."""
+    """A compacted topic as a table. A validator that has one as an attribute can use its `get`, and `in`.
+
+    >>> class Embargo(Validator):
+    ...     embargoes = Lookup("embargoes", format="string")
+    ...     def check(self, order):
+    ...         return fail("embargoed") if order.country in self.embargoes else PASS
+    >>> harness = Harness([Embargo()], schema="country string")
+    >>> harness.send("embargoes", {"value": "it sank"}, key="Atlantis")
+    >>> harness.check({"country": "Atlantis"}).status
+    'FAILED'
+
+    Args:
+        topic: The topic, whose keys are read as text.
+        schema: As for `App.validate`.
+        format: As for `App.validate`.
+    """
 
     topic: str
     _: KW_ONLY
@@ -22,7 +37,7 @@ class Lookup:
     _find: Callable[[str], Any] | None = field(default=None, init=False, repr=False)
 
     def get(self, key: object, default: Any = None) -> Any:
-        """The latest value of `key`, or `default` if there is none or it was deleted."""
+        """Returns the latest value of `key`, or else `default`. Outside check and apply, it raises EmberlogError."""
         if self._find is None:
             raise DefinitionError(f"the look-up in {self.topic} works only inside check() and apply()")
         value = None if key is None else self._find(str(key))

@@ -33,7 +33,7 @@ class Origin(NamedTuple):
 
 
 def origin(record: Any) -> Origin:
-    """The topic, partition, offset and log timestamp of a record or event that a validator was given."""
+    """Returns the topic, partition, offset and log timestamp of a `record` or event that a validator was given."""
     at: RecordPosition = getattr(record, _POSITION)
     return Origin(at.topic, at.partition, at.offset, EPOCH + timedelta(0, 0, at.timestamp * 1000))
 

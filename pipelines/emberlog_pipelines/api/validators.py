@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 
 
 class Check:
-    """What every kind of validator has: a name, which labels its verdicts and owns its state.
+    """The base of every kind of validator. A subclass's annotated attributes are settings, which `App` can override.
 
-    The name defaults to the class's, in snake case. With the severity "warning", a failure only remarks on the record.
-    A subclass's annotated attributes are its settings, which a TOML file or the environment may override.
+    Attributes:
+        name: Labels the verdicts and owns the state. By default, the class's name in snake case.
+        severity: With "warning", a failure becomes a warning and the record still passes.
     """
 
     name: str
@@ -45,26 +46,50 @@ class Check:
 
 
 class Validator(Check, ABC):
-    """Judges one record at a time, in plain Python."""
+    """Judges one record at a time, in plain Python.
+
+    >>> class Minimum(Validator):
+    ...     least: int = 10
+    ...     def check(self, order):
+    ...         return PASS if order.total >= self.least else fail("too_small")
+    >>> Harness([Minimum()], schema="total int").check({"total": 3}).reasons
+    {'minimum': 'too_small'}
+    """
 
     @abstractmethod
-    def check(self, record: Any, /) -> Verdict: ...
+    def check(self, record: Any, /) -> Verdict:
+        """Judges `record`, a read-only object with the schema's fields. An exception is an ERROR verdict."""
 
 
 class ColumnValidator(Check, ABC):
-    """Judges with a Spark expression, so the records stay in the JVM."""
+    """Judges with a Spark expression, so the records stay in the JVM.
+
+    >>> from pyspark.sql.functions import when
+    >>> class Minimum(ColumnValidator):
+    ...     def check(self, order):
+    ...         return when(order.total < 10, "too_small")
+    >>> Harness([Minimum()], schema="total int", spark=session()).check({"total": 3}).reasons
+    {'minimum': 'too_small'}
+    """
 
     @abstractmethod
     def check(self, record: Column, /) -> Column:
-        """Given the record as a struct column, returns null to pass it, or a reason, or a struct(reason, detail)."""
+        """Given `record` as a struct column, returns null to pass it, or a reason, or a struct(reason, detail)."""
 
 
 class FrameValidator(Check, ABC):
-    """Judges many records in one call. How they are grouped into calls must not matter."""
+    """Judges many records in one call, with pandas. How they are grouped into calls must not matter.
+
+    >>> class Minimum(FrameValidator):
+    ...     def check(self, orders):
+    ...         return orders.total.lt(10).map({True: "too_small", False: None})
+    >>> Harness([Minimum()], schema="total int").check({"total": 3}).reasons
+    {'minimum': 'too_small'}
+    """
 
     @abstractmethod
     def check(self, records: pd.DataFrame, /) -> Iterable[str | Verdict | None]:
-        """Returns for each row None to pass it, or a reason, or a verdict. A nested field is a column such as a.b."""
+        """Returns None to pass, a reason or a verdict for each row of `records`. A nested field is a column a.b."""
 
 
 class Audit(Check, ABC):
@@ -81,8 +106,22 @@ class Audit(Check, ABC):
 class KeyedValidator(Check, ABC):
     """Judges each key's records in log order, with a state for each key.
 
-    `key` names a field. `state` is a dataclass whose fields all have defaults. A key's state is forgotten once the
-    log's time is `ttl` past that key's last record. A record whose key is null gets a new state that is not kept.
+    >>> from dataclasses import dataclass
+    >>> @dataclass
+    ... class Seen:
+    ...     orders: int = 0
+    >>> class OneEach(KeyedValidator):
+    ...     key, state = "customer", Seen
+    ...     def check(self, order, seen):
+    ...         seen.orders += 1
+    ...         return PASS if seen.orders == 1 else fail("not_the_first")
+    >>> [each.status for each in Harness([OneEach()], schema="customer string").check_all([{"customer": "ann"}] * 2)]
+    ['VALIDATED', 'FAILED']
+
+    Attributes:
+        key: The field that selects the state. A record whose key is null gets a new state that is not kept.
+        state: A dataclass whose fields all have defaults.
+        ttl: A key's state is forgotten once the log's time is this far past its last record. None keeps it.
     """
 
     key: str
@@ -91,12 +130,23 @@ class KeyedValidator(Check, ABC):
 
     @abstractmethod
     def check(self, record: Any, state: Any, /) -> Verdict:
-        """Changes to `state` are kept whatever the verdict, unless this raises."""
+        """Judges `record`. Changes to its key's `state` are kept whatever the verdict, unless this raises."""
 
 
 @dataclass(frozen=True)
 class Feed:
-    """A topic of events that change a pool. `id` and `key` name the fields with the event's id and its pool."""
+    """A topic of events that change the pools of a `ReservingValidator`, through its `apply`.
+
+    >>> feed = Feed("deliveries", id="delivery_id", key="sku")
+
+    Args:
+        topic: The topic of the events.
+        id: The field that tells events apart, so that a repeated one counts once.
+        key: The field that selects the event's pool.
+        schema: As for `App.validate`.
+        format: As for `App.validate`.
+        reports: The topic for the failures and warnings that `apply` returns. By default, `<topic>-reports`.
+    """
 
     topic: str
     _: KW_ONLY
@@ -114,7 +164,26 @@ class Feed:
 class ReservingValidator(Check, ABC):
     """Takes from a pool (stock, credit, quota), but only for a record that passed every check.
 
-    `key` names the field that selects the pool. `state` is a dataclass; its `Table` fields may grow large.
+    >>> from dataclasses import dataclass
+    >>> @dataclass
+    ... class Stock:
+    ...     units: int = 0
+    >>> class InStock(ReservingValidator):
+    ...     key, state, feed = "sku", Stock, Feed("deliveries", id="id", key="sku")
+    ...     def apply(self, delivery, stock):
+    ...         stock.units += delivery.units
+    ...     def check(self, order, stock):
+    ...         stock.units -= 1
+    ...         return PASS if stock.units >= 0 else fail("sold_out")
+    >>> harness = Harness([InStock()], schema="sku string", schemas={"deliveries": "id int, sku string, units int"})
+    >>> harness.send("deliveries", {"id": 1, "sku": "mug", "units": 1})
+    >>> [each.status for each in harness.check_all([{"sku": "mug"}] * 2)]
+    ['VALIDATED', 'FAILED']
+
+    Attributes:
+        key: The field that selects the pool. All of an App's reserving validators must have the same one.
+        state: A dataclass whose fields all have defaults. Its `Table` fields may grow large.
+        feed: The events for `apply`, if there are any.
     """
 
     key: str
@@ -123,8 +192,8 @@ class ReservingValidator(Check, ABC):
 
     @abstractmethod
     def check(self, record: Any, pool: Any, /) -> Verdict:
-        """Changes to `pool` are kept only if the record ends up VALIDATED."""
+        """Judges `record`. Changes to `pool` are kept only if the record ends up VALIDATED."""
 
     def apply(self, event: Any, pool: Any, /) -> Verdict | None:
-        """Takes one event of the feed. Changes are kept unless this raises; a `fail(...)` is published as a report."""
+        """Changes `pool` by one `event` of the feed. If this raises, nothing is kept and the event is a dead letter."""
         raise NotImplementedError

@@ -18,7 +18,16 @@ MAX_TEXT_LENGTH = 2000
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """A validator's answer: `PASS`, or what `fail` or `warn` returns."""
+    """A validator's answer: `PASS`, or what `fail` or `warn` returns.
+
+    >>> fail("too_small", "3 is less than 10")
+    Verdict(result='FAIL', reason='too_small', detail='3 is less than 10')
+
+    Args:
+        result: "PASS", "WARN" or "FAIL", or "ERROR" if the validator raised.
+        reason: A short code to count by.
+        detail: Text for the person who looks into the record.
+    """
 
     result: Result
     reason: str | None = None
@@ -29,12 +38,12 @@ PASS = Verdict("PASS")
 
 
 def fail(reason: str, detail: str | None = None) -> Verdict:
-    """Fails a record. `reason` is a short code to count by; `detail` is for the person who looks into it."""
+    """Fails a record. `reason` is a short code to count by, as text or else a TypeError. `detail` is for a person."""
     return _objection("FAIL", reason, detail)
 
 
 def warn(reason: str, detail: str | None = None) -> Verdict:
-    """Passes a record, with a remark in its status."""
+    """Passes a record with a warning in its status. `reason` and `detail` are as for `fail`."""
     return _objection("WARN", reason, detail)
 
 

@@ -15,11 +15,23 @@ from emberlog_pipelines.quality.suite import Suite, judges_batch, judges_rows, r
 
 
 class ExpectationValidator(Check):
-    """A Great Expectations suite as a validator.
+    """A Great Expectations suite as a validator. The expectations about a row give that row its verdict.
 
-    `suite` is an `ExpectationSuite`, the path of its JSON file, or a list of expectations. Those about a row give the
-    row its verdict. If there are others, or `results` names a topic, the whole suite also runs on each micro-batch
-    and its results are published. With `on_failure="stop"`, a critical expectation that fails stops the job.
+    If there are others, or `results` is given, the whole suite also runs on each micro-batch, and publishes results.
+
+    >>> from great_expectations.expectations import ExpectColumnValuesToBeBetween
+    >>> quality = ExpectationValidator([ExpectColumnValuesToBeBetween(column="total", min_value=10)], name="quality")
+    >>> Harness([quality], schema="total int").check({"total": 3}).reasons
+    {'quality': 'expect_column_values_to_be_between'}
+
+    Args:
+        suite: An `ExpectationSuite`, the path of its JSON file, or a list of expectations.
+        name: The check's name in verdicts. By default, the suite's.
+        on_failure: With "stop", a critical expectation that fails in a micro-batch stops the job.
+        results: The topic for each micro-batch's results. By default, `<topic>-quality`.
+
+    Raises:
+        EmberlogError: The suite can't be read, or `on_failure` is not valid.
     """
 
     def __init__(

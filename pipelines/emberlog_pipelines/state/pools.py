@@ -16,9 +16,17 @@ D = TypeVar("D")
 
 
 class Table(Entries, Generic[V]):
-    """A field of a pool that maps text to values and may hold millions of them.
+    """A field of a pool that maps text to values, which may be changed in place. It may hold millions of them.
 
-    Only the entries that a record touches are read, so a table can't be listed. Values may be changed in place.
+    Only the entries that a record touches are read, so a table can't be listed. It has a dict's `[]` and `in`, and
+    `get`, `setdefault` and `pop`, which take a `key` and a `default`. A key that is not text raises TypeError.
+
+    >>> from dataclasses import dataclass, field
+    >>> @dataclass
+    ... class Warehouse:
+    ...     units: Table[int] = field(default_factory=Table)
+    >>> Warehouse().units.setdefault("mug", 3)
+    3
     """
 
     __slots__ = ()
