@@ -38,13 +38,14 @@ def hints(
     sheets: list[str] | None,
 ) -> Hints:
     from emberlog_orders.files.columns import parse_mapping
-    from emberlog_orders.files.text import check_encoding_name
 
-    option = "--map"
     try:
         mapping = parse_mapping(columns or ())
-        option = "--encoding"
-        check_encoding_name("utf-8" if encoding is None else encoding)
     except ValueError as mistake:
-        raise typer.BadParameter(str(mistake), param_hint=option) from None
+        raise typer.BadParameter(str(mistake), param_hint="--map") from None
+    try:
+        b"sku,".decode("utf-8" if encoding is None else encoding, "ignore")
+    except (LookupError, ValueError):
+        advice = f"{encoding!r} is not an encoding such as utf-8, windows-1251 or shift_jis"
+        raise typer.BadParameter(advice, param_hint="--encoding") from None
     return Hints(mapping, date_order, decimal, encoding, sheets or ())

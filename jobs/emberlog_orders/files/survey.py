@@ -9,13 +9,17 @@ from emberlog_orders.files import numbers, times, values
 from emberlog_orders.files.cells import TEXT_FIELDS, Batch, Cell, Table, shown
 from emberlog_orders.files.conventions import DateEvidence, NumberEvidence, Sighting, distinct
 from emberlog_orders.files.hints import Hints
-from emberlog_orders.files.text import looks_western
 
 Parsers = dict[str, Callable[[Cell], object]]
 
 _WITH_POINT = re.compile(r"[0-9]+[.,]0")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[,\xa0\u202f][0-9]{3})*")
 _MAYBE_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[.,\xa0\u202f][0-9]{3})+")
+# Other encodings, read as Windows-1252, give runs of accents, accents with no plain letter, or signs inside words.
+_NOT_WESTERN = re.compile(
+    r"[^\x00-\x7f\xa0]{3}|[ÃÂ][^\x00-\x7fO]|^[^A-Za-z]*[À-ÿ]{2}[^A-Za-z]*$|[\ud800-\udfffƒ†‡ˆ‰˜¤¦¨¬¯¸¶]"  # noqa: RUF001
+    r"|[¡-©«-¹»-¿][À-ÿ]|[A-Za-zÀ-ÿ][¡-¬¯±³¹¼-¿][A-Za-zÀ-ÿ]"
+)
 
 
 class Survey:
@@ -55,7 +59,7 @@ class Survey:
         for field in (*TEXT_FIELDS, "unit_price"):
             for cell, _, line in distinct(getattr(batch, field), batch.line):
                 if isinstance(cell, str) and not cell.isascii():
-                    if not looks_western(cell):
+                    if _NOT_WESTERN.search(cell):
                         raise EmberlogError(
                             f"{self._table.name}:{line}: the file is not UTF-8, and as Windows-1252 {field} would be "
                             f"{shown(cell)}; name its encoding, as in --encoding windows-1251"
