@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from emberlog_orders.demo import demo
-from emberlog_orders.files import options
-from emberlog_orders.files.hints import Hints
+from emberlog_orders.files.hints import DateOrder, DecimalMark, Hints
 from emberlog_orders.serving import serve
 
 if TYPE_CHECKING:
@@ -19,6 +18,29 @@ _BATCH_SIZE = 10_000
 
 orders = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The reference application: shop orders.")
 
+# The options that `validate` and `load` share.
+Files = Annotated[
+    list[Path] | None, typer.Argument(metavar="FILE...", help="Orders: CSV, .xlsx or JSON Lines, plain or gzipped.")
+]
+Stock = Annotated[Path | None, typer.Option("--stock", metavar="FILE", help="A count on hand, as sku,quantity.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the orders and stock as read, and do nothing else.")]
+Json = Annotated[bool, typer.Option("--json", help="With --dry-run: print an object a line.")]
+Columns = Annotated[
+    list[str] | None, typer.Option("--map", metavar="FIELD=COLUMN", help="The column that holds a field. Repeatable.")
+]
+Dates = Annotated[
+    DateOrder | None, typer.Option("--date-order", case_sensitive=False, help="How to read a date like 03/04/11.")
+]
+Decimals = Annotated[
+    DecimalMark | None, typer.Option("--decimal", help="The decimal mark, for a file that leaves 1,234 in doubt.")
+]
+Encoding = Annotated[
+    str | None, typer.Option("--encoding", metavar="NAME", help="The encoding of files that are not Unicode.")
+]
+Sheets = Annotated[
+    list[str] | None, typer.Option("--sheet", metavar="NAME", help="A sheet to read, where several fit. Repeatable.")
+]
+
 
 def add_commands(app: typer.Typer) -> None:
     app.command()(demo)
@@ -27,24 +49,24 @@ def add_commands(app: typer.Typer) -> None:
 
 @orders.command()
 def validate(
-    files: options.Files = None,
+    files: Files = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where the verdicts go, as CSV.")] = None,
-    stock: options.Stock = None,
+    stock: Stock = None,
     data_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the state here, and go on from it.")
     ] = None,
     settings: Annotated[Path | None, typer.Option(metavar="FILE", help="Limits and times, as TOML.")] = None,
     max_offsets_per_trigger: Annotated[int, typer.Option(min=1, help="The most orders in a batch.")] = _BATCH_SIZE,
-    dry_run: options.DryRun = False,
-    as_json: options.Json = False,
-    columns: options.Columns = None,
-    date_order: options.Dates = None,
-    decimal: options.Decimals = None,
-    encoding: options.Encoding = None,
-    sheets: options.Sheets = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    columns: Columns = None,
+    date_order: Dates = None,
+    decimal: Decimals = None,
+    encoding: Encoding = None,
+    sheets: Sheets = None,
 ) -> None:
     """Validate order files on an embedded stack."""
-    hints = options.hints(columns, date_order, decimal, encoding, sheets)
+    hints = _hints(columns, date_order, decimal, encoding, sheets)
     if dry_run or as_json:
         _show(files, stock, hints, dry_run, as_json)
     if not files:
@@ -56,7 +78,6 @@ def validate(
 
     from emberlog_orders import console
     from emberlog_orders.files import verdicts
-    from emberlog_orders.files.decisions import Decisions
     from emberlog_orders.model import Decision, Finding
     from emberlog_orders.settings import read_settings
 
@@ -68,7 +89,7 @@ def validate(
 
         decisions = decide(read, counts, limits, data_dir, max_offsets_per_trigger).decisions
     else:
-        decisions = Decisions()
+        decisions = verdicts.Decisions()
     decisions.add((id, Decision("FAILED", (Finding("unreadable", "bad_row", why),))) for id, why in read.unreadable())
     verdicts.write_verdicts(out, decisions.items())
     console.print_summary(decisions.values())
@@ -77,22 +98,22 @@ def validate(
 
 @orders.command()
 def load(
-    files: options.Files = None,
-    stock: options.Stock = None,
+    files: Files = None,
+    stock: Stock = None,
     bootstrap_servers: Annotated[
         str | None, typer.Option("--bootstrap-servers", "-b", help="The broker. [default: that of `emberlog up`]")
     ] = None,
     registry_url: Annotated[str | None, typer.Option(help="The registry. [default: that of `emberlog up`]")] = None,
-    dry_run: options.DryRun = False,
-    as_json: options.Json = False,
-    columns: options.Columns = None,
-    date_order: options.Dates = None,
-    decimal: options.Decimals = None,
-    encoding: options.Encoding = None,
-    sheets: options.Sheets = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    columns: Columns = None,
+    date_order: Dates = None,
+    decimal: Decimals = None,
+    encoding: Encoding = None,
+    sheets: Sheets = None,
 ) -> None:
     """Write stock, then orders, to a running stack."""
-    hints = options.hints(columns, date_order, decimal, encoding, sheets)
+    hints = _hints(columns, date_order, decimal, encoding, sheets)
     if dry_run or as_json:
         _show(files, stock, hints, dry_run, as_json)
     counts, read, bad_rows = _read(files, stock, hints)
@@ -114,6 +135,27 @@ def load(
 
 
 orders.command()(serve)
+
+
+def _hints(
+    columns: list[str] | None,
+    date_order: DateOrder | None,
+    decimal: DecimalMark | None,
+    encoding: str | None,
+    sheets: list[str] | None,
+) -> Hints:
+    from emberlog_orders.files.tables.columns import parse_mapping
+
+    try:
+        mapping = parse_mapping(columns or ())
+    except ValueError as mistake:
+        raise typer.BadParameter(str(mistake), param_hint="--map") from None
+    try:
+        b"sku,".decode("utf-8" if encoding is None else encoding, "ignore")
+    except (LookupError, ValueError):
+        advice = f"{encoding!r} is not an encoding such as utf-8, windows-1251 or shift_jis"
+        raise typer.BadParameter(advice, param_hint="--encoding") from None
+    return Hints(mapping, date_order, decimal, encoding, sheets or ())
 
 
 def _read(
@@ -139,11 +181,11 @@ def _show(files: list[Path] | None, stock: Path | None, hints: Hints, dry_run: b
     if not dry_run:
         raise typer.BadParameter("it goes with --dry-run", param_hint="--json")
 
-    from emberlog_orders.files import listing
+    from emberlog_orders import console
 
     counts, read, bad_rows = _read(files, stock, hints, explain=True)
     sys.stdout.buffer.writelines(
-        listing.as_json(counts, read) if as_json else map(str.encode, listing.as_text(counts, read))
+        console.json_listing(counts, read) if as_json else map(str.encode, console.text_listing(counts, read))
     )
     sys.stdout.buffer.flush()
     raise typer.Exit(int(bad_rows > 0))

@@ -1,15 +1,23 @@
-"""What the commands show."""
+"""What the commands show: progress, warnings, the summary, and the listings of --dry-run."""
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
+import msgspec
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from emberlog_orders.model import Decision
+
+if TYPE_CHECKING:
+    from emberlog_orders.files.orders import OrderFiles
+    from emberlog_orders.files.stock import StockFile
 
 
 def progress_bar() -> Progress:
@@ -30,7 +38,7 @@ def printable(text: str) -> str:
 
 
 def warn(messages: Iterable[object]) -> int:
-    """Returns how many there were."""
+    """Prints each message to stderr, and returns how many there were."""
     count = 0
     for message in messages:
         print(printable(str(message)), file=sys.stderr)
@@ -52,3 +60,37 @@ def print_summary(decisions: Iterable[Decision]) -> None:
         for (check, reason), count in sorted(reasons.items()):
             table.add_row(Text(check), Text(reason), f"{count:,}")
         Console().print("", table)
+
+
+def text_listing(stock: "StockFile", orders: "OrderFiles") -> Iterator[str]:
+    for count in stock:
+        yield printable(f"stock {count.sku}  quantity {count.quantity}  warehouse {count.warehouse}") + "\n"
+    for order in orders:
+        who = f"customer {order.customer_id}" if order.customer_id else "guest"
+        head = f"order {order.order_id}  {order.placed_at.replace(tzinfo=None)} UTC  {who}  warehouse {order.warehouse}"
+        head += (f"  country {order.country}" if order.country else "") + (
+            f"  email {order.email}" if order.email else ""
+        )
+        lines = [f"  sku {line.sku}  quantity {line.quantity}  price {_price(line.unit_price)}" for line in order.lines]
+        yield "\n".join(map(printable, [head, *lines])) + "\n"
+    for id, _ in orders.unreadable():
+        yield printable(f"order {id}  unreadable") + "\n"
+
+
+def json_listing(stock: "StockFile", orders: "OrderFiles") -> Iterator[bytes]:
+    """Yields one JSON object for each line. The orders among them can be read again as an order file."""
+    encode = msgspec.json.Encoder().encode
+    for count in stock:
+        yield (
+            encode({"kind": "stock", "warehouse": count.warehouse, "sku": count.sku, "quantity": count.quantity})
+            + b"\n"
+        )
+    for order in orders:
+        yield b'{"kind":"order",' + encode(order)[1:] + b"\n"
+    for id, problem in orders.unreadable():
+        yield encode({"kind": "unreadable", "order_id": id, "problem": problem}) + b"\n"
+
+
+@lru_cache(maxsize=1 << 14)
+def _price(price: Decimal) -> str:
+    return f"{price:.4f}".removesuffix("0").removesuffix("0")

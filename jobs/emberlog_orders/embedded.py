@@ -16,8 +16,8 @@ from emberlog import App, EmberlogError, LocalStack
 from emberlog_orders import model
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.console import progress_bar, warn
-from emberlog_orders.files.decisions import Decisions
 from emberlog_orders.files.scratch import Scratch
+from emberlog_orders.files.verdicts import Decisions
 from emberlog_orders.following import follow
 from emberlog_orders.model import Decision, Order, StockEvent
 from emberlog_orders.publishing import publish_orders, publish_stock

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 import xlsxwriter
 
-from emberlog_orders.files import months, times, values
+from emberlog_orders.files.fields import times, values
 from tests.support.order_files import file, read_orders
 
 NAMES = ["order_id", "customer_id", "placed_at", "sku", "quantity", "unit_price", "amount"]
@@ -37,10 +37,10 @@ def test_a_month_may_be_named_in_another_language(text, expected):
 
 def test_no_abbreviation_is_guessed():
     meanings = {}
-    for name, number in months._NAMES:
+    for name, number in times._MONTH_NAMES:
         for size in (3, 4, None):
             meanings.setdefault(name[:size], set()).add(number)
-    assert {name for name, numbers in meanings.items() if numbers != {months._NUMBERS.get(name)}} == {"jui"}
+    assert {name for name, numbers in meanings.items() if numbers != {times._MONTH_NUMBERS.get(name)}} == {"jui"}
     with pytest.raises(ValueError, match="is not a time"):
         times.moment(None, times.EXCEL_DAY_ZERO, "5 jui 2011")
 

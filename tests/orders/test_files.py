@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from emberlog import EmberlogError
-from emberlog_orders.files import opening, reading
-from emberlog_orders.files.columns import parse_mapping
-from emberlog_orders.files.decisions import Decisions
+from emberlog_orders.files import reading
 from emberlog_orders.files.orders import OrderFiles
-from emberlog_orders.files.verdicts import write_verdicts
+from emberlog_orders.files.tables import opening
+from emberlog_orders.files.tables.columns import parse_mapping
+from emberlog_orders.files.verdicts import Decisions, write_verdicts
 from emberlog_orders.model import Decision, Finding, Line, Order
 from emberlog_orders.settings import Settings, read_settings
 from tests.support.commands import Commands

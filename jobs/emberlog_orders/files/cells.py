@@ -52,11 +52,11 @@ class Table:
     rows: Iterable[Row] = ()
     layout: list[str] = field(default_factory=list)  # how it is read, for --dry-run
     notes: list[str] = field(default_factory=list)  # what was assumed or left out, for every run
-    currency: str = ""  # named in the header
-    favours_point: bool = False  # commas part its fields, so they hardly mark its decimals
+    currency: str = ""  # the currency that the price column's name gives
+    favours_point: bool = False  # it is JSON or comma-separated, so a decimal comma is unlikely
     encoding_is_guessed: bool = False
-    day_zero: datetime | None = None  # of a workbook's serial dates
-    excused: set[str] = field(default_factory=set)  # problems that the whole file shows to be none
+    day_zero: datetime | None = None  # where a workbook's serial dates count from
+    excused: set[str] = field(default_factory=set)  # row problems that the whole file shows to be harmless
 
 
 def shown(cell: object) -> str:

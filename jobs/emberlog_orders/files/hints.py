@@ -1,4 +1,4 @@
-"""What the user says about the files, for where they don't say it themselves."""
+"""The user's options on how to read the files, for what the files themselves leave in doubt."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from emberlog_orders.files.cells import Batch
-from emberlog_orders.files.columns import ORDERS
 from emberlog_orders.files.reading import Reader
 from emberlog_orders.files.scratch import Scratch, storable
+from emberlog_orders.files.tables.columns import ORDERS
 from emberlog_orders.model import MAIN_WAREHOUSE, Line, Order
 
 # An order is one record, and a record is at most 1 MB.
@@ -45,7 +45,7 @@ _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_Ru
 
 
 class OrderFiles:
-    """The readable orders by time, ties in file order."""
+    """Iterates over the files' readable orders by time. Orders of the same time keep the order of the files."""
 
     def __init__(self, paths: Iterable[Path], reader: Reader) -> None:
         self._scratch = Scratch(_SCHEMA)
@@ -74,11 +74,11 @@ class OrderFiles:
             yield Order(id, run.customer_id, run.placed_at, warehouse, run.country or None, run.email or None, lines)
 
     def problems(self) -> Iterator[str]:
-        """One for each row that can't be read."""
+        """Yields a message for each row that can't be read."""
         return map(itemgetter(0), self._scratch.read("SELECT message FROM problems ORDER BY rowid"))
 
     def unreadable(self) -> Iterator[tuple[str, str]]:
-        """The id of each order that has such a row, and its first problem."""
+        """Yields the id and the first problem of each order that has an unreadable row."""
         query = "SELECT id, message, min(rowid) FROM problems WHERE id != '' GROUP BY id ORDER BY id"
         return map(itemgetter(0, 1), self._scratch.read(query))
 

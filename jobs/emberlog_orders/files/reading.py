@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from emberlog import EmberlogError
-from emberlog_orders.files import numbers, times, values
 from emberlog_orders.files.cells import Batch, Table
-from emberlog_orders.files.columns import ORDERS, Kind
-from emberlog_orders.files.conventions import Sighting
-from emberlog_orders.files.delimited import read_csv
+from emberlog_orders.files.fields import numbers, times, values
+from emberlog_orders.files.fields.conventions import Sighting
+from emberlog_orders.files.fields.survey import Parsers, Survey
 from emberlog_orders.files.hints import Hints
-from emberlog_orders.files.json_lines import json_rows
-from emberlog_orders.files.opening import fingerprint, is_zip, opened
-from emberlog_orders.files.survey import Parsers, Survey
-from emberlog_orders.files.text import as_text
+from emberlog_orders.files.tables.columns import ORDERS, Kind
+from emberlog_orders.files.tables.delimited import read_csv
+from emberlog_orders.files.tables.json_lines import json_rows
+from emberlog_orders.files.tables.opening import fingerprint, is_zip, opened
+from emberlog_orders.files.tables.text import as_text
 
 _BATCH_ROWS = 10_000
 
@@ -30,7 +30,7 @@ class Reader:
         self.layouts: list[str] = []
         self.notes: list[str] = []
         self._sheets: set[str] = set()
-        self._currency: tuple[set[str], str] | None = None  # what it can be, and where that was seen
+        self._currency: tuple[set[str], str] | None = None  # the codes that fit so far, and the first sign's place
 
     def batches(self, paths: Iterable[Path], kind: Kind) -> Iterator[tuple[str, Batch]]:
         """Yields values, with their table's name. One that can't be read is None, and its row has a problem."""
@@ -52,7 +52,7 @@ class Reader:
 
     def _tables(self, path: Path, file: BinaryIO, kind: Kind) -> Iterator[Table]:
         if is_zip(file):
-            from emberlog_orders.files.workbook import read_sheets  # openpyxl is slow to load
+            from emberlog_orders.files.tables.workbook import read_sheets  # openpyxl is slow to load
 
             yield from read_sheets(path, file, kind, self.hints, self._sheets)
             return
@@ -105,7 +105,7 @@ class Reader:
 
 
 def _parsed(batch: Batch, parsers: Parsers, excused: set[str]) -> Batch:
-    """Each distinct value of a column is read once."""
+    """Returns the batch with values in place of cells. Each distinct cell of a column is parsed once."""
     problems = ["" if problem in excused else problem for problem in batch.problem]
     columns: dict[str, Sequence[Any]] = {}
     for field, parse in parsers.items():

@@ -36,7 +36,7 @@ class Scratch:
 
 
 def storable(text: str) -> str:
-    """A file's name or a spoiled id may hold bytes that are not text."""
+    """Escapes the bytes that are not text in a file's name or a spoiled id, which SQLite would refuse."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 

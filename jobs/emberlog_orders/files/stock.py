@@ -9,10 +9,10 @@ from pathlib import Path
 
 from emberlog import EmberlogError
 from emberlog_orders.files.cells import Batch
-from emberlog_orders.files.columns import STOCK
-from emberlog_orders.files.grid import TOTAL
 from emberlog_orders.files.reading import Reader
 from emberlog_orders.files.scratch import Scratch
+from emberlog_orders.files.tables.columns import STOCK
+from emberlog_orders.files.tables.grid import TOTAL
 from emberlog_orders.model import MAIN_WAREHOUSE, StockEvent
 
 _ONLY_A_LABEL = re.compile(r"(?:grand |sub-?)?totals?:?|summe:?|gesamt(?:summe)?:?|totaal:?", re.IGNORECASE)
@@ -20,7 +20,10 @@ _MAX_COUNT = 2**63 - 1
 
 
 class StockFile:
-    """One bad row refuses the file, because any order's verdict could hang on it. Rows for one SKU add up."""
+    """Iterates over a file's stock counts. Rows for one SKU add up.
+
+    One bad row refuses the file, because any order's verdict could hang on it.
+    """
 
     def __init__(self, path: Path | None, reader: Reader) -> None:
         self._scratch = Scratch(

@@ -6,14 +6,16 @@ from datetime import datetime
 from typing import Generic, NamedTuple, TypeVar
 
 from emberlog import EmberlogError
-from emberlog_orders.files import numbers, times
 from emberlog_orders.files.cells import Cell, Table, shown
+from emberlog_orders.files.fields import numbers, times
 from emberlog_orders.files.hints import DateOrder, DecimalMark
 
 Choice = TypeVar("Choice", DateOrder, DecimalMark)
 
 
 class Sighting(NamedTuple):
+    """A value and where it was seen, for a message to quote."""
+
     line: int
     field: str
     cell: Cell
@@ -23,7 +25,7 @@ class Sighting(NamedTuple):
 
 
 class Votes(Generic[Choice]):
-    """Which of the choices each value can be read under, and between which its meaning differs."""
+    """Tallies which choices each value can be read under, and between which of them its meaning differs."""
 
     def __init__(self) -> None:
         self.counts: Counter[frozenset[Choice]] = Counter()
@@ -40,14 +42,17 @@ class Votes(Generic[Choice]):
                         self.doubts.setdefault(frozenset((a, b)), sighting)
 
     def fitting(self, choices: Iterable[Choice]) -> list[Choice]:
-        """Those under which every value can be read."""
+        """Returns the choices under which every value can be read."""
         return [choice for choice in choices if all(choice in each for each in self.counts)]
 
     def doubt(self, among: Sequence[Choice]) -> Sighting | None:
         return next((sighting for pair, sighting in self.doubts.items() if pair <= set(among)), None)
 
     def majority(self, choices: Sequence[Choice], table: Table, advice: str) -> Choice:
-        """For a file that contradicts itself. The other rows become unreadable, which is safe if none is in doubt."""
+        """Returns the choice that fits most values of a file that contradicts itself.
+
+        The other rows become unreadable. That is safe only if no value can be read both ways, so otherwise it raises.
+        """
         support = {choice: sum(n for each, n in self.counts.items() if choice in each) for choice in choices}
         best, second = sorted(choices, key=lambda choice: -support[choice])[:2]
         if support[best] > support[second] and not self.doubt((best, second)):
@@ -60,7 +65,7 @@ class Votes(Generic[Choice]):
 
 
 def distinct(column: Sequence[Cell], lines: Sequence[int]) -> Iterable[tuple[Cell, int, int]]:
-    """Each value with its count and its first line, in file order."""
+    """Yields each value with its count and its first line, in file order."""
     first = dict(zip(reversed(column), reversed(lines), strict=True))
     return ((cell, count, first[cell]) for cell, count in Counter(column).items())
 
@@ -111,7 +116,7 @@ class DateEvidence:
         self._votes: Votes[DateOrder] = Votes()
         self._years: dict[DateOrder, set[int]] = {order: set() for order in DateOrder}
         self._only_dots = True
-        self._stored_days: set[int] = set()  # of a workbook's date cells, where swapping day and month would matter
+        self._stored_days: set[int] = set()  # the days in a workbook's date cells that differ from their month
 
     def add(self, column: Sequence[Cell], lines: Sequence[int]) -> None:
         days: Counter[str] = Counter()

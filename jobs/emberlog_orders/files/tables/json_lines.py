@@ -1,4 +1,4 @@
-"""Rows from JSON Lines, which has an order on each line."""
+"""Reads rows from JSON Lines, which has an order on each line."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from emberlog_orders.files.cells import FIELDS, Number, Row
-from emberlog_orders.files.columns import ColumnError, Kind, find_columns, plain
+from emberlog_orders.files.tables.columns import ColumnError, Kind, find_columns, plain
 
 _ID = Kind(("order_id",), ())
 _ORDER = Kind(("order_id", "placed_at"), ("customer_id", "warehouse", "country", "email", "currency", "time_of_day"))

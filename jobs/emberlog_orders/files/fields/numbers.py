@@ -69,7 +69,7 @@ def amount(cell: Cell) -> Amount:
 
 
 def currencies(sign: str) -> set[str]:
-    """The codes that a sign or a code can stand for."""
+    """Returns the currency codes that a sign or a code can stand for."""
     sign = sign.strip().upper()
     return next((set(codes.split()) for known, codes in _SIGNS.items() if known.upper() == sign), {sign})
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from emberlog import EmberlogError
-from emberlog_orders.files.numbers import CURRENCY
+from emberlog_orders.files.fields.numbers import CURRENCY
 
 _CLOCK_NAMES = "order_time invoice_time time time_of_day uhrzeit heure hora tijd"
 # Earlier names win, so a file with both `order_id` and `id` is read by the first.
@@ -39,12 +39,12 @@ _UNIT = re.compile(rf"(?i:[\s_(\[]+(?:in )?(?:({CURRENCY})|pcs|pieces|units|each
 
 
 class Kind(NamedTuple):
-    """What a kind of file has to have."""
+    """The fields of one kind of file, orders or stock."""
 
     required: tuple[str, ...]
     optional: tuple[str, ...]
-    prefix: str = ""  # of its fields in --map
-    more_names: tuple[tuple[str, str], ...] = ()
+    prefix: str = ""  # what its fields' names begin with in --map
+    more_names: tuple[tuple[str, str], ...] = ()  # pairs of a field and a column name that only this kind accepts
 
 
 ORDERS = Kind(
@@ -60,7 +60,7 @@ STOCK = Kind(
 
 
 class ColumnError(EmberlogError):
-    """`found` counts the required fields that do have a column."""
+    """A header lacks a column, or has it twice. `found` counts the required fields that do have a column."""
 
     found = 0
 
@@ -82,7 +82,7 @@ def parse_mapping(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def find_columns(header: Sequence[str], kind: Kind, mapping: Mapping[str, str]) -> dict[str, int]:
-    """Each field's position. Case, accents, spaces and punctuation don't matter."""
+    """Returns each field's position in the header. Case, accents, spaces and punctuation don't matter."""
     exact, unitless = [plain(name) for name in header], [plain(_UNIT.sub("", name[:200])) for name in header]
     taken = {plain(column) for field, column in mapping.items() if field.startswith(STOCK.prefix) == (kind is STOCK)}
     positions, complaints = {}, []

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from emberlog import EmberlogError
-from emberlog_orders.files import numbers, times, values
 from emberlog_orders.files.cells import TEXT_FIELDS, Batch, Cell, Table, shown
-from emberlog_orders.files.conventions import DateEvidence, NumberEvidence, Sighting, distinct
+from emberlog_orders.files.fields import numbers, times, values
+from emberlog_orders.files.fields.conventions import DateEvidence, NumberEvidence, Sighting, distinct
 from emberlog_orders.files.hints import Hints
 
 Parsers = dict[str, Callable[[Cell], object]]

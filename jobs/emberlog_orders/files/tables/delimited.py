@@ -1,4 +1,4 @@
-"""Rows from CSV, whatever parts its fields."""
+"""Reads rows from CSV, whichever separator it has."""
 
 import csv
 import re
@@ -8,8 +8,8 @@ from itertools import chain, islice
 
 from emberlog import EmberlogError
 from emberlog_orders.files.cells import Table
-from emberlog_orders.files.columns import ColumnError, Kind
-from emberlog_orders.files.grid import MAX_ROWS_ABOVE_HEADER, Grid, Line, find_header
+from emberlog_orders.files.tables.columns import ColumnError, Kind
+from emberlog_orders.files.tables.grid import MAX_ROWS_ABOVE_HEADER, Grid, Line, find_header
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _EXCEL_HINT = re.compile(r'"?sep=([^\r\n" ])"?[,;\s]*', re.IGNORECASE)

@@ -11,7 +11,6 @@ from functools import lru_cache
 
 from emberlog_orders.files.cells import Cell, shown
 from emberlog_orders.files.hints import DateOrder
-from emberlog_orders.files.months import month_number
 
 EXCEL_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 
@@ -35,9 +34,34 @@ _CLOCK = re.compile(
     r"(?: ?(?P<half>[ap])\.?m\.?)? ?(?:z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<zh>\d\d?)(?::?(?P<zm>[0-5]\d))?)?"
 )
 
+# Only languages whose abbreviations never mean two months between them.
+_LANGUAGES = (
+    "january february march april may june july august september october november december",
+    "januar/jänner februar märz/maerz/mrz april mai juni juli august september oktober november dezember",
+    "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+    "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
+    "januari februari maart/mrt april mei juni juli augustus september oktober november december",
+    "janeiro fevereiro março abril maio junho julho agosto setembro outubro novembro dezembro",
+)
+
+
+def _unaccented(name: str) -> str:
+    return "".join(char for char in unicodedata.normalize("NFD", name) if not unicodedata.combining(char))
+
+
+_MONTH_NAMES = [
+    (_unaccented(name), number)
+    for language in _LANGUAGES
+    for number, names in enumerate(language.split(), 1)
+    for name in names.split("/")
+]
+_MONTH_NUMBERS = {name[:size]: number for name, number in _MONTH_NAMES for size in (3, 4, None)}
+del _MONTH_NUMBERS["jui"]  # juin or juillet
+
 
 def moment(order: DateOrder | None, day_zero: datetime, cell: Cell) -> datetime | None:
-    """In UTC, or None for an empty cell."""
+    """Returns the cell's time in UTC, or None for an empty cell. `day_zero` is where serial dates count from."""
     if isinstance(cell, datetime):
         return cell.replace(tzinfo=UTC)
     if not (text := str(cell).strip()):
@@ -57,7 +81,7 @@ def moment(order: DateOrder | None, day_zero: datetime, cell: Cell) -> datetime 
 
 
 def numeric_day(cell: Cell) -> str | None:
-    """The 03/04/2011 of a time whose day is written so that the order matters."""
+    """Returns the date part of a time, such as 03/04/2011, if its meaning depends on the date order."""
     if not isinstance(cell, str) or (cell[4:5] == "-" and cell[:4].isdigit()):
         return None
     match = _NUMERIC.fullmatch(_tidy(cell))
@@ -66,7 +90,7 @@ def numeric_day(cell: Cell) -> str | None:
 
 @lru_cache(maxsize=1 << 14)
 def readings(day: str) -> dict[DateOrder, date]:
-    """The date under each order that it can be read in."""
+    """Returns the date that `day` means under each order that it can be read in."""
     found, parts = {}, re.findall(r"\d+", day)
     for order in DateOrder:
         named = dict(zip(order, parts, strict=True))
@@ -99,7 +123,7 @@ def _written(text: str, order: DateOrder | None) -> datetime | None:
         return datetime.combine(readings(match["day"])[order or DateOrder.DMY], _clock(match["clock"]))
     for spelling in _PLAIN:
         if match := spelling.fullmatch(text):
-            month = int(match["m"]) if match["m"].isdigit() else month_number(match["m"])
+            month = int(match["m"]) if match["m"].isdigit() else _MONTH_NUMBERS[_unaccented(match["m"])]
             return datetime.combine(date(_year(match["y"]), month, int(match["d"])), _clock(match["clock"]))
     return None
 

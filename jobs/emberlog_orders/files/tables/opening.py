@@ -65,7 +65,7 @@ def chunks(file: BinaryIO) -> Iterator[bytes]:
 
 
 def fingerprint(path: Path, file: BinaryIO) -> bytes:
-    """Also refuses a line that would not fit in memory, before anything reads by lines."""
+    """Returns the content's hash. On the way it refuses a line too long for memory, before anything reads lines."""
     digest, unbroken, has_lines = hashlib.sha256(), 0, not is_zip(file)
     for chunk in chunks(file):
         digest.update(chunk)

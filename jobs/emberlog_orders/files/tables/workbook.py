@@ -1,4 +1,4 @@
-"""Rows from the sheets of an .xlsx workbook."""
+"""Reads rows from the sheets of an .xlsx workbook."""
 
 import re
 import warnings
@@ -15,10 +15,9 @@ import openpyxl
 
 from emberlog import EmberlogError
 from emberlog_orders.files.cells import UNCALCULATED, Cell, Number, Table
-from emberlog_orders.files.columns import ORDERS, STOCK, ColumnError, Kind
-from emberlog_orders.files.formulas import Formulas
-from emberlog_orders.files.grid import MAX_ROWS_ABOVE_HEADER, Grid, Header, Line, find_header
 from emberlog_orders.files.hints import Hints
+from emberlog_orders.files.tables.columns import ORDERS, STOCK, ColumnError, Kind
+from emberlog_orders.files.tables.grid import MAX_ROWS_ABOVE_HEADER, Grid, Header, Line, find_header
 
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_HELD_BYTES = 100 << 20  # the text table and the styles, which are held in memory
@@ -26,6 +25,8 @@ MAX_PACKING_RATIO = 100
 
 _MAX_ROWS = 1 << 20
 _FORMAT_CURRENCY = re.compile(r"\[\$([^\]-]+)|(?<!\[)([$€£¥₹])")
+_FORMULA = re.compile(rb"<(?:\w{1,20}:)?f[ >/]")
+_ASKS_FOR_CALCULATION = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
 
 
 class _Sheet(NamedTuple):
@@ -33,11 +34,57 @@ class _Sheet(NamedTuple):
     rows: Callable[[], Iterator[list[Any]]]
 
 
+class _Formulas:
+    """Finds the formulas that no spreadsheet has calculated.
+
+    A program that writes a formula leaves its result out, or puts 0 there and asks for a calculation on opening. Taken
+    at its word, that would make a guest of a customer, and a price nothing. openpyxl gives either formulas or results,
+    so a workbook that has formulas is read twice, side by side.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        with zipfile.ZipFile(file) as archive:
+            has_any = _holds(archive, "xl/worksheets/", _FORMULA)
+            self._distrusts_zero = _holds(archive, "xl/workbook", _ASKS_FOR_CALCULATION)
+        self._book = openpyxl.load_workbook(file, read_only=True, keep_links=False) if has_any else None
+
+    def rows(self, sheet: Any) -> Iterator[list[Any]]:
+        """Yields each row's cells, with None for each uncalculated one."""
+        sheet.reset_dimensions()  # some programs state too few rows, and the rest would be lost
+        if self._book is None:
+            yield from sheet.iter_rows()
+            return
+        written: Any = self._book[sheet.title]
+        written.reset_dimensions()
+        for results, sources in zip(sheet.iter_rows(), written.iter_rows(), strict=True):
+            yield [
+                None if source.data_type == "f" and self._is_placeholder(result) else result
+                for result, source in zip(results, sources, strict=True)
+            ]
+
+    def _is_placeholder(self, result: Any) -> bool:
+        if result.value is None:
+            return bool(result.data_type != "str")  # a formula whose result is empty text has this type
+        return self._distrusts_zero and result.value == 0
+
+
+def _holds(archive: zipfile.ZipFile, prefix: str, pattern: re.Pattern[bytes]) -> bool:
+    for name in archive.namelist():
+        if name.startswith(prefix):
+            with archive.open(name) as part:
+                tail = b""
+                while block := part.read(1 << 20):
+                    if pattern.search(tail + block):
+                        return True
+                    tail = block[-32:]
+    return False
+
+
 def read_sheets(path: Path, file: BinaryIO, kind: Kind, hints: Hints, seen_sheets: set[str]) -> Iterator[Table]:
     with _guarded(path):
         _check_archive(path, file)
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        formulas = Formulas(file)
+        formulas = _Formulas(file)
     sheets = [_Sheet(sheet.title, partial(formulas.rows, sheet)) for sheet in book.worksheets]
     seen_sheets.update(sheet.title.casefold() for sheet in sheets)
     for sheet, header in _chosen(path, sheets, kind, hints):
@@ -48,7 +95,7 @@ def read_sheets(path: Path, file: BinaryIO, kind: Kind, hints: Hints, seen_sheet
 
 
 def _chosen(path: Path, sheets: list[_Sheet], kind: Kind, hints: Hints) -> list[tuple[_Sheet, Header]]:
-    """The sheets named by --sheet, or else the only one that has the columns."""
+    """Returns the sheets named by --sheet, or else the only one that has the columns."""
     names = {name.casefold() for name in hints.sheets}
     fitting, of_orders, errors = [], [], []
     for sheet in sheets:
@@ -116,7 +163,7 @@ def _cell(cell: Any) -> Cell:
 
 @lru_cache(maxsize=256)
 def _style(number_format: str) -> tuple[int, str]:
-    """The width that a format such as 00000 pads to, and the currency that it shows."""
+    """Returns the width that a format such as 00000 pads to, and the currency that it shows."""
     sign = _FORMAT_CURRENCY.search(number_format)
     return len(number_format) if set(number_format) == {"0"} else 0, (sign[1] or sign[2]) if sign else ""
 

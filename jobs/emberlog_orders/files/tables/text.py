@@ -9,7 +9,7 @@ import json
 from typing import BinaryIO, TextIO
 
 from emberlog_orders.files.cells import Table
-from emberlog_orders.files.opening import chunks, start_of
+from emberlog_orders.files.tables.opening import chunks, start_of
 
 
 def as_text(file: BinaryIO, named: str | None, table: Table) -> TextIO:

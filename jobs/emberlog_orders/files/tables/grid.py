@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from emberlog_orders.files.cells import FIELDS, Row, Table
-from emberlog_orders.files.columns import ColumnError, Kind, currency_in, find_columns
+from emberlog_orders.files.tables.columns import ColumnError, Kind, currency_in, find_columns
 
 MAX_ROWS_ABOVE_HEADER = 100
 TOTAL = re.compile(
@@ -26,7 +26,7 @@ class Header(NamedTuple):
 
 
 def find_header(candidates: Iterable[Line], kind: Kind, mapping: Mapping[str, str]) -> Header:
-    """The first candidate that names every required field. Failing that, raises what the nearest one lacks."""
+    """Returns the first candidate that names every required field, or else raises what the nearest one lacks."""
     nearest, rank = ColumnError("the file is empty"), (-1, False)
     for line, cells in candidates:
         names = [str(cell) for cell in cells]
@@ -40,7 +40,10 @@ def find_header(candidates: Iterable[Line], kind: Kind, mapping: Mapping[str, st
 
 
 class Grid:
-    """`can_be_ragged` is for CSV, where a row of the wrong length may have its values under the wrong names."""
+    """Turns the lines below a header into rows, leaving out totals, comments and repeated headers.
+
+    `can_be_ragged` is for CSV, where a row of the wrong length may have its values under the wrong names.
+    """
 
     def __init__(self, table: Table, header: Header, kind: Kind, mapping: Mapping[str, str], can_be_ragged: bool):
         self._table, self._kind, self._mapping, self._can_be_ragged = table, kind, mapping, can_be_ragged

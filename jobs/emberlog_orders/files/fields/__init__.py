@@ -1,0 +1,1 @@
+"""Parses cells as ids, numbers and times, by the conventions that their whole table shows."""

@@ -1,0 +1,1 @@
+"""Finds the rows and columns in a CSV file, a JSON Lines file or a workbook."""
