@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from emberlog_common import logs
 from emberlog_common.errors import DefinitionError
-from emberlog_common.kafka.topics import create_topics
+from emberlog_common.kafka.topics import ensure_topics
 from emberlog_common.signals import stop_requests
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.api.validators import Check
@@ -262,5 +262,5 @@ class App:
         ):
             raise DefinitionError(f"{self.name} has nothing to do: call validate() or write() first")
         if self._streams:
-            create_topics(self._settings.connection, self._streams.outputs)
+            ensure_topics(self._settings.connection, self._streams.outputs)
         return prepare(self._validation, self._settings) if self._validation else None

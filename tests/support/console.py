@@ -5,7 +5,7 @@ import msgspec
 from emberlog import App
 from emberlog_common.kafka.confluent import kafka_settings
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.topics import create_topics
+from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.formats import Format
 from emberlog_pipelines import schemas
 from emberlog_pipelines.planning.plan import own_topic
@@ -38,7 +38,7 @@ class StagedJob:
     def __init__(self, address, url, name):
         self.address, self.connection, self.name = address, Connection(address, url), name
         self.status, self.verdicts, self.letters = f"{name}-status", f"{name}-verdicts", f"{name}-dead-letters"
-        create_topics(self.connection, {name: {}}, partitions=1)
+        ensure_topics(self.connection, {name: {}}, partitions=1)
         app = App(name, bootstrap_servers=address, registry_url=url)
         app.validate(name, id="id", schema=PAYMENT, validators=[Positive(), TwiceAtMost()], into=self.status)
         self.description = describe(app._validation, app._prepare().planned.plan, ())

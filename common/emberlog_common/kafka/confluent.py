@@ -1,20 +1,56 @@
-"""The same security, in the words of confluent-kafka's clients."""
+"""Builds confluent-kafka's clients from a connection. Nothing else in Emberlog makes one.
+
+They log nothing, because each failure that matters reaches its caller as an error. librdkafka retries a refused login
+in silence until it times out, so call `check_access` first.
+"""
 
 import atexit
 import os
 import shutil
 import tempfile
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from confluent_kafka import Consumer, Producer
+from confluent_kafka.admin import AdminClient
+
 from emberlog_common.kafka.client.security import Tls
 from emberlog_common.kafka.connection import Connection
 
+Settings = Mapping[str, Any] | None  # librdkafka's, which go before ours
+
+_EVERY_CLIENT = {
+    "log_level": 0,
+    "log.queue": True,  # holds back the fatal lines too
+    "reconnect.backoff.max.ms": 500,
+    "topic.metadata.refresh.interval.ms": 2000,  # nothing else tells that a silent leader was replaced
+}
+
+
+def new_admin(connection: Connection, settings: Settings = None) -> AdminClient:
+    return AdminClient(_merged(connection, {}, settings))
+
+
+def new_producer(connection: Connection, settings: Settings = None) -> Producer:
+    """A resend stores nothing twice, and a key goes to the partition that Java's clients would choose."""
+    return Producer(_merged(connection, {"enable.idempotence": True, "partitioner": "murmur2_random"}, settings))
+
+
+def new_consumer(connection: Connection, group: str, settings: Settings = None) -> Consumer:
+    """It checks checksums, commits only when told to, and starts at the earliest offset if the group has none."""
+    own = {"group.id": group, "check.crcs": True, "enable.auto.commit": False, "auto.offset.reset": "earliest"}
+    return Consumer(_merged(connection, own, settings))
+
+
+def _merged(connection: Connection, own: Mapping[str, Any], given: Settings) -> dict[str, Any]:
+    return {**kafka_settings(connection), "client.id": connection.client_id, **_EVERY_CLIENT, **own, **(given or {})}
+
 
 def kafka_settings(connection: Connection) -> dict[str, Any]:
-    """librdkafka retries a refused login in silence until it times out, so call `check_access` first."""
+    """Returns the brokers' addresses and the credentials, in librdkafka's words."""
     settings: dict[str, Any] = {"bootstrap.servers": connection.bootstrap_servers}
     security = connection.credentials.broker
     tls, login = security.tls, security.login

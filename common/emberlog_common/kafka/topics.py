@@ -1,48 +1,75 @@
-"""Creates the topics that an App needs."""
+"""Makes sure of the topics that Emberlog needs, and reads their settings."""
 
-from collections.abc import Mapping
-
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster
-from emberlog_common.kafka.client.errors import AccessError
-from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.connection import Connection
+from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+
+BROKER_DEFAULT = -1
+TOPIC_RESOURCE = 2
 
 # State expires by the log's timestamps, so they must come from the broker's clock and not from any producer's.
 _SETTINGS = {"retention.ms": "-1", "message.timestamp.type": "LogAppendTime"}
-BROKER_DEFAULT = -1
+_FEWEST_REPLICAS = 3
 
 
-def partition_counts(connection: Connection, names: list[str]) -> dict[str, int]:
-    """Of those that exist."""
+def partition_counts(connection: Connection, names: Iterable[str]) -> dict[str, int]:
+    """Returns the partition count of each topic that exists."""
     with Cluster(connection) as cluster:
-        return {name: len(topic.leaders) for name, topic in cluster.retrying(lambda: cluster.topics(names)).items()}
+        found = cluster.retrying(partial(cluster.topics, list(names)))
+    return {name: len(topic.leaders) for name, topic in found.items()}
 
 
-def create_topics(
+def ensure_topics(
     connection: Connection, wanted: Mapping[str, Mapping[str, str]], partitions: int = BROKER_DEFAULT
-) -> None:
-    """Takes each topic's settings. A topic that exists is left as it is."""
-    existing = partition_counts(connection, list(wanted))
-    missing = [
-        NewTopic(name, partitions, BROKER_DEFAULT, config={**_SETTINGS, **settings})
-        for name, settings in wanted.items()
-        if name not in existing
-    ]
-    if not missing:
-        return
-    admin = AdminClient(kafka_settings(connection) | {"log_level": 0})
-    for name, created in admin.create_topics(missing, operation_timeout=30).items():
-        try:
-            created.result()
-        except KafkaException as refusal:
-            if refusal.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                raise AccessError(
-                    f"not authorized: no ACL allows Create on the topic {name}, which is missing"
-                ) from None
-            if refusal.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise EmberlogError(f"the topic {name} can't be created: {refusal.args[0].str()}") from None
+) -> set[str]:
+    """Creates each missing topic with its settings. Returns the topics that existed, which are left as they are.
+
+    A new topic keeps its records for good, stamped by the broker's clock, unless its settings say otherwise. It gets
+    the cluster's default replication factor, but no fewer than three replicas where that many brokers run.
+    """
+    existing = set(partition_counts(connection, wanted))
+    with Cluster(connection, known_to_exist=True) as cluster:
+        for name, settings in wanted.items():
+            if name not in existing:
+                try:
+                    cluster.retrying(partial(_create, cluster, name, partitions, {**_SETTINGS, **settings}))
+                except ProtocolError as refusal:
+                    if refusal.code is not ErrorCode.topic_already_exists:
+                        raise EmberlogError(str(refusal)) from None
+    return existing
+
+
+def describe_settings(cluster: Cluster, name: str, resource: int = TOPIC_RESOURCE) -> dict[str, Message]:
+    """Returns each setting's DescribeConfigs entry, which has its `value` and its `config_source`."""
+
+    def describe() -> dict[str, Message]:
+        request = {"resources": [{"resource_type": resource, "resource_name": name, "configuration_keys": None}]}
+        (result,) = cluster.any_broker().call(kafka_api("describe_configs"), 4, request).results
+        needs = "DescribeConfigs on the " + (f"topic {name}" if resource == TOPIC_RESOURCE else "cluster")
+        raise_on_error(result.error_code, f"the settings of {name or 'the brokers'}", result.error_message, needs=needs)
+        return {entry.name: entry for entry in result.configs}
+
+    return cluster.retrying(describe)
+
+
+def _create(cluster: Cluster, name: str, partitions: int, settings: Mapping[str, str]) -> None:
+    def ask(replicas: int, validate_only: bool) -> int:
+        configs = [{"name": setting, "value": value} for setting, value in settings.items()]
+        topic = {"name": name, "num_partitions": partitions, "replication_factor": replicas, "configs": configs}
+        timeout = int(cluster.connection.request_timeout * 1000)
+        request = {"topics": [{**topic, "assignments": []}], "timeout": timeout, "validate_only": validate_only}
+        (answer,) = cluster.any_broker().call(kafka_api("create_topics"), 5, request).topics
+        needs = f"Create on the topic {name}, which is missing"
+        raise_on_error(answer.error_code, f"the topic {name} can't be created", answer.error_message, needs=needs)
+        return int(answer.replication_factor)
+
+    # A trial tells the default, and is refused while too few brokers run: a topic made then would stay short of copies.
+    default = ask(BROKER_DEFAULT, validate_only=True)
+    ask(max(default, min(_FEWEST_REPLICAS, len(cluster.metadata([]).brokers))), validate_only=False)

@@ -12,7 +12,7 @@ from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.sink import SinkBatch, SinkClient
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.topics import create_topics
+from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.connect.batch import Batch, Names, Write, key_names
 from emberlog_connectors.errors import BadDataError
@@ -47,7 +47,7 @@ class TopicSink(TopicEnd):
         if is_bare and len(schema) != 1:
             raise DefinitionError(f"the format {self.format} takes one column, and the source has {len(schema)}")
         declared, connection = self._format(), self._connection()
-        create_topics(connection, {self.topic: {}})
+        ensure_topics(connection, {self.topic: {}})
         kind = schema[0].type if is_bare else pa.struct(schema)
         encoder = declared.for_writing(self.topic, kind, connection).encoder(connection)
         encoder.encode(pa.array([], kind))  # columns that no row could fit with are refused here

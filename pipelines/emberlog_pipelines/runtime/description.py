@@ -20,7 +20,7 @@ from emberlog_common.kafka.client import writing
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.records.record import Record, build_batch
-from emberlog_common.kafka.topics import create_topics
+from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.api import validators
 from emberlog_pipelines.planning.plan import Plan, own_topic
@@ -97,7 +97,7 @@ def announced(app: str, connection: Connection, description: Description) -> Ite
             is_last = done.is_set()
             try:
                 if not created:
-                    create_topics(connection, {topic: _SETTINGS}, partitions=1)
+                    ensure_topics(connection, {topic: _SETTINGS}, partitions=1)
                     created = True
                 _publish(connection, topic, description)
             except EmberlogError as failure:

@@ -8,7 +8,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from emberlog_common.errors import StateError
-from emberlog_common.kafka.topics import create_topics
+from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.sink.options import PREFIX_OPTION
 from emberlog_pipelines.planning.changes import carry_over, signature_of
@@ -65,7 +65,7 @@ class Driver:
         return {label: partial(start, label, name) for label, name in labels.items()}
 
     def _claim(self, manifest: CheckpointManifest, queries: list[str]) -> None:
-        create_topics(self._settings.connection, {own_topic(self._name, "drivers"): {}}, partitions=1)
+        ensure_topics(self._settings.connection, {own_topic(self._name, "drivers"): {}}, partitions=1)
         owner = self.ownership.owner()
         if owner not in (None, manifest.id):
             self._check_takeover(manifest, queries)

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from emberlog_common import logs
-from emberlog_common.kafka.topics import BROKER_DEFAULT, create_topics, partition_counts
+from emberlog_common.kafka.topics import BROKER_DEFAULT, ensure_topics, partition_counts
 from emberlog_connectors.registry import registry_client, value_subject
 from emberlog_pipelines.planning.plan import LARGE_RECORDS, Plan
 from emberlog_pipelines.planning.settings import AppSettings
@@ -38,8 +38,8 @@ def prepare(validation: Validation, settings: AppSettings) -> Prepared:
     wanted |= {out.topic: out.settings for out in plan.outputs}
     wanted |= {source.topic: {"cleanup.policy": "compact"} for source in plan.lookups}
     partitions = partition_counts(connection, [plan.source.topic]).get(plan.source.topic, BROKER_DEFAULT)
-    create_topics(connection, wanted, partitions)
-    create_topics(
+    ensure_topics(connection, wanted, partitions)
+    ensure_topics(
         connection, dict.fromkeys([plan.topics.batches, plan.topics.errors, plan.topics.retries], LARGE_RECORDS), 1
     )
 

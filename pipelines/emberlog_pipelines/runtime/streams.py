@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from emberlog_common.errors import DefinitionError
-from emberlog_common.kafka.topics import create_topics
+from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors import queries
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.datasource import FORMAT
@@ -68,7 +68,7 @@ class Streams:
 
     def _reading(self, topic: str, schema: Any, format: str | None, settings: dict[str, str]) -> dict[str, str]:
         resolved = Format(format or "registry", _plain(schema)).resolve([topic], self._settings.connection)
-        create_topics(self._settings.connection, {topic: settings})
+        ensure_topics(self._settings.connection, {topic: settings})
         if schema is not None:
             resolved.register(topic, self._settings.connection)
         return {**self._servers, "subscribe": topic, "badRecordColumn": _BAD, **_format_options(schema, format)}

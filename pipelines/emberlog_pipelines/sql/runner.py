@@ -14,7 +14,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.types import StructType
 
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.topics import create_topics
+from emberlog_common.kafka.topics import ensure_topics
 from emberlog_common.signals import stop_requests
 from emberlog_connectors import queries
 from emberlog_connectors.credentials import connection_options
@@ -49,7 +49,7 @@ class Runner:
             keys = [F.expr(key).cast("string").alias("key")] if key else []
             value = F.struct(*(rows[f"`{name}`"] for name in rows.columns if name not in POSITION_COLUMNS))
             records = rows.select(*keys, value.alias("value"))
-            create_topics(self.connection, {topic: {}})
+            ensure_topics(self.connection, {topic: {}})
             records.write.format(FORMAT).mode("append").options(**self._options, topic=topic).save()
 
         self.once(query, write)

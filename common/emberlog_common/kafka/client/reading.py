@@ -8,13 +8,16 @@ from uuid import UUID
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.protocol.api import kafka_api
-from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions.locate import LOCATE, machine_identity
 from emberlog_common.kafka.records.compression import Buffer
 
 LATEST, EARLIEST = -1, -2
 
 _CONSUMER = -1
+_MAYBE_DELETED = (ErrorCode.unknown_topic_or_partition, ErrorCode.unknown_topic_id, ErrorCode.inconsistent_topic_id)
+# A broker that has just started may not know a topic yet, so it is asked a few times before the topic counts as gone.
+_DOUBTS = 6
 
 
 class Chunk(NamedTuple):
@@ -60,6 +63,33 @@ def list_offsets(cluster: Cluster, times: Mapping[TopicPartition, int], committe
     return offsets
 
 
+def read_chunk(
+    cluster: Cluster,
+    partition: TopicPartition,
+    topic_id: UUID | None,
+    offsets: range,
+    max_bytes: int = 4 * 2**20,
+    *,
+    committed: bool,
+    direct: bool = False,
+) -> Chunk | None:
+    """Returns None if the range's start, or the topic, is not in the log. `direct` tries the leader's files first."""
+    doubts = 0
+
+    def attempt() -> Chunk | None:
+        nonlocal doubts
+        try:
+            chunk = read_directly(cluster, partition, topic_id, offsets, max_bytes, committed) if direct else None
+            return chunk or fetch(cluster, partition, topic_id, offsets.start, max_bytes, committed)
+        except ProtocolError as refusal:
+            doubts += refusal.code in _MAYBE_DELETED
+            if refusal.code is ErrorCode.offset_out_of_range or doubts == _DOUBTS:
+                return None
+            raise
+
+    return cluster.retrying(attempt)
+
+
 def fetch(
     cluster: Cluster, partition: TopicPartition, topic_id: UUID | None, offset: int, max_bytes: int, committed: bool
 ) -> Chunk:
@@ -75,10 +105,16 @@ def fetch(
     }
     response = leader.call(api, 13 if topic_id and leader.supports(api, 13) else 12, request)
     raise_on_error(response.error_code, str(partition))
+    if not response.responses:  # as Kafka answers a client that is over its quota
+        raise ProtocolError(ErrorCode.throttling_quota_exceeded, f"the reads of {partition} are throttled")
     answer = response.responses[0].partitions[0]
     raise_on_error(answer.error_code, str(partition), needs=f"Read on the topic {partition.topic}")
     aborted = [(each.producer_id, each.first_offset) for each in answer.aborted_transactions or ()]
-    return Chunk(answer.records or b"", aborted, answer.last_stable_offset if committed else answer.high_watermark)
+    end = answer.last_stable_offset if committed else answer.high_watermark
+    # Only from Emberlog does this mean that compaction took the rest. Kafka may just have run out of time.
+    if not answer.records and offset < end and not leader.supports(LOCATE):
+        raise ProtocolError(ErrorCode.request_timed_out, f"{partition} gave no records at offset {offset} of {end}")
+    return Chunk(answer.records or b"", aborted, end)
 
 
 def read_directly(
