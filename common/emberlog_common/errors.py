@@ -12,17 +12,21 @@ class EmberlogError(Exception):
     """
 
 
+class FinalError(EmberlogError):
+    """A second try would fail in the same way, so a query that raises it is not restarted."""
+
+
 class SettingError(EmberlogError):
     """A setting is unknown or has a wrong value, or its file can't be read."""
 
 
-class DefinitionError(EmberlogError):
+class DefinitionError(FinalError):
     """An application or a validator is declared wrongly."""
 
 
-class StateError(EmberlogError):
+class StateError(FinalError):
     """A checkpoint holds something that this code can't go on from."""
 
 
-class JobError(EmberlogError):
+class JobError(FinalError):
     """A streaming query failed, or must not go on."""

@@ -16,7 +16,7 @@ from pyspark.sql.datasource import (
 from pyspark.sql.types import StructType
 
 from emberlog_connectors.errors import OptionError
-from emberlog_connectors.spark.planning_workers import freeze_imports
+from emberlog_connectors.spark_internals.workers import freeze_imports
 
 if TYPE_CHECKING:
     from emberlog_connectors.formats import Format

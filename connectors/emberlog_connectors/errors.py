@@ -1,13 +1,13 @@
-from emberlog_common.errors import EmberlogError
+from emberlog_common.errors import FinalError
 
 
-class OptionError(EmberlogError):
+class OptionError(FinalError):
     """A data source's option is unknown, missing or wrong."""
 
 
-class DataLossError(EmberlogError):
+class DataLossError(FinalError):
     """Records that a query should read are no longer in the log."""
 
 
-class BadDataError(EmberlogError):
+class BadDataError(FinalError):
     """A record can't be read as asked, or a row can't be written."""

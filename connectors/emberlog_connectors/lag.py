@@ -18,7 +18,7 @@ from emberlog_common.kafka.client.security import Security
 from emberlog_common.kafka.connection import Connection, Credentials, client_file
 from emberlog_connectors.credentials import FILE_OPTION
 from emberlog_connectors.source.progress import Progress
-from emberlog_connectors.spark.listening import JsonListener
+from emberlog_connectors.spark_internals.listening import JsonListener
 
 _logger = logging.getLogger("emberlog.lag")
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from emberlog_connectors.conditions import pruning_for
 from emberlog_connectors.datasource import FORMAT
 from emberlog_connectors.source.pruning import PRUNING_OPTION
+from emberlog_connectors.spark_internals.filters import pruning_for
 
 
 def read(spark: SparkSession, options: Mapping[str, str], where: Column | str | None = None) -> DataFrame:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID, uuid4
 
-from emberlog.backup.checkpoints import Position, find_checkpoints, position_of
+from emberlog.backup.checkpoints import find_checkpoints
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
@@ -17,6 +17,7 @@ from emberlog_common.kafka.client.reading import LATEST, list_offsets
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS
+from emberlog_connectors.spark_internals.checkpoint_layout import LastBatches, last_batches
 
 _HOLD_MS = 5000  # at most: it ends as soon as the offsets are noted
 _TRANSACTIONS = "__transaction_state"
@@ -27,7 +28,7 @@ _TURN = {"__consumer_offsets": 0, "_schemas": 2}
 class Cut(NamedTuple):
     topics: list[Message]  # as Metadata describes them
     ends: dict[TopicPartition, int]
-    positions: dict[str, tuple[Path, Position]]
+    positions: dict[str, tuple[Path, LastBatches]]
 
 
 def take_cut(cluster: Cluster, checkpoints: Sequence[Path]) -> Cut:
@@ -58,7 +59,7 @@ def _hold(cluster: Cluster, node_id: int, hold_id: UUID, duration_ms: int) -> li
 
 
 def _note(cluster: Cluster, checkpoints: Sequence[Path]) -> Cut:
-    positions = {name: (path, position_of(path)) for name, path in find_checkpoints(checkpoints).items()}
+    positions = {name: (path, last_batches(path)) for name, path in find_checkpoints(checkpoints).items()}
     topics = cluster.metadata().topics
     ends: dict[TopicPartition, int] = {}
     for turn in range(3):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from emberlog.backup.access import read_access
-from emberlog.backup.checkpoints import copy_checkpoint, is_query
+from emberlog.backup.checkpoints import copy_checkpoint
 from emberlog.backup.cut import take_cut
 from emberlog.backup.files import CHUNK_BYTES, failing_as, filling, sync_folders, write_file
 from emberlog.backup.manifest import (
@@ -26,6 +26,7 @@ from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_connectors.spark_internals.checkpoint_layout import is_query
 
 _TOPIC, _BROKER = 2, 4  # kinds of resource
 _SET_ON_TOPIC = 1

@@ -27,7 +27,7 @@ def submit(
     / "spark.log",
 ) -> None:
     """Run a job with spark-submit, on this installation's Python and Spark."""
-    from emberlog_connectors.spark.jvm import require_java, spark_environment
+    from emberlog_connectors.spark.launching import require_java, spark_environment
     from emberlog_connectors.spark.settings import is_local
 
     if not arguments[0].startswith("-") and "://" not in arguments[0] and not Path(arguments[0]).is_file():

@@ -7,7 +7,7 @@ from typing import Self
 
 from emberlog_common.children import Child
 from emberlog_common.files import make_directory
-from emberlog_connectors.spark.jvm import require_java, spark_home
+from emberlog_connectors.spark.launching import require_java, spark_home
 
 _JVM = ("-Xms8m", "-Xmn4m", "-Xmx128m", "-Xss512k", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 _SETTINGS = {

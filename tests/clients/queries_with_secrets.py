@@ -1,12 +1,13 @@
 """Run by test_on_spark.py: queries with secrets in their options, then the order job. Prints whatever Spark shows."""
 
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
 
 import emberlog
-from emberlog_connectors.spark.running import root_cause
+from emberlog_connectors.spark.failures import root_cause
 
 folder, job = Path(sys.argv[1]), sys.argv[2]
 options = json.loads((folder / "options.json").read_text())
@@ -22,6 +23,10 @@ conf = {
 }
 spark = emberlog.session(conf=conf, log=folder / "shown/spark.log")
 spark.sparkContext.setLogLevel("INFO")
+
+
+def named(failure):
+    return re.findall(r"(\w+Error): ", str(failure))[-1], root_cause(failure).message
 
 
 def explain(rows):
@@ -47,12 +52,12 @@ print("copied:", [row.word for row in spark.sql("SELECT value.word FROM seen").c
 try:
     copied.select("value").write.format("emberlog").options(**options, topic="forbidden").mode("append").save()
 except Exception as failure:
-    print(failure, "\nin one line:", *root_cause(str(failure)))
+    print(failure, "\nin one line:", *named(failure))
 
 try:
     spark.catalog.createTable("kept", source="emberlog", subscribe="copy", clientConfig="")
 except Exception as failure:
-    print("a table:", *root_cause(str(failure)))
+    print("a table:", *named(failure))
 
 sys.argv = [job, "--checkpoint", str(folder / "shown/orders"), "--once"]
 runpy.run_path(job, run_name="__main__")

@@ -12,9 +12,9 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 import emberlog
-from emberlog_connectors.conditions import pruning_for
 from emberlog_connectors.source.pruning import PRUNING_OPTION
 from emberlog_connectors.spark import settings
+from emberlog_connectors.spark_internals.filters import pruning_for
 from emberlog_registry.client import RegistryClient
 from tests.support.avro import frame, record
 from tests.support.commands import Commands

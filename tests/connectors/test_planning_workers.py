@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from emberlog_connectors.spark import planning_workers
+from emberlog_connectors.spark_internals import workers
 
 
 @pytest.mark.parametrize(
@@ -12,8 +12,8 @@ from emberlog_connectors.spark import planning_workers
 def test_only_a_planning_worker_freezes_its_imports_and_only_once(monkeypatch, arguments, expected):
     freezes = []
     monkeypatch.setattr(gc, "freeze", lambda: freezes.append(1))
-    monkeypatch.setattr(sys, "argv", ["program", *arguments])
-    monkeypatch.setattr(planning_workers, "_frozen_modules", 0)
-    planning_workers.freeze_imports()
-    planning_workers.freeze_imports()
+    monkeypatch.setattr(sys, "orig_argv", ["python", "-m", "pyspark.daemon", *arguments])
+    monkeypatch.setattr(workers, "_frozen_modules", 0)
+    workers.freeze_imports()
+    workers.freeze_imports()
     assert len(freezes) == expected

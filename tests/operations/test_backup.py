@@ -7,10 +7,11 @@ from uuid import uuid4
 import pytest
 
 from emberlog import LocalStack
-from emberlog.backup.checkpoints import Position, copy_checkpoint, position_of
+from emberlog.backup.checkpoints import copy_checkpoint
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS
+from emberlog_connectors.spark_internals.checkpoint_layout import LastBatches, last_batches
 from emberlog_registry.client import RegistryClient
 from tests.support.commands import Commands
 from tests.support.requests import batch, create, describe, fetch, list_offset, produce, values
@@ -159,8 +160,8 @@ def test_a_checkpoint_is_copied_as_it_was_at_the_cut(tmp_path):
     early = {"metadata", "offsets/0", "offsets/1", "commits/0", "commits/.0.crc", "state/0/_metadata/v2/0"}
     early |= {"state/0/0/1.changelog", "state/0/0/1.zip", "state/0/0/SSTs/000009-a.sst"}
     touch(source, *early)
-    position = position_of(source)
-    assert position == Position(committed=0, planned=1)
+    position = last_batches(source)
+    assert position == LastBatches(committed=0, planned=1)
     touch(source, "commits/1", "commits/.1.crc", "offsets/2", "offsets/.3.a1.tmp", "state/0/_metadata/v2/2")
     touch(source, "state/0/0/2.changelog", "state/0/0/.2.changelog.crc", "state/0/0/2_a-b.zip", "state/0/0/2.zip.crc")
     copy_checkpoint(source, position, tmp_path / "copy")

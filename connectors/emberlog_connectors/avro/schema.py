@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from emberlog_common.errors import EmberlogError
+from emberlog_common.errors import FinalError
 
 MAX_DEPTH = 64
 MAX_TYPES = 20_000  # counted after references are expanded, which can double the size at every level
@@ -17,7 +17,7 @@ PRIMITIVES = frozenset({"null", "boolean", "int", "long", "float", "double", "by
 NAMED = frozenset({"record", "error", "enum", "fixed"})
 
 
-class AvroError(EmberlogError):
+class AvroError(FinalError):
     """A schema that can't be used, or values that don't fit one."""
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from emberlog_common.errors import StateError
 from emberlog_connectors.connect.disk import whole_file
+from emberlog_connectors.spark_internals.checkpoint_layout import is_query, last_batches
 
 FORMAT_VERSION = 1  # covers the sources' positions in Spark's folder too
 
@@ -30,10 +31,10 @@ def held(folder: Path, source: str) -> Iterator[str]:
 
 def _id(folder: Path, source: str) -> str:
     path = folder / "connector.json"
-    if (folder / "emberlog.json").exists() or (folder / "metadata").exists():
+    if (folder / "emberlog.json").exists() or is_query(folder):
         raise StateError(f"{folder} is the checkpoint of a job that is no connector")
     # Until a batch has been planned there is nothing to keep, and Spark would count from 0 again under an old id.
-    if not any((folder / "spark" / "offsets").glob("[0-9]*")):
+    if last_batches(folder / "spark").planned < 0:
         with whole_file(path) as file:
             file.write(json.dumps({"version": FORMAT_VERSION, "id": uuid.uuid4().hex[:16], "source": source}).encode())
     try:

@@ -18,6 +18,7 @@ from emberlog_connectors.connect.batch import DELETED, ERROR, Location, Sink, wi
 from emberlog_connectors.connect.delivery import Delivery, counted
 from emberlog_connectors.connect.disk import made_folder
 from emberlog_connectors.connect.source import Opened, Source
+from emberlog_connectors.spark.failures import noting_final_errors
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -91,7 +92,7 @@ class Connector:
 
     def _starter(self, rows: DataFrame, delivery: Delivery, folder: Path, once: bool) -> Callable[[], StreamingQuery]:
         writer = rows.writeStream.queryName(self.name).option("checkpointLocation", str(folder / "spark"))
-        writer = writer.foreachBatch(lambda batch, number: delivery(batch.toArrow(), number))
+        writer = writer.foreachBatch(noting_final_errors()(lambda batch, number: delivery(batch.toArrow(), number)))
         if once:
             return writer.trigger(availableNow=True).start
         return writer.trigger(processingTime=f"{round(self.poll_seconds * 1000)} milliseconds").start

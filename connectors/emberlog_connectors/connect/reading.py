@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.datasource import DataSource, DataSourceStreamReader, InputPartition
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.streaming.datasource import ReadAllAvailable, ReadLimit, SupportsTriggerAvailableNow
 from pyspark.sql.types import StructType
 
 from emberlog_connectors.connect.batch import with_notes
+from emberlog_connectors.spark_internals.conversions import arrow_schema_of, spark_schema_of
 
 Position = dict[str, Any]  # JSON, kept in the checkpoint; it starts empty
 
@@ -29,7 +29,7 @@ class Reader(Protocol):
 
 class _Stream(DataSourceStreamReader, SupportsTriggerAvailableNow):
     def __init__(self, reader: Reader, schema: StructType) -> None:
-        self._reader, self._arrow = reader, to_arrow_schema(schema, timezone="UTC")
+        self._reader, self._arrow = reader, arrow_schema_of(schema)
 
     def initialOffset(self) -> Position:
         return {}
@@ -56,7 +56,7 @@ class _Stream(DataSourceStreamReader, SupportsTriggerAvailableNow):
 def stream_of(spark: SparkSession, reader: Reader) -> DataFrame:
     """The reader travels inside the class and not as options, which Spark would show in plans and logs."""
     name = f"emberlog_connect_{uuid.uuid4().hex}"
-    columns = from_arrow_schema(with_notes(reader.schema), prefer_timestamp_ntz=True)
+    columns = spark_schema_of(with_notes(reader.schema))
 
     class Source(DataSource):
         @classmethod

@@ -18,6 +18,7 @@ from emberlog_connectors.sink.destinations import AtLeastOnce, Transactional, re
 from emberlog_connectors.sink.options import SinkOptions
 from emberlog_connectors.sink.rows import RowSplitter
 from emberlog_connectors.sink.task import TaskWriter
+from emberlog_connectors.spark_internals.workers import current_micro_batch
 
 Messages = Sequence[WriterCommitMessage | None]
 
@@ -86,14 +87,9 @@ class StreamWriter(_BrokerWriter, DataSourceStreamArrowWriter):
     """Only tasks can see which query they belong to; the driver learns it from their messages."""
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> Written:
-        query_id, run_id, batch_id = (
-            task_context().getLocalProperty(name)
-            for name in ("sql.streaming.queryId", "spark.jobGroup.id", "streaming.sql.batchId")
-        )
-        if not (query_id and run_id and batch_id):
-            raise EmberlogError("Spark did not tell this task its query, run and batch")
+        query_id, run_id, batch_id = current_micro_batch()
         sink = sink_of_query(self._options.id_prefix, query_id)
-        return self._write(SinkBatch(sink, run_id, int(batch_id), one_off=False), iterator)
+        return self._write(SinkBatch(sink, run_id, batch_id, one_off=False), iterator)
 
     def commit(self, messages: Messages, batchId: int) -> None:
         self._commit(messages)

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import pyarrow as pa
 from pyspark.sql import types as sql
 from pyspark.sql.datasource import InputPartition
-from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.records.columns import BinaryColumn, Columns, HeadersColumn
@@ -16,6 +15,7 @@ from emberlog_connectors.formats import Decoder, Format
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.scan import scan
 from emberlog_connectors.source.tasks import Task
+from emberlog_connectors.spark_internals.conversions import arrow_schema_of, nullable_spark_type_of
 
 _HEADER = sql.StructType().add("key", sql.StringType()).add("value", sql.BinaryType())
 _BAD_RECORD = (
@@ -61,7 +61,7 @@ class KafkaShape:
             self.schema.add(name, _BAD_RECORD)
         if not self._access.connection.registry_url and any(format.frame_size for format in self._formats.values()):
             raise OptionError("set schema.registry.url, or choose a format with no framing: json, csv or string")
-        self._arrow = to_arrow_schema(self.schema, timezone="UTC")
+        self._arrow = arrow_schema_of(self.schema)
 
     def rows(self, partition: TopicPartition, columns: Columns) -> pa.RecordBatch:
         count = columns.row_count
@@ -114,7 +114,7 @@ class KafkaShape:
 def spark_type(format: Format | Mapping[str, Any]) -> sql.DataType:
     """Takes a resolved format, or an Avro schema."""
     kind = (format if isinstance(format, Format) else Format("avro", format)).arrow_type()
-    return from_arrow_type(kind, prefer_timestamp_ntz=True)._as_nullable()
+    return nullable_spark_type_of(kind)
 
 
 def _bad_records(stored: dict[str, pa.Array], reasons: pa.StringArray | None, kind: pa.StructType) -> pa.StructArray:

@@ -1,13 +1,11 @@
 """Watches an App's queries: restarts one that fails, stops all on a signal, and turns a failure into one line."""
 
 import logging
-import re
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException, StreamingQueryException
 from pyspark.sql.streaming.query import StreamingQuery
 
@@ -15,18 +13,9 @@ from emberlog_common import logs
 from emberlog_common.errors import JobError
 from emberlog_common.kafka.client.errors import BrokerUnavailableError
 from emberlog_connectors.lag import publish_progress
+from emberlog_connectors.spark.failures import Cause, root_cause
+from emberlog_connectors.spark_internals.jvm import JvmError
 
-# Failures that a second try would only repeat.
-_LASTING = (
-    "DefinitionError",
-    "StateError",
-    "JobError",
-    "DataLossError",
-    "OptionError",
-    "BadDataError",
-    "AvroError",
-    "AccessError",
-)
 _MAX_PAUSE_SECONDS = 60
 _POLL_SECONDS = 0.1
 _POLLS_PER_FENCE_CHECK = 10
@@ -56,13 +45,13 @@ class Supervised:
                 self._in_a_row = 0
             self._query = None
             check_fence()
-            self._failed(failure, *root_cause(str(failure)))
+            self._failed(failure, root_cause(failure))
         return failure is None
 
     def stop(self) -> None:
         self.trouble = "it is stopping"
         if self._query is not None:
-            with suppress(PySparkException, Py4JError, OSError):
+            with suppress(PySparkException, JvmError, OSError):
                 self._query.stop()
                 # The listener is told later, and the process may be gone by then.
                 if progress := self._query.lastProgress:
@@ -71,16 +60,18 @@ class Supervised:
     def _restart(self) -> None:
         try:
             self._query, self.trouble = self._start(), None
-        except (BrokerUnavailableError, StreamingQueryException) as failure:
-            self._failed(failure, *root_cause(f"{type(failure).__name__}: {failure}"))
+        except BrokerUnavailableError as failure:
+            self._failed(failure, Cause(f"{type(failure).__name__}: {failure}", is_final=False))
+        except StreamingQueryException as failure:
+            self._failed(failure, root_cause(failure))
 
-    def _failed(self, failure: Exception, kind: str, message: str) -> None:
-        self.failures, self.trouble = self.failures + 1, message
-        if kind in _LASTING or self._in_a_row >= self._max_restarts:
-            raise JobError(f"{self.name} stopped: {message}") from failure
+    def _failed(self, failure: Exception, cause: Cause) -> None:
+        self.failures, self.trouble = self.failures + 1, cause.message
+        if cause.is_final or self._in_a_row >= self._max_restarts:
+            raise JobError(f"{self.name} stopped: {cause.message}") from failure
         pause = min(2**self._in_a_row, _MAX_PAUSE_SECONDS)
         self._in_a_row, self._start_at = self._in_a_row + 1, time.monotonic() + pause
-        logs.say(f"{self.name} failed, and starts again in {pause} s: {message}", logging.WARNING)
+        logs.say(f"{self.name} failed, and starts again in {pause} s: {cause.message}", logging.WARNING)
 
 
 def supervise(queries: Sequence[Supervised], stop: threading.Event, check_fence: Callable[[], None]) -> None:
@@ -91,20 +82,9 @@ def supervise(queries: Sequence[Supervised], stop: threading.Event, check_fence:
             time.sleep(_POLL_SECONDS)
             if (polls := polls + 1) % _POLLS_PER_FENCE_CHECK == 0:
                 check_fence()
-    except (Py4JError, OSError) as failure:
+    except (JvmError, OSError) as failure:
         if not stop.is_set():  # under spark-submit, the signal ends the JVM too
-            raise JobError(f"Spark stopped: {root_cause(str(failure))[1]}") from failure
+            raise JobError(f"Spark stopped: {root_cause(failure).message}") from failure
     finally:
         for query in queries:
             query.stop()
-
-
-def root_cause(report: str) -> tuple[str, str]:
-    """Spark wraps a worker's traceback in several of its own. The last line of that traceback names the cause."""
-    causes = re.findall(
-        r"^(?:: )?(?:\w+\.)*(\w*(?:Error|Exception)): (.+)$", report.split("JVM stacktrace:")[0], re.MULTILINE
-    )
-    if not causes:
-        return "", next(iter(report.strip().splitlines()), "no reason was given")
-    kind, message = causes[-1]
-    return kind, message if kind in _LASTING else f"{kind}: {message}"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from weakref import WeakSet
 
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
@@ -18,8 +18,9 @@ from emberlog_connectors.datasource import EmberlogSource
 from emberlog_connectors.lag import LISTENER_VARIABLE, LagListener
 from emberlog_connectors.source.tasks import CORES_VARIABLE
 from emberlog_connectors.spark import settings
-from emberlog_connectors.spark.cluster import share_shipped_code
-from emberlog_connectors.spark.jvm import ensure_jvm
+from emberlog_connectors.spark.launching import ensure_jvm
+from emberlog_connectors.spark_internals import jvm
+from emberlog_connectors.spark_internals.environment import share_shipped_code, worker_variables
 
 _registered: WeakSet[SparkSession] = WeakSet()
 
@@ -35,7 +36,7 @@ def session(
         log: A file for the JVM's output, if this call starts the JVM.
     """
     given = dict(conf or {})
-    if SparkContext._active_spark_context is None:
+    if jvm.running_context() is None:
         with _interrupt_held():
             local = settings.is_local(given.get("spark.master", "local")) and "PYSPARK_SUBMIT_ARGS" not in os.environ
             ensure_jvm(given, local=local, log=Path(log) if log else None)
@@ -51,17 +52,18 @@ def session(
 def register(spark: SparkSession) -> SparkSession:
     """Makes `format("emberlog")` known to your own session `spark`, has its queries publish lag, and returns it."""
     # Spark looks a Python format up in the calling thread's active session, and a new thread has none.
-    spark._jsparkSession.setActiveSession(spark._jsparkSession)
+    jvm.activate(spark)
     if spark in _registered:
         return spark
     if settings.SECRET_OPTIONS not in (hidden := spark.conf.get(settings.REDACTION) or ""):
         spark.conf.set(settings.REDACTION, "|".join(filter(None, [hidden, settings.SECRET_OPTIONS])))
     context = spark.sparkContext
-    context.environment[LISTENER_VARIABLE] = "1"
+    variables = worker_variables(context)
+    variables[LISTENER_VARIABLE] = "1"
     if (path := client_file_path()) or os.environ.get(VARIABLE):  # a flag or a local stack may have set it aside
-        context.environment.setdefault(VARIABLE, path)
+        variables.setdefault(VARIABLE, path)
     if settings.is_local(context.master or ""):
-        context.environment[CORES_VARIABLE] = str(context.defaultParallelism)
+        variables[CORES_VARIABLE] = str(context.defaultParallelism)
     else:
         share_shipped_code(context)
     try:

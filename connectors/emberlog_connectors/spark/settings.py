@@ -1,14 +1,15 @@
 """Spark settings that `emberlog.session()` applies unless the user has set them. conf/spark.conf explains each."""
 
+from emberlog_connectors.spark_internals.tuning import SESSION_SETTINGS
+
 # Spark hides the options that match this from plans, logs and descriptions. By itself it knows only of "password".
 REDACTION = "spark.sql.redaction.options.regex"
 SECRET_OPTIONS = "(?i)jaas|user.info|keystore.key|key.pem"
 
 EVERYWHERE = {
-    "spark.python.daemon.module": "emberlog_connectors.spark.worker_daemon",
+    **SESSION_SETTINGS,
     "spark.python.unix.domain.socket.enabled": "true",
     "spark.sql.execution.pythonUDF.pandas.preferIntExtensionDtype": "true",
-    "spark.sql.streaming.pollingDelay": "50ms",
     REDACTION: f"(?i)url|{SECRET_OPTIONS}",
 }
 

@@ -71,17 +71,16 @@ class TopicSink(TopicEnd):
         yield write
 
     def _commit(self, connection: Connection, batch: SinkBatch, records: pa.RecordBatch) -> None:
-        from pyspark.sql.pandas.types import from_arrow_schema
-
         from emberlog_connectors.sink.destinations import Transactional, refuse_stale_checkpoint
         from emberlog_connectors.sink.options import SinkOptions
         from emberlog_connectors.sink.rows import RowSplitter
         from emberlog_connectors.sink.task import TaskWriter
+        from emberlog_connectors.spark_internals.conversions import spark_schema_of
 
         options = SinkOptions.parse(
             {"bootstrap.servers": self.bootstrap_servers, "topic": self.topic}, connection.credentials
         )
-        splitter = RowSplitter(from_arrow_schema(records.schema), options)
+        splitter = RowSplitter(spark_schema_of(records.schema), options)
         with Cluster(connection, known_to_exist=True) as cluster:
             if not (sink := SinkClient(cluster, batch)).is_supported():
                 raise DefinitionError(f"the broker at {self.bootstrap_servers} is not Emberlog, which this sink needs")

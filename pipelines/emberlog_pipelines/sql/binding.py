@@ -3,12 +3,12 @@
 import difflib
 import re
 from collections.abc import Callable, Collection
-from typing import Any
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from emberlog_common.errors import EmberlogError
+from emberlog_connectors.spark_internals.jvm import parse_query
 
 
 class QueryError(EmberlogError):
@@ -18,9 +18,8 @@ class QueryError(EmberlogError):
 def bind(spark: SparkSession, query: str, topics: Collection[str], load: Callable[[str], DataFrame]) -> DataFrame:
     """Spark says which table it misses, so only the topics that the query uses are loaded."""
     query, views = query.strip().rstrip(";"), set()
-    session: Any = spark._jsparkSession
     try:
-        session.sessionState().sqlParser().parseQuery(query)  # `sql` would carry out any other statement at once
+        parse_query(spark, query)
     except AnalysisException as mistake:
         raise QueryError(f"this is not a SELECT query that Spark can read: {summary(mistake)}") from None
     while True:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from py4j.protocol import Py4JError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -20,7 +19,9 @@ from emberlog_connectors import queries
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.datasource import FORMAT
 from emberlog_connectors.registry import registry_client, value_subject
-from emberlog_connectors.spark.running import Supervised, root_cause, supervise
+from emberlog_connectors.spark.failures import noting_final_errors, root_cause
+from emberlog_connectors.spark.running import Supervised, supervise
+from emberlog_connectors.spark_internals.jvm import JvmError
 from emberlog_pipelines.app import App
 from emberlog_pipelines.runtime.streams import POSITION_COLUMNS
 from emberlog_pipelines.sql.binding import QueryError, bind, summary
@@ -113,7 +114,7 @@ def _start(rows: DataFrame, show: Callable[[DataFrame], None], checkpoint: str) 
     for mode in ("update", "append", "complete"):
         writer = rows.writeStream.outputMode(mode).option("checkpointLocation", f"{checkpoint}/{mode}")
         try:
-            return writer.foreachBatch(lambda batch, _: show(batch)).start()
+            return writer.foreachBatch(noting_final_errors()(lambda batch, _: show(batch))).start()
         except AnalysisException as refusal:
             refusals.append(summary(refusal))
     raise QueryError(refusals[0])
@@ -123,6 +124,5 @@ def _start(rows: DataFrame, show: Callable[[DataFrame], None], checkpoint: str) 
 def _failures() -> Iterator[None]:
     try:
         yield
-    except (PySparkException, Py4JError) as failure:
-        kind, cause = root_cause(str(failure))
-        raise QueryError(summary(Exception(cause)) if kind else summary(failure)) from failure
+    except (PySparkException, JvmError) as failure:
+        raise QueryError(summary(Exception(root_cause(failure).message))) from failure

@@ -1,4 +1,4 @@
-from emberlog_common.errors import EmberlogError
+from emberlog_common.errors import EmberlogError, FinalError
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 DENIED: dict[int, str] = {
@@ -17,7 +17,7 @@ class UnsupportedApiError(EmberlogError):
     """The broker lacks an API, as Apache Kafka lacks Emberlog's extensions."""
 
 
-class AccessError(EmberlogError):
+class AccessError(FinalError):
     """TLS, the login or a missing right stands in the way, so trying again would not help."""
 
 

@@ -9,12 +9,12 @@ from time import time
 from typing import Self
 
 from prometheus_client import Metric
-from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
 from emberlog_common.http.families import counter, gauge, histogram
-from emberlog_connectors.spark.listening import JsonListener
 from emberlog_connectors.spark.running import Supervised
+from emberlog_connectors.spark_internals.jvm import JvmError
+from emberlog_connectors.spark_internals.listening import JsonListener
 
 _BUCKET_SECONDS = (0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0)
 
@@ -39,7 +39,7 @@ class BatchMetrics(JsonListener):
         try:
             yield self
         finally:
-            with suppress(Py4JError, OSError):  # the JVM may have gone first
+            with suppress(JvmError, OSError):  # the JVM may have gone first
                 spark.streams.removeListener(self)
 
     def on_progress(self, progress_json: str) -> None:

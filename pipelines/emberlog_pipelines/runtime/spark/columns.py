@@ -1,7 +1,6 @@
 """Column validators as one expression over the column `record`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 from pyspark.errors import PySparkException
@@ -10,6 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import NullType, StringType, StructType
 
 from emberlog_common.errors import DefinitionError
+from emberlog_connectors.spark_internals.jvm import null_if_it_raises
 from emberlog_pipelines.api.validators import ColumnValidator
 from emberlog_pipelines.stages.messages import ColumnAnswer
 
@@ -20,20 +20,12 @@ def reasons_column(records: DataFrame, validators: Sequence[ColumnValidator]) ->
     """JSON with each validator's reason and detail, or no text for a row that is not a record."""
     if not validators:
         return F.lit("")
-    reasons = F.array(*(_null_if_it_raises(records, _reason(records, validator)) for validator in validators))
+    reasons = F.array(*(null_if_it_raises(records.sparkSession, _reason(records, each)) for each in validators))
     return F.when(F.col("record").isNotNull(), F.to_json(reasons)).otherwise("")
 
 
 def parse_reasons(text: str) -> list[ColumnAnswer] | None:
     return _DECODER.decode(text) if text else None
-
-
-def _null_if_it_raises(records: DataFrame, column: Column) -> Column:
-    """The wrapper behind Spark's `try_` functions, which has no name in SQL."""
-    jvm: Any = records.sparkSession._jvm
-    sql = jvm.org.apache.spark.sql
-    guarded = sql.catalyst.expressions.TryEval(records.sparkSession._jsparkSession.expression(column._jc))
-    return Column(sql.classic.ExpressionUtils.column(guarded))
 
 
 def _reason(records: DataFrame, validator: ColumnValidator) -> Column:

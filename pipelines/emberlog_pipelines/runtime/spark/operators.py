@@ -1,6 +1,7 @@
 """Each stage as a `transformWithStateInPandas` operator over one bucket."""
 
 import gc
+import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ from typing import Any
 
 import msgspec
 import pandas as pd
-from pyspark import cloudpickle
 from pyspark.sql import types as sql
 from pyspark.sql.streaming.stateful_processor import MapState, StatefulProcessor, StatefulProcessorHandle
 
@@ -44,7 +44,7 @@ class WorkerConfig:
 def _chain(pickled: bytes) -> StageChain:
     """A worker serves many tasks, and builds a query's stages for the first."""
     try:
-        config: WorkerConfig = cloudpickle.loads(pickled)
+        config: WorkerConfig = pickle.loads(pickled)
     except (ImportError, AttributeError) as missing:
         raise DefinitionError(
             f"a worker can't load the validators ({missing}): send their code with --py-files"

@@ -1,11 +1,10 @@
 """Builds a validation's streaming query."""
 
-from typing import Any
-
 import msgspec
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from emberlog_connectors.spark_internals.jvm import quiet_state_server
 from emberlog_pipelines.api.validators import ColumnValidator
 from emberlog_pipelines.runtime.history import History
 from emberlog_pipelines.runtime.spark import operators
@@ -16,8 +15,6 @@ from emberlog_pipelines.runtime.spark.shipping import ship
 from emberlog_pipelines.runtime.spark.source import ReaderConfig, ValidationSource
 from emberlog_pipelines.stages.outputs import REASONS_HEADER
 
-_STATE_SERVER = "org.apache.spark.sql.execution.python.streaming.TransformWithStateInPySparkStateServer"
-
 
 def output_stream(
     spark: SparkSession,
@@ -27,7 +24,7 @@ def output_stream(
     replay_until: int,
 ) -> DataFrame:
     """The stream of records to write."""
-    _quiet_state_server(spark)
+    quiet_state_server(spark)
     reader = _reader_config(config, source_options, replay_until)
     spark.dataSource.register(ValidationSource)
     source = spark.readStream.format(ValidationSource.name()).schema(reader.rows(config.connection).schema)
@@ -64,10 +61,3 @@ def _reader_config(config: WorkerConfig, options: dict[str, str], replay_until: 
         replay_until=replay_until,
         last_note=History(connection, plan.topics.batches).last(),
     )
-
-
-def _quiet_state_server(spark: SparkSession) -> None:
-    """It warns of every page that is looked for and not there yet."""
-    jvm: Any = spark._jvm
-    log4j = jvm.org.apache.logging.log4j
-    log4j.core.config.Configurator.setLevel(_STATE_SERVER, log4j.Level.ERROR)

@@ -6,12 +6,12 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import types as sql
-from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
 
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.records.columns import Columns
 from emberlog_connectors.source.rows import binary, numbers
+from emberlog_connectors.spark_internals.conversions import arrow_schema_of, nullable_spark_type_of
 from emberlog_pipelines.api.records import field_as_text
 from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.stages.error_record import ErrorRecord
@@ -82,7 +82,7 @@ class SourceRows(msgspec.Struct, dict=True):
 
     @cached_property
     def _arrow(self) -> pa.Schema:
-        return to_arrow_schema(self.schema, timezone="UTC")
+        return arrow_schema_of(self.schema)
 
     @cached_property
     def _decoders(self) -> Decoders:
@@ -90,7 +90,7 @@ class SourceRows(msgspec.Struct, dict=True):
 
 
 def spark_record_type(source: InputTopic) -> sql.DataType:
-    return from_arrow_type(source.record_type, prefer_timestamp_ntz=True)._as_nullable()
+    return nullable_spark_type_of(source.record_type)
 
 
 def _redriven(columns: Columns) -> pa.BooleanArray:

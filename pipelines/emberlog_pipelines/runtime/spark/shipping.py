@@ -3,17 +3,17 @@
 import io
 from typing import Any
 
-from pyspark import cloudpickle
-
 from emberlog_common.errors import DefinitionError
+from emberlog_connectors.spark_internals.conversions import CodePickler
 from emberlog_pipelines.api.validators import Check
 
 _CACHE = "__msgspec_cache__"
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(CodePickler):
     def reducer_override(self, value: Any) -> Any:
-        # msgspec leaves a compiled description on each class that it has decoded. It can't be pickled, and is remade.
+        # msgspec leaves a compiled description on each class that it has decoded, and has no public way to drop it.
+        # It can't be pickled, and is made again when it is needed.
         if isinstance(value, type) and _CACHE in vars(value):
             delattr(value, _CACHE)
         return super().reducer_override(value)  # type: ignore[no-untyped-call]

@@ -11,6 +11,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.datasource import FORMAT
+from emberlog_connectors.spark_internals.tuning import LOCAL_CHECKPOINT_SETTINGS
 
 _STATE = {
     "spark.sql.streaming.stateStore.providerClass": (
@@ -18,13 +19,6 @@ _STATE = {
     ),
     "spark.sql.streaming.stateStore.rocksdb.changelogCheckpointing.enabled": "true",
     "spark.sql.streaming.stateStore.rocksdb.trackTotalNumberOfRows": "false",
-}
-# Hadoop's other way to rename a local file starts several processes for each one.
-_LOCAL_CHECKPOINT = {
-    "spark.sql.streaming.checkpointFileManagerClass": (
-        "org.apache.spark.sql.execution.streaming.checkpointing.FileSystemBasedCheckpointFileManager"
-    ),
-    "spark.sql.streaming.checkpoint.fileChecksum.enabled": "false",
 }
 
 
@@ -48,7 +42,7 @@ def start(query: QuerySpec, name: str, checkpoint: str, partitions: int, once: b
 @contextmanager
 def query_settings(spark: SparkSession, checkpoint: str, partitions: int) -> Iterator[None]:
     """A query copies the session's settings as it starts, so the user's session can have its own back."""
-    tuning = _LOCAL_CHECKPOINT if urlsplit(checkpoint).scheme in ("", "file") else {}
+    tuning = LOCAL_CHECKPOINT_SETTINGS if urlsplit(checkpoint).scheme in ("", "file") else {}
     tuning = {key: value for key, value in tuning.items() if spark.conf.get(key, None) is None}
     settings = {**tuning, **_STATE, "spark.sql.shuffle.partitions": str(partitions)}
     before = {key: spark.conf.get(key, None) for key in settings}

@@ -8,7 +8,7 @@ from pyspark.sql.streaming.listener import JStreamingQueryListener, StreamingQue
 
 
 class JsonListener(StreamingQueryListener):
-    """Gets each progress as JSON, in two calls to the JVM. PySpark copies it field by field, in hundreds."""
+    """Gets each progress as JSON, in two calls to the JVM. The public listener copies it in hundreds of calls."""
 
     @cached_property
     def _jlistener(self) -> Any:

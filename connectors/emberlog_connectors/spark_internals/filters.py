@@ -1,4 +1,7 @@
-"""Finds the regions of the log that a filter can match, from the expression as Spark's optimiser leaves it."""
+"""Finds the regions of the log that a filter can match, from the expression as Spark's optimiser leaves it.
+
+A `Column` can't be looked into from Python. The public `pushFilters` needs a session setting, and never shows an OR.
+"""
 
 from functools import reduce
 from operator import or_

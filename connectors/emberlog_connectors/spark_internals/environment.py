@@ -1,8 +1,4 @@
-"""Lets the driver's helper processes find what was shipped to the executors.
-
-Spark plans a Python data source in processes on the driver's machine. It starts them with the executors' Python and
-PYTHONPATH, but not in the folder where `--archives` and `--py-files` arrive.
-"""
+"""Changes the environment of Spark's Python workers. The public `spark.executorEnv` is fixed once a context runs."""
 
 import os
 import shutil
@@ -13,7 +9,17 @@ from pyspark import SparkContext, SparkFiles
 from emberlog_common.errors import EmberlogError
 
 
+def worker_variables(context: SparkContext) -> dict[str, str]:
+    """A change to the result reaches the functions and data sources that are registered after it."""
+    return context.environment
+
+
 def share_shipped_code(context: SparkContext) -> None:
+    """Lets the planning workers, which run on the driver's machine, find what was shipped to the executors.
+
+    Spark starts them with the executors' Python and PYTHONPATH, but not in the folder where `--archives` and
+    `--py-files` arrive.
+    """
     if shutil.which(context.pythonExec) is None:
         raise EmberlogError(
             f"Spark runs the executors' Python on the driver too, and there is no {context.pythonExec} here: "

@@ -1,4 +1,4 @@
-"""Starts Spark's JVM from the installed PySpark, and sees it out."""
+"""Starts Spark's JVM from the installed PySpark, and waits for it to exit."""
 
 import atexit
 import hashlib
@@ -33,7 +33,7 @@ def require_java() -> None:
 
 
 def spark_home(*, local: bool) -> Path:
-    """On one machine, a home without pyspark.zip: the zip has no bytecode, which slows each Python process."""
+    """On one machine the home lacks pyspark.zip, which has no bytecode and so slows each Python process."""
     if chosen := os.environ.get("SPARK_HOME"):
         return Path(chosen)
     spec = find_spec("pyspark")
@@ -64,12 +64,13 @@ def spark_environment(*, local: bool) -> dict[str, str]:
 
 
 def ensure_jvm(settings: Mapping[str, str], *, local: bool, log: Path | None) -> None:
-    from pyspark import SparkConf, SparkContext
+    from pyspark import SparkConf
     from pyspark.errors import PySparkRuntimeError
-    from pyspark.java_gateway import launch_gateway
 
-    if SparkContext._gateway or "PYSPARK_GATEWAY_PORT" in os.environ:  # running already, or under spark-submit
-        SparkContext._ensure_initialized()
+    from emberlog_connectors.spark_internals import jvm
+
+    if jvm.is_connected() or "PYSPARK_GATEWAY_PORT" in os.environ:  # running already, or under spark-submit
+        jvm.connect()
         return
     require_java()
     os.environ.update(spark_environment(local=local))
@@ -81,24 +82,23 @@ def ensure_jvm(settings: Mapping[str, str], *, local: bool, log: Path | None) ->
             log.parent.mkdir(DIRECTORY_MODE, parents=True, exist_ok=True)
             streams = dict.fromkeys(["stdout", "stderr"], stack.enter_context(open_private(log, "ab")))
         try:
-            gateway = launch_gateway(conf, streams)  # type: ignore[no-untyped-call]
+            process = jvm.launch(conf, streams)
         except PySparkRuntimeError:
             raise EmberlogError(f"Spark's JVM did not start; see {log or 'its output above'}") from None
-    SparkContext._ensure_initialized(gateway=gateway)
-    atexit.register(_see_out, gateway.proc)
+    atexit.register(_stop_and_wait, process)
 
 
-def _see_out(jvm: subprocess.Popen[Any]) -> None:
+def _stop_and_wait(process: subprocess.Popen[Any]) -> None:
     """The JVM ends when its input closes. Waiting for it means that no process outlives this one."""
-    from pyspark import SparkContext
+    from emberlog_connectors.spark_internals.jvm import running_context
 
-    if context := SparkContext._active_spark_context:
+    if context := running_context():
         with suppress(Exception):
             context.stop()
-    assert jvm.stdin
-    jvm.stdin.close()
+    assert process.stdin
+    process.stdin.close()
     try:
-        jvm.wait(timeout=20)
+        process.wait(timeout=20)
     except (subprocess.TimeoutExpired, KeyboardInterrupt):
-        jvm.kill()
-        jvm.wait()
+        process.kill()
+        process.wait()

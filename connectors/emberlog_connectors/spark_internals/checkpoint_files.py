@@ -1,0 +1,95 @@
+"""Reads and writes a checkpoint wherever it is. PySpark has no file API, and Spark documents none of these files."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from py4j.protocol import Py4JJavaError
+from pyspark.sql import SparkSession
+
+from emberlog_common.errors import StateError
+from emberlog_connectors.spark_internals.jvm import java
+
+_SCHEMAS = "_stateSchema"
+
+
+class CheckpointFiles:
+    """Goes through Spark's own file layer, because a checkpoint may be on HDFS or in an object store."""
+
+    def __init__(self, spark: SparkSession, location: str) -> None:
+        self._location, apache = location, java(spark).org.apache
+        self._path = apache.hadoop.fs.Path
+        self._owner_only = apache.hadoop.fs.permission.FsPermission("700")
+        managers = apache.spark.sql.execution.streaming.checkpointing.CheckpointFileManager
+        with self._as_state_errors():
+            self._conf = spark._jsparkSession.sessionState().newHadoopConf()
+            self._manager = managers.create(self._path(location), self._conf)
+
+    def read(self, name: str) -> bytes | None:
+        path = self._path(self._location, name)
+        with self._as_state_errors():
+            if not self._manager.exists(path):
+                return None
+            stream = self._manager.open(path)
+            try:
+                return bytes(stream.readAllBytes())
+            finally:
+                stream.close()
+
+    def write(self, name: str, content: bytes) -> None:
+        path = self._path(self._location, name)
+        with self._as_state_errors():
+            self._manager.mkdirs(path.getParent())
+            stream = self._manager.createAtomic(path, True)
+            stream.write(bytearray(content))
+            stream.close()
+
+    def make_private(self) -> None:
+        """Spark chooses the modes of the files inside, so the folder keeps others out."""
+        path = self._path(self._location)
+        with self._as_state_errors():
+            self._manager.mkdirs(path)
+        with suppress(Py4JJavaError):  # a store may have no modes, and a mounted volume another owner
+            path.getFileSystem(self._conf).setPermission(path, self._owner_only)
+
+    def belongs_to_a_query(self) -> bool:
+        """Tells whether Spark has used this very folder as a query's checkpoint."""
+        return self.read("metadata") is not None
+
+    def choose_query_id(self, query: str, id: str) -> None:
+        """Gives the query in the subfolder `query` its id, unless it has one. Spark would pick a random one."""
+        if self.read(f"{query}/metadata") is None:
+            self.write(f"{query}/metadata", json.dumps({"id": id}).encode())
+
+    def repoint_state_schemas(self, query: str) -> None:
+        """Spark notes its schema files by absolute path, which is wrong in a checkpoint that was moved or restored."""
+        for number in self._list(f"{query}/state"):
+            operator = f"{query}/state/{number}"
+            folder = self._path(self._location, f"{operator}/{_SCHEMAS}")
+            here = folder.getFileSystem(self._conf).makeQualified(folder).toString()
+            for batch in filter(str.isdecimal, self._list(f"{operator}/_metadata/v2")):
+                self._repoint(f"{operator}/_metadata/v2/{batch}", here)
+
+    def _repoint(self, name: str, schemas_folder: str) -> None:
+        if (stored := self.read(name)) is None:
+            return
+        version, _, body = stored.partition(b"\n")
+        metadata = json.loads(body)
+        for store in metadata["stateStoreInfo"]:
+            paths = store["stateSchemaFilePaths"]
+            store["stateSchemaFilePaths"] = [schemas_folder + path.rpartition(_SCHEMAS)[2] for path in paths]
+        if metadata != json.loads(body):
+            self.write(name, version + b"\n" + json.dumps(metadata).encode())
+
+    def _list(self, name: str) -> list[str]:
+        path = self._path(self._location, name)
+        with self._as_state_errors():
+            return [each.getPath().getName() for each in self._manager.list(path)] if self._manager.exists(path) else []
+
+    @contextmanager
+    def _as_state_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Py4JJavaError as failure:
+            reason = failure.java_exception.getMessage()
+            raise StateError(f"the checkpoint {self._location} can't be used: {reason}") from None
