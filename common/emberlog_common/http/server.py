@@ -35,7 +35,10 @@ class PortError(EmberlogError):
 
 class _Uvicorn(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Closing TLS waits for the client's farewell, which an idle client never sends."""
+        """Closing TLS waits for the client's farewell, which an idle client never sends.
+
+        This uses uvicorn's own list of connections, because its public timeout would cut running requests short too.
+        """
         stopping = asyncio.ensure_future(super().shutdown(sockets))
         while not (await asyncio.wait([stopping], timeout=0.1))[0]:
             for connection in list(self.server_state.connections) if self.config.ssl else ():

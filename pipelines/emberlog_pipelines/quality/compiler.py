@@ -149,7 +149,7 @@ def _value(record: Column, column: str, kind: str) -> Column:
 
 
 def _literal(given: Any, kind: str) -> Any:
-    """`given` as `_value` would have it."""
+    """Converts a constant in the way that `_value` converts a column."""
     is_number = type(given) in (int, float)
     if kind == "integer" and is_number and given % 1 == 0 and int(given) in _LONGS:
         return int(given)

@@ -26,12 +26,14 @@ _EVERY_ROW = {"result_format": "COMPLETE", "partial_unexpected_count": 0, "retur
 
 
 class _QuietValidator(Validator):
+    """Overrides a private method, because the public way to turn progress bars off takes a data context."""
+
     def _determine_progress_bars(self) -> bool:
         return False
 
 
 def evaluate(expectations: Sequence[Expectation], frame: pd.DataFrame) -> list[ExpectationValidationResult]:
-    """One result for each expectation, in their order. An exception is part of its result."""
+    """Returns one result for each expectation, in their order. An exception is part of its result."""
     whole = _converted(frame, _plain)
     by_row = _converted(whole, _exact) if any(map(judges_rows, expectations)) else whole
     # Run together, results would come back in another order, and one exception could spoil them all.
@@ -48,7 +50,7 @@ def _run(expectation: Expectation, frame: pd.DataFrame, result_format: dict[str,
 
 
 def problem_of(result: ExpectationValidationResult) -> str | None:
-    """What was raised. It is reported either for the expectation or for each of its metrics."""
+    """Returns the message of what was raised, which is reported for the expectation or for each of its metrics."""
     info: Any = result.exception_info or {}
     for report in [info] if "raised_exception" in info else info.values():
         if report["raised_exception"]:

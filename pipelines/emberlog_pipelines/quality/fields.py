@@ -26,7 +26,7 @@ _TAKE_VALUES = {
 
 
 def fields_of(record: pa.StructType) -> Fields:
-    """The columns that a suite sees: nested records are spread out under dotted names."""
+    """Returns the columns that a suite sees: nested records are spread out under dotted names."""
     return dict(_leaves(record, ""))
 
 

@@ -21,8 +21,9 @@ class _UntranslatableError(Exception):
 
 
 def for_java(pattern: str) -> str | None:
-    """None if the pattern has to stay in Python."""
+    """Returns the pattern in Java's dialect, or None if it has to stay in Python."""
     try:
+        # The parser is private, and no public one is sure to read a pattern exactly as `re` does.
         parsed = import_module("re._parser").parse(pattern)
         return _sequence(parsed) if parsed.state.flags == re.UNICODE else None
     except (_UntranslatableError, re.error):

@@ -52,7 +52,7 @@ def _entry(expectation: Expectation, result: ExpectationValidationResult) -> dic
 
 
 def _bounded(value: Any, most_items: int = _MOST_ITEMS) -> Any:
-    """`value` in JSON's types, cut short."""
+    """Converts a value to JSON's types, and cuts it short."""
     if isinstance(value, pd.Series):
         value = [{"value": key, "count": count} for key, count in value.iloc[:most_items].items()]
     elif isinstance(value, set | frozenset):

@@ -75,7 +75,7 @@ def _read_file(path: Path) -> tuple[str, list[Any], Mapping[str, Any]]:
 
 
 def _expectation(item: Any, parameters: Mapping[str, Any]) -> Expectation:
-    """A copy that belongs to no suite, and so drags no data context along to the workers."""
+    """Returns a copy that belongs to no suite, and so drags no data context along to the workers."""
     if isinstance(item, Expectation):
         configuration = item.configuration
     elif isinstance(item, Mapping):
@@ -104,7 +104,7 @@ def columns_of(expectation: Expectation) -> list[str]:
 
 
 def describe(expectation: Expectation) -> str:
-    """Such as `amount: min_value=0.0`. It holds nothing of any record."""
+    """Returns a line such as `amount: min_value=0.0`, which holds nothing of any record."""
     arguments = {
         name: json.dumps(value, ensure_ascii=False)[:_LONGEST_ARGUMENT]
         for name, value in expectation.configuration.to_json_dict()["kwargs"].items()  # type: ignore[union-attr]
