@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from emberlog_connectors.sink.options import SinkOptions
     from emberlog_connectors.sink.rows import RowSplitter
     from emberlog_connectors.source.options import SourceOptions
-    from emberlog_connectors.source.rows import KafkaShape
+    from emberlog_connectors.source.rows import KafkaRowBuilder
 
 FORMAT = "emberlog"
 
@@ -70,18 +70,18 @@ class EmberlogSource(DataSource):
             raise OptionError("a stream is written through a broker: set bootstrap.servers in place of path")
         return StreamWriter(splitter, options, options.connection)
 
-    def _source(self, expected: StructType | None) -> tuple[SourceOptions, KafkaShape]:
+    def _source(self, expected: StructType | None) -> tuple[SourceOptions, KafkaRowBuilder]:
         from emberlog_connectors.source.options import SourceOptions
-        from emberlog_connectors.source.rows import KafkaShape
+        from emberlog_connectors.source.rows import KafkaRowBuilder
 
         freeze_imports()
         options = SourceOptions.parse(self.options)
         if self._formats is None:
             self._formats = _resolve_formats(options)
-        shape = KafkaShape(options, self._formats)
-        if expected is not None and expected.simpleString() != shape.schema.simpleString():
-            raise OptionError(f"the source's columns are fixed, as {shape.schema.simpleString()}: don't give a schema")
-        return options, shape
+        builder = KafkaRowBuilder(options, self._formats)
+        if expected is not None and expected.simpleString() != (columns := builder.schema.simpleString()):
+            raise OptionError(f"the source's columns are fixed, as {columns}: don't give a schema")
+        return options, builder
 
     def _sink(self, schema: StructType) -> tuple[RowSplitter, SinkOptions]:
         from emberlog_connectors.sink.options import SinkOptions

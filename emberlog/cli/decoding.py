@@ -17,7 +17,7 @@ from emberlog_connectors.avro import AvroError
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats import Decoder, Format
 from emberlog_connectors.formats.framed_json import FRAME_SIZE, UNFRAMED
-from emberlog_connectors.formats.shape import Shape
+from emberlog_connectors.formats.shape import ValueShape
 from emberlog_registry.client import NotFoundError, RegistryClient
 
 PATIENCE = 3.0  # seconds that a command waits for the registry
@@ -63,7 +63,7 @@ class RecordDecoder:
         rows = zip(records, values, errors.to_pylist(), strict=True)
         return [(None, error) if error else _shown(json_shape, data, value) for data, value, error in rows]
 
-    def _new_codec(self, schema_id: int) -> tuple[Shape | None, Decoder]:
+    def _new_codec(self, schema_id: int) -> tuple[ValueShape | None, Decoder]:
         format = Format(recursion_depth=RECURSION_DEPTH).of_id(schema_id, self._connection)
         return None if format.kind == "avro" else format.shape(), format.decoder(self._connection)
 
@@ -72,7 +72,7 @@ def schema_id_of(data: bytes) -> int | None:
     return int.from_bytes(data[1:FRAME_SIZE]) if len(data) >= FRAME_SIZE and not data[0] else None
 
 
-def _shown(json_shape: Shape | None, data: bytes, value: pa.Scalar) -> Decoded:
+def _shown(json_shape: ValueShape | None, data: bytes, value: pa.Scalar) -> Decoded:
     try:
         if json_shape is None:
             return _to_json(value), None
@@ -81,7 +81,7 @@ def _shown(json_shape: Shape | None, data: bytes, value: pa.Scalar) -> Decoded:
         return None, str(error)
 
 
-def _revealed(shape: Shape, stored: Any, decoded: Any) -> Any:
+def _revealed(shape: ValueShape, stored: Any, decoded: Any) -> Any:
     """The stored JSON, with the properties that no column holds, and with its personal fields as they were decoded."""
     if shape.personal:
         return decoded

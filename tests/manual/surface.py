@@ -15,7 +15,7 @@ from emberlog_connectors.options import Options
 from emberlog_connectors.sink.options import SinkOptions
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.pruning import PRUNING_OPTION
-from emberlog_connectors.source.rows import KafkaShape
+from emberlog_connectors.source.rows import KafkaRowBuilder
 from emberlog_orders.service.routes import create_app
 from emberlog_registry.rest import schemas, settings, subjects
 
@@ -52,7 +52,7 @@ def _options(kind, given):
 
 
 def listing():
-    columns = KafkaShape(SourceOptions.parse(SOURCE)).schema
+    columns = KafkaRowBuilder(SourceOptions.parse(SOURCE)).schema
     source, sink = _options(SourceOptions, SOURCE), _options(SinkOptions, {"path": "data"})
     sections = {
         "Python": [line for name, value in names().items() for line in _python(name, value)],

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from emberlog_connectors.connect.batch import Batch
+from emberlog_connectors.connect.batch import ConnectorBatch
 
 
 def batch_of(rows, *, deleted=(), keys=(), number=0, owner="0"):
     flags = pa.array(deleted or [False] * len(rows), pa.bool_())
-    return Batch(rows, pa.array(keys or [None] * len(rows), pa.string()), flags, owner, number, bool(deleted))
+    return ConnectorBatch(rows, pa.array(keys or [None] * len(rows), pa.string()), flags, owner, number, bool(deleted))
 
 
 class Following:

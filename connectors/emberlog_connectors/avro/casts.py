@@ -33,7 +33,7 @@ def cast_scalars(array: pa.Array, node: Node, path: str) -> pa.Array:
 
 
 def _route(source: pa.DataType, node: Node) -> list[pa.DataType]:
-    """The casts to make, each checked by Arrow; none if the types don't go together."""
+    """Returns the casts to make, each checked by Arrow, or none if the types don't go together."""
     is_integer = pa.types.is_integer(source)
     if node.logical == "decimal":
         if is_integer:

@@ -16,7 +16,7 @@ def new_column(kind: pa.DataType) -> Column:
 
 
 def null_size(kind: pa.DataType) -> int:
-    """The bytes that one value takes before its text or items."""
+    """Returns how many bytes one value takes before its text or items."""
     if pa.types.is_struct(kind) or pa.types.is_null(kind):
         return 1 + sum(null_size(kind.field(index).type) for index in range(kind.num_fields))
     return 4 if _has_offsets(kind) else max(int(kind.bit_width) // 8, 1)

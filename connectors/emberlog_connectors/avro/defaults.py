@@ -4,10 +4,10 @@ import struct
 from contextlib import suppress
 from typing import Any
 
-from emberlog_connectors.avro.schema import AvroError, Field, Node, at
+from emberlog_connectors.avro.schema import AvroError, AvroField, Node, at
 
 
-def default_bytes(field: Field, path: str) -> bytes:
+def default_bytes(field: AvroField, path: str) -> bytes:
     try:
         return _encode(field.type, field.default)
     except (ValueError, OverflowError):

@@ -12,7 +12,7 @@ from emberlog_connectors.avro import encode_kernel as kernel
 from emberlog_connectors.avro.casts import cast_scalars, mismatch
 from emberlog_connectors.avro.defaults import default_bytes
 from emberlog_connectors.avro.encode_kernel import Step
-from emberlog_connectors.avro.schema import NO_DEFAULT, AvroError, Field, Node, at, join, parse
+from emberlog_connectors.avro.schema import NO_DEFAULT, AvroError, AvroField, Node, at, join, parse
 from emberlog_connectors.avro.type_mapping import column_type, has_member_columns, is_list
 
 _NULL = "it is null, and the schema allows no null there"
@@ -46,7 +46,7 @@ class AvroEncoder:
 
 
 def _bind(node: Node, array: pa.Array, path: str) -> Step:
-    """The step for any row. A null is refused only when its row is reached: its parent may be null too."""
+    """Returns the step that writes a row. It refuses a null only on reaching it, as its parent may be null too."""
     array = _plain(array)
     if node.kind == "union":
         return _bind_union(node, array, path)
@@ -78,7 +78,7 @@ def _bind_record(node: Node, array: pa.Array, path: str) -> Step:
     return kernel.Sequence([_bind_field(field, columns, len(array), join(path, field.name)) for field in node.fields])
 
 
-def _bind_field(field: Field, columns: dict[str, pa.Array], rows: int, path: str) -> Step:
+def _bind_field(field: AvroField, columns: dict[str, pa.Array], rows: int, path: str) -> Step:
     if field.name in columns:
         return _bind(field.type, columns[field.name], path)
     if field.default is not NO_DEFAULT:

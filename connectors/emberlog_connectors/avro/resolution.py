@@ -7,7 +7,7 @@ from emberlog_connectors.avro import decode_kernel as kernel
 from emberlog_connectors.avro.columns import null_size
 from emberlog_connectors.avro.decode_kernel import Column, Step
 from emberlog_connectors.avro.defaults import default_bytes, varint
-from emberlog_connectors.avro.schema import CLOCKS, MAX_TYPES, NO_DEFAULT, AvroError, Field, Node, join
+from emberlog_connectors.avro.schema import CLOCKS, MAX_TYPES, NO_DEFAULT, AvroError, AvroField, Node, join
 from emberlog_connectors.avro.type_mapping import MAX_PRECISION, column_type, has_member_columns
 
 MAX_STEPS = 25 * MAX_TYPES
@@ -85,7 +85,7 @@ class _Resolver:
         steps += [self._default(field, child, join(path, field.name)) for field, child in unread.values()]
         return kernel.Struct(column, steps)
 
-    def _default(self, field: Field, column: Column, path: str) -> Step:
+    def _default(self, field: AvroField, column: Column, path: str) -> Step:
         if field.default is NO_DEFAULT:
             return kernel.Refuse(path, "the writer's schema lacks it and the reader's gives no default")
         encoded = default_bytes(field, path)

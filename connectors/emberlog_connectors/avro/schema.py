@@ -44,7 +44,7 @@ CLOCKS = {
 
 
 @dataclass(frozen=True)
-class Field:
+class AvroField:
     name: str
     type: "Node"
     aliases: tuple[str, ...]
@@ -57,7 +57,7 @@ class Node:
     kind: str  # Avro's name for the type, "union", or "cut" where a recursive record is unrolled no further
     name: str = ""
     aliases: tuple[str, ...] = ()
-    fields: tuple[Field, ...] = ()
+    fields: tuple[AvroField, ...] = ()
     children: tuple["Node", ...] = ()  # a union's branches, or the one type in an array or a map
     symbols: tuple[str, ...] = ()
     default_symbol: str | None = None
@@ -68,7 +68,7 @@ class Node:
 
     @property
     def members(self) -> list["Node"]:
-        """A union's branches without null; any other type is its own only member."""
+        """Returns a union's branches without null; any other type is its own only member."""
         branches = self.children if self.kind == "union" else (self,)
         return [branch for branch in branches if branch.kind != "null"]
 
@@ -161,10 +161,10 @@ class _Parser:
             raise AvroError(f"invalid Avro schema: {name!r} has two fields with one name")
         return replace(node, kind="record", fields=fields)
 
-    def _field(self, field: dict[str, Any], namespace: str, depth: int) -> Field:
+    def _field(self, field: dict[str, Any], namespace: str, depth: int) -> AvroField:
         node = self.parse(field["type"], namespace, depth + 1)
         aliases = self._names(field.get("aliases", []))
-        return Field(field["name"], node, aliases, field.get("default", NO_DEFAULT), field.get("personal"))
+        return AvroField(field["name"], node, aliases, field.get("default", NO_DEFAULT), field.get("personal"))
 
     def _names(self, names: Any) -> tuple[str, ...]:
         if not isinstance(names, list) or not all(isinstance(name, str) and name.isprintable() for name in names):

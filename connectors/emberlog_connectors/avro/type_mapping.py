@@ -43,7 +43,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def arrow_type(schema: Any, *, recursion_depth: int = 0) -> pa.DataType:
-    """The type of the values that `AvroDecoder` gives for this reader schema."""
+    """Returns the type of the values that `AvroDecoder` gives for this reader schema."""
     return column_type(parse(schema, recursion_depth))
 
 
@@ -67,7 +67,7 @@ def column_type(node: Node) -> pa.DataType:
 
 
 def has_member_columns(node: Node) -> bool:
-    """Whether this is a union that becomes a struct with a field for each branch."""
+    """Tells whether this is a union that becomes a struct with a field for each branch."""
     kinds = [member.logical or member.kind for member in node.members]
     return len(kinds) > 1 and sorted(kinds) not in (["int", "long"], ["double", "float"])
 
@@ -77,7 +77,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def avro_schema(kind: pa.DataType, name: str) -> Any:
-    """A schema for values of this type. `name`, with or without a namespace, names the outermost record."""
+    """Returns a schema for values of this type. `name`, with or without a namespace, names the outermost record."""
     if not all(_NAME.fullmatch(part) for part in name.split(".")):
         raise AvroError(f"{name!r} can't name an Avro record: use letters, digits and underscores")
     return _derive(kind, name, "")

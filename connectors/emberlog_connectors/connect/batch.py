@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.formats.scalars import from_text
 
-Location = str | os.PathLike[str]
+PathName = str | os.PathLike[str]
 Names = str | list[str] | None
-Key = tuple[Any, ...]
+RowKey = tuple[Any, ...]
 
 KEY = "_key"  # the source's own name for a row
 DELETED = "_deleted"
@@ -26,7 +26,7 @@ NOTES = pa.schema(
 
 
 @dataclass
-class Batch:
+class ConnectorBatch:
     """Rows in the source's order. A batch that is replayed has the `owner` and `number` that it had before."""
 
     rows: pa.Table
@@ -53,14 +53,14 @@ class Batch:
     def apply_latest(
         self,
         names: Sequence[str],
-        apply: Callable[[dict[Key, int]], dict[int, str]],
+        apply: Callable[[dict[RowKey, int]], dict[int, str]],
         versions: Sequence[int | None] | None = None,
     ) -> None:
         """Gives `apply` each key's last row, or its last with the highest version.
 
         For a row that it refuses, the one before stands, as it would in smaller batches.
         """
-        history: dict[Key, list[int]] = {}
+        history: dict[RowKey, list[int]] = {}
         for row, key in enumerate(zip(*(column.to_pylist() for column in self.key_columns(names)), strict=True)):
             if None in key:
                 self.refused[row] = f"its key {names[key.index(None)]} is null"
@@ -74,11 +74,11 @@ class Batch:
             history = {key: rows[:-1] for key, rows in history.items() if rows[-1] in self.refused and rows[:-1]}
 
 
-Write = Callable[[Batch], None]
+WriteBatch = Callable[[ConnectorBatch], None]
 
 
-class Sink(Protocol):
-    def open(self, schema: pa.Schema) -> AbstractContextManager[Write]:
+class ConnectorSink(Protocol):
+    def open(self, schema: pa.Schema) -> AbstractContextManager[WriteBatch]:
         """Refuses what can be refused at once. Writing the last batch again must change nothing."""
 
 
@@ -111,7 +111,7 @@ def noted(values: pa.Array, keys: pa.Array, origins: pa.Array, errors: pa.Array,
     return pa.RecordBatch.from_arrays([*values.flatten(), *notes], schema=with_notes(pa.schema(values.type)))
 
 
-def key_text(key: Key) -> str:
+def key_text(key: RowKey) -> str:
     return str(key[0]) if len(key) == 1 else json.dumps(key, default=str, ensure_ascii=False, separators=(",", ":"))
 
 

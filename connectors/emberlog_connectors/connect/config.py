@@ -11,7 +11,7 @@ import msgspec
 
 from emberlog_common.errors import DefinitionError
 from emberlog_common.toml import read_toml
-from emberlog_connectors.connect.batch import Location
+from emberlog_connectors.connect.batch import PathName
 from emberlog_connectors.connect.connector import Connector
 
 # Each type's module, which is imported only when a file asks for it.
@@ -50,7 +50,7 @@ def _arguments(owner: type, table: dict[str, Any], prefix: str) -> dict[str, Any
             variable = str(value["env"])
             if (value := os.environ.get(variable)) is None:
                 raise DefinitionError(f"{prefix}{name} is to come from the variable {variable}, which is not set")
-        kind = str if kinds[name] in (Location, Location | None, Any) else kinds[name]
+        kind = str if kinds[name] in (PathName, PathName | None, Any) else kinds[name]
         try:
             arguments[name] = msgspec.convert(value, kind, strict=not is_variable)
         except msgspec.ValidationError as mistake:

@@ -14,10 +14,10 @@ from emberlog_common import defaults
 from emberlog_common.errors import DefinitionError
 from emberlog_common.signals import stop_requests
 from emberlog_connectors.connect import checkpoint
-from emberlog_connectors.connect.batch import DELETED, ERROR, Location, Sink, with_notes
+from emberlog_connectors.connect.batch import DELETED, ERROR, ConnectorSink, PathName, with_notes
 from emberlog_connectors.connect.delivery import Delivery, counted
 from emberlog_connectors.connect.disk import made_folder
-from emberlog_connectors.connect.source import Opened, Source
+from emberlog_connectors.connect.source import ConnectorSource, OpenedSource
 from emberlog_connectors.spark.failures import noting_final_errors
 
 if TYPE_CHECKING:
@@ -44,12 +44,12 @@ class Connector:
     """
 
     name: str
-    source: Source
-    sink: Sink
+    source: ConnectorSource
+    sink: ConnectorSink
     _: KW_ONLY
     delete_when: str | None = None
-    checkpoint: Location | None = None
-    dead_letters: Location | None = None
+    checkpoint: PathName | None = None
+    dead_letters: PathName | None = None
     poll_seconds: float = 1
     max_restarts: int = 5
 
@@ -79,7 +79,9 @@ class Connector:
         if once and interrupted:
             raise KeyboardInterrupt
 
-    def _stream(self, source: Opened, delivery: Delivery, folder: Path, once: bool, spark: SparkSession | None) -> bool:
+    def _stream(
+        self, source: OpenedSource, delivery: Delivery, folder: Path, once: bool, spark: SparkSession | None
+    ) -> bool:
         from emberlog_connectors.spark.running import Supervised, supervise
         from emberlog_connectors.spark.session import register, session
 

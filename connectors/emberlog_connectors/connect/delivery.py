@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from emberlog_connectors.connect.batch import DELETED, ERROR, KEY, NOTES, ORIGIN, RAW, Batch, Write
+from emberlog_connectors.connect.batch import DELETED, ERROR, KEY, NOTES, ORIGIN, RAW, ConnectorBatch, WriteBatch
 from emberlog_connectors.connect.disk import whole_file
 from emberlog_connectors.formats.json_writing import to_json
 
@@ -17,7 +17,7 @@ LETTER_VERSION = 1
 
 @dataclass
 class Delivery:
-    write: Write
+    write: WriteBatch
     owner: str
     dead_letters: Path
     may_delete: bool
@@ -31,7 +31,7 @@ class Delivery:
         bad, good = table.filter(table[ERROR].is_valid()), table.filter(table[ERROR].is_null())
         letters = [_letter(*row) for row in zip(*(bad[name].to_pylist() for name in (ORIGIN, ERROR, RAW)), strict=True)]
         keys, deleted = (good[name].combine_chunks() for name in (KEY, DELETED))
-        batch = Batch(good.drop_columns(NOTES.names), keys, deleted, self.owner, number, self.may_delete)
+        batch = ConnectorBatch(good.drop_columns(NOTES.names), keys, deleted, self.owner, number, self.may_delete)
         if len(good):
             self.write(batch)
         if refused := sorted(batch.refused):

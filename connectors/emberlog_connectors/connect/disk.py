@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Makes a connector's folders, and writes files that appear whole or not at all."""
 
 import os
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from typing import IO
 
 from emberlog_common.errors import DefinitionError, JobError
 from emberlog_common.files import atomic_file, make_directory
-from emberlog_connectors.connect.batch import Location
+from emberlog_connectors.connect.batch import PathName
 
 
-def made_folder(location: Location, purpose: str, *, private: bool) -> Path:
+def made_folder(location: PathName, purpose: str, *, private: bool) -> Path:
     if "://" in os.fspath(location):
         raise DefinitionError(f"{purpose} must be a folder on a local or mounted disk, not a URL")
     try:

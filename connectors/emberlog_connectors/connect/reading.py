@@ -1,4 +1,4 @@
-"""Turns a `Reader`, which knows nothing of Spark, into a streaming DataFrame."""
+"""Turns an `IncrementalReader`, which knows nothing of Spark, into a streaming DataFrame."""
 
 import uuid
 from collections.abc import Iterator
@@ -13,25 +13,25 @@ from pyspark.sql.types import StructType
 from emberlog_connectors.connect.batch import with_notes
 from emberlog_connectors.spark_internals.conversions import arrow_schema_of, spark_schema_of
 
-Position = dict[str, Any]  # JSON, kept in the checkpoint; it starts empty
+Bookmark = dict[str, Any]  # how far a reader has got, as JSON in the checkpoint; it starts empty
 
 
-class Reader(Protocol):
+class IncrementalReader(Protocol):
     """One copy plans on the driver, and others read in tasks."""
 
     schema: pa.Schema
 
     def stop_at_present_end(self) -> None: ...
-    def advance(self, position: Position) -> Position: ...
-    def parts(self, start: Position, end: Position) -> list[Any]: ...
+    def advance(self, position: Bookmark) -> Bookmark: ...
+    def parts(self, start: Bookmark, end: Bookmark) -> list[Any]: ...
     def read(self, part: Any) -> Iterator[pa.RecordBatch]: ...
 
 
 class _Stream(DataSourceStreamReader, SupportsTriggerAvailableNow):
-    def __init__(self, reader: Reader, schema: StructType) -> None:
+    def __init__(self, reader: IncrementalReader, schema: StructType) -> None:
         self._reader, self._arrow = reader, arrow_schema_of(schema)
 
-    def initialOffset(self) -> Position:
+    def initialOffset(self) -> Bookmark:
         return {}
 
     def getDefaultReadLimit(self) -> ReadLimit:
@@ -40,11 +40,11 @@ class _Stream(DataSourceStreamReader, SupportsTriggerAvailableNow):
     def prepareForTriggerAvailableNow(self) -> None:
         self._reader.stop_at_present_end()
 
-    def latestOffset(self, start: Position, limit: ReadLimit) -> Position:
+    def latestOffset(self, start: Bookmark, limit: ReadLimit) -> Bookmark:
         end = self._reader.advance(start)
         return start if end == start else end  # Spark compares the text
 
-    def partitions(self, start: Position, end: Position) -> list[InputPartition]:
+    def partitions(self, start: Bookmark, end: Bookmark) -> list[InputPartition]:
         return [InputPartition(self._reader.parts(start, end))]  # a sink takes the rows in order anyway
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
@@ -53,12 +53,12 @@ class _Stream(DataSourceStreamReader, SupportsTriggerAvailableNow):
                 yield rows.cast(self._arrow)
 
 
-def stream_of(spark: SparkSession, reader: Reader) -> DataFrame:
+def stream_of(spark: SparkSession, reader: IncrementalReader) -> DataFrame:
     """The reader travels inside the class and not as options, which Spark would show in plans and logs."""
     name = f"emberlog_connect_{uuid.uuid4().hex}"
     columns = spark_schema_of(with_notes(reader.schema))
 
-    class Source(DataSource):
+    class ReaderSource(DataSource):
         @classmethod
         def name(cls) -> str:
             return name
@@ -69,5 +69,5 @@ def stream_of(spark: SparkSession, reader: Reader) -> DataFrame:
         def streamReader(self, schema: StructType) -> DataSourceStreamReader:
             return _Stream(reader, schema)
 
-    spark.dataSource.register(Source)
+    spark.dataSource.register(ReaderSource)
     return spark.readStream.format(name).load()

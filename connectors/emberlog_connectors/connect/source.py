@@ -12,10 +12,10 @@ from emberlog_common.errors import DefinitionError
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from emberlog_connectors.connect.reading import Reader
+    from emberlog_connectors.connect.reading import IncrementalReader
 
 
-class Opened(NamedTuple):
+class OpenedSource(NamedTuple):
     identity: str  # a checkpoint's positions mean something only for the same identity
     schema: pa.Schema
     stream: Callable[[SparkSession], DataFrame]  # the schema's columns, then the notes
@@ -24,12 +24,12 @@ class Opened(NamedTuple):
     keeps_rows: bool = False  # a dead letter then only points at its row
 
 
-class Source(Protocol):
-    def open(self, connector: str) -> Opened:
+class ConnectorSource(Protocol):
+    def open(self, connector: str) -> OpenedSource:
         """Refuses what can be refused without Spark."""
 
 
-def streamed(reader: Reader) -> Callable[[SparkSession], DataFrame]:
+def streamed(reader: IncrementalReader) -> Callable[[SparkSession], DataFrame]:
     def stream(spark: SparkSession) -> DataFrame:
         from emberlog_connectors.connect.reading import stream_of
 

@@ -13,16 +13,16 @@ from emberlog_common.errors import DefinitionError
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.csv import CsvDecoder
 from emberlog_connectors.formats.scalars import from_text
-from emberlog_connectors.formats.shape import Shape, struct_of
+from emberlog_connectors.formats.shape import ValueShape, struct_of
 
 BOM = b"\xef\xbb\xbf"
 MAX_QUOTED_BYTES = 2**20  # a quote that is open for longer was never meant as one
 
-Decoded = tuple[pa.Array, pa.Array]  # the values, and why each that is missing is
+ValuesAndErrors = tuple[pa.Array, pa.Array]  # the values, and why each that is missing is
 
 
 class Lines:
-    """JSON Lines. The other formats differ where they say so."""
+    """Reads JSON Lines. The other formats are subclasses, which override what differs."""
 
     has_header = False
 
@@ -36,11 +36,11 @@ class Lines:
         self.type = shape.type
 
     def ends(self, data: bytes, is_all: bool) -> list[int]:
-        """Where each whole record ends. With `is_all`, what follows the last one is a record too."""
+        """Returns where each whole record ends. With `is_all`, what follows the last one is a record too."""
         ends: list[int] = (np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1).tolist()
         return [*ends, len(data)] if is_all and data and not data.endswith(b"\n") else ends
 
-    def decode(self, records: pa.Array, header: bytes) -> Decoded:
+    def decode(self, records: pa.Array, header: bytes) -> ValuesAndErrors:
         return self._format.decoder().decode(records)
 
 
@@ -72,13 +72,13 @@ class CsvLines(Lines):
             ends.append(start := end)
         return ends
 
-    def decode(self, records: pa.Array, header: bytes) -> Decoded:
+    def decode(self, records: pa.Array, header: bytes) -> ValuesAndErrors:
         if not self.has_header:
             return super().decode(records, header)
         if problem := self.header_problem(header):
             return pa.nulls(len(records), self.type), pa.repeat(problem, len(records))
         declared = {name.casefold(): field for name, field in self._format.shape().fields.items()}
-        unused = Shape(pa.string())
+        unused = ValueShape(pa.string())
         fields = [
             declared.get(name) or replace(unused, name=f"#{at + 1}") for at, name in enumerate(self._names(header))
         ]
@@ -117,7 +117,7 @@ class LogLines(Lines):
             raise DefinitionError(f"the schema has {min(unknown)}, and the pattern's groups are {', '.join(groups)}")
         self.type = pa.struct([(name, typed.get(name, pa.string())) for name in groups])
 
-    def decode(self, records: pa.Array, header: bytes) -> Decoded:
+    def decode(self, records: pa.Array, header: bytes) -> ValuesAndErrors:
         lines, errors = Format("string").decoder().decode(records)
         found, columns = pc.extract_regex(lines, self._pattern), []
         errors = _or_else(errors, found.is_null(), "it does not match the pattern")
@@ -131,7 +131,7 @@ class LogLines(Lines):
 
 
 def records_of(data: bytes, ends: list[int]) -> pa.Array:
-    """Without their line ends."""
+    """Cuts `data` into records at `ends`, and drops their line ends."""
     offsets = pa.py_buffer(np.array([0, *ends], np.int32))
     records = pa.Array.from_buffers(pa.binary(), len(ends), [None, offsets, pa.py_buffer(data)])
     return pc.replace_substring_regex(records, r"\r?\n$|\r$", "")

@@ -18,7 +18,15 @@ from crc32c import crc32c
 from emberlog_connectors.connect.batch import noted
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.folder.lines import BOM, MAX_QUOTED_BYTES, CsvLines, Lines, LogLines, records_of
-from emberlog_connectors.folder.tracking import HEAD_BYTES, Entry, Folder, Mark, Moved, first_line, rotated_from
+from emberlog_connectors.folder.tracking import (
+    HEAD_BYTES,
+    FileEntry,
+    Folder,
+    FolderChanged,
+    Mark,
+    first_line,
+    rotated_from,
+)
 from emberlog_connectors.formats.scalars import concatenated
 
 BATCH_BYTES = 16 * 2**20  # also the longest line
@@ -27,7 +35,7 @@ _UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload", "~")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4")
 
 
-class Part(NamedTuple):
+class FileRange(NamedTuple):
     start: Mark
     end: Mark | None  # None if the file went before the rest of it was read
 
@@ -47,20 +55,20 @@ class FolderReader:
 
     def advance(self, position: dict[str, Any]) -> dict[str, Any]:
         while True:
-            with suppress(Moved):
+            with suppress(FolderChanged):
                 marks = self._advanced(_marks(position))
                 return {"files": json.loads(json.dumps(msgspec.to_builtins(marks)))} if marks or position else {}
             time.sleep(0.05)
 
-    def parts(self, start: dict[str, Any], end: dict[str, Any]) -> list[Part]:
+    def parts(self, start: dict[str, Any], end: dict[str, Any]) -> list[FileRange]:
         before, parts = {mark.id: mark for mark in _marks(start)}, []
         for mark in _marks(end):
             previous = before.pop(mark.id, None) or Mark(mark.id, mark.file)
             if mark.position > previous.position:
-                parts.append(Part(previous, mark))
-        return [*parts, *(Part(mark, None) for mark in before.values() if mark.position < mark.file.size)]
+                parts.append(FileRange(previous, mark))
+        return [*parts, *(FileRange(mark, None) for mark in before.values() if mark.position < mark.file.size)]
 
-    def read(self, part: Part) -> Iterator[pa.RecordBatch]:
+    def read(self, part: FileRange) -> Iterator[pa.RecordBatch]:
         start, end = part
         if end is None or (found := self._find(start, end)) is None:
             stop = end.position if end else start.file.size
@@ -114,20 +122,20 @@ class FolderReader:
             self._check_still(entries, set(advanced) - set(marks))
         return advanced
 
-    def _check_still(self, entries: Mapping[str, Entry], changed: set[Mark]) -> None:
+    def _check_still(self, entries: Mapping[str, FileEntry], changed: set[Mark]) -> None:
         """A listing can miss a file that is being renamed, and a file can be emptied between two reads."""
         now = self._folder.entries()
         for entry in entries.values():
             if entry.name not in now or now[entry.name].inode != entry.inode:
-                raise Moved
+                raise FolderChanged
         if any(rotated_from(name) for name in now.keys() - entries.keys()):
-            raise Moved
+            raise FolderChanged
         for mark in changed:
             if crc32c(self._folder.read(mark.file, 0, min(mark.position, HEAD_BYTES))) != mark.head:
-                raise Moved
+                raise FolderChanged
 
-    def _next(self, entry: Entry, start: int, entries: Mapping[str, Entry], most: int) -> tuple[bytes, int]:
-        """Whole records, and their number."""
+    def _next(self, entry: FileEntry, start: int, entries: Mapping[str, FileEntry], most: int) -> tuple[bytes, int]:
+        """Returns the bytes of up to `most` whole records from `start`, and how many records that is."""
         size = entry.size if self._last_sizes is None else min(entry.size, self._last_sizes.get(entry.inode, 0))
         if size <= start:
             return b"", 0
@@ -138,8 +146,8 @@ class FolderReader:
             raise BadDataError(f"{entry.name} has a line of more than {BATCH_BYTES // 2**20} MiB: move the file away")
         return data[: ends[-1] if ends else 0], len(ends)
 
-    def _wait(self, entry: Entry, entries: Mapping[str, Entry]) -> float | None:
-        """Seconds until a last line with no line end counts as whole. None if only more bytes can make it so."""
+    def _wait(self, entry: FileEntry, entries: Mapping[str, FileEntry]) -> float | None:
+        """Returns the seconds until an unended last line counts as whole, or None if only more bytes can do that."""
         if rotated_from(entry.name) not in entries:
             if isinstance(self._lines, LogLines):
                 return None
@@ -147,38 +155,38 @@ class FolderReader:
                 return 0 if _is_object(self._last_line(entry)) else None
         return max(entry.modified_ns / 1e9 + self._settle_seconds - time.time(), 0)
 
-    def _last_line(self, entry: Entry) -> bytes:
-        with suppress(Moved):
+    def _last_line(self, entry: FileEntry) -> bytes:
+        with suppress(FolderChanged):
             if entry.size and self._folder.read(entry, entry.size - 1, 1) != b"\n":
                 length = min(entry.size, MAX_QUOTED_BYTES)
                 return self._folder.read(entry, entry.size - length, length).rpartition(b"\n")[2]
         return b""
 
     def _find(self, start: Mark, end: Mark) -> tuple[bytes, bytes] | None:
-        """The header and the planned bytes, wherever the file is by now."""
-        with suppress(Moved):
+        """Returns the header and the planned bytes, wherever the file is by now."""
+        with suppress(FolderChanged):
             if found := self._planned(end.file, start, end):
                 return found
         while True:
-            with suppress(Moved):
+            with suppress(FolderChanged):
                 entries = self._folder.entries()
                 for name in self._folder.match([end], entries, (entry.name for entry in self._wanted(entries))):
                     return self._planned(entries[name], start, end)
                 return None
 
-    def _planned(self, entry: Entry, start: Mark, end: Mark) -> tuple[bytes, bytes] | None:
+    def _planned(self, entry: FileEntry, start: Mark, end: Mark) -> tuple[bytes, bytes] | None:
         head = self._folder.read(entry, 0, min(end.position, 2**16)) if self._lines.has_header else b""
         data = self._folder.read(entry, start.position, end.position - start.position)
         if crc32c(data, start.checksum) != end.checksum:
             return None
         return head and head[: self._lines.ends(head, is_all=True)[0]], data
 
-    def _entries(self) -> dict[str, Entry]:
+    def _entries(self) -> dict[str, FileEntry]:
         while True:
-            with suppress(Moved):
+            with suppress(FolderChanged):
                 return self._folder.entries()
 
-    def _wanted(self, entries: Mapping[str, Entry]) -> list[Entry]:
+    def _wanted(self, entries: Mapping[str, FileEntry]) -> list[FileEntry]:
         skipped = _UNFINISHED + _COMPRESSED
         return [entry for name, entry in entries.items() if self._is_named(name) and not name.endswith(skipped)]
 
@@ -191,7 +199,7 @@ def _marks(position: Mapping[str, Any]) -> list[Mark]:
     return msgspec.convert(position.get("files", []), list[Mark])
 
 
-def _shown(entry: Entry) -> str:
+def _shown(entry: FileEntry) -> str:
     return entry.name.encode(errors="replace").decode()
 
 

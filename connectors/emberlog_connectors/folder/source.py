@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from emberlog_common.errors import DefinitionError
-from emberlog_connectors.connect.batch import Location
-from emberlog_connectors.connect.source import Opened, check_pace, streamed
+from emberlog_connectors.connect.batch import PathName
+from emberlog_connectors.connect.source import OpenedSource, check_pace, streamed
 from emberlog_connectors.folder.lines import CsvLines, Lines, LogLines
 from emberlog_connectors.folder.reader import FolderReader
 from emberlog_connectors.formats import Format
@@ -30,7 +30,7 @@ class FolderSource:
         max_rows: The most rows in a batch.
     """
 
-    path: Location
+    path: PathName
     _: KW_ONLY
     format: Literal["csv", "jsonl", "log"]
     schema: Any = None
@@ -41,9 +41,9 @@ class FolderSource:
     settle_seconds: float = 5
     max_rows: int = 100_000
 
-    def open(self, connector: str) -> Opened:
+    def open(self, connector: str) -> OpenedSource:
         reader = self._reader()
-        return Opened(f"a folder of {self.format} files", reader.schema, streamed(reader), reader.warnings)
+        return OpenedSource(f"a folder of {self.format} files", reader.schema, streamed(reader), reader.warnings)
 
     def _reader(self) -> FolderReader:
         check_pace(self.max_rows, self.settle_seconds)

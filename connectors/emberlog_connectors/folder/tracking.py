@@ -24,11 +24,11 @@ class FolderError(EmberlogError):
     """A folder or a file can't be read just now."""
 
 
-class Moved(Exception):
+class FolderChanged(Exception):
     """The folder changed while we looked."""
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     name: str
     inode: int
     size: int
@@ -36,10 +36,10 @@ class Entry(NamedTuple):
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True):
-    """How far a file has been read. The last three are CRC-32Cs of bytes before `position`."""
+    """How far a file has been read. The last three fields are CRC-32Cs of bytes before `position`."""
 
     id: str
-    file: Entry
+    file: FileEntry
     position: int = 0
     lines: int = 0
     first_line: int = 0
@@ -51,37 +51,37 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def entries(self) -> dict[str, Entry]:
-        """Oldest first. A file with several names comes once, by the one that is no link."""
-        found: dict[tuple[int, int], Entry] = {}
+    def entries(self) -> dict[str, FileEntry]:
+        """Lists the files, oldest first. A file with several names comes once, under the one that is not a link."""
+        found: dict[tuple[int, int], FileEntry] = {}
         try:
             with os.scandir(self.path) as listing:
                 items = sorted(listing, key=lambda item: (item.is_symlink(), item.name))
             for item in items:
                 if item.is_file():
                     stat = item.stat()
-                    entry = Entry(item.name, stat.st_ino, stat.st_size, stat.st_mtime_ns)
+                    entry = FileEntry(item.name, stat.st_ino, stat.st_size, stat.st_mtime_ns)
                     found.setdefault((stat.st_dev, stat.st_ino), entry)
         except OSError as failure:
             if isinstance(failure, FileNotFoundError) and self.path.is_dir():
-                raise Moved from None
+                raise FolderChanged from None
             raise FolderError(f"the folder {self.path} can't be read: {failure.strerror}") from None
         return {entry.name: entry for entry in sorted(found.values(), key=_age)}
 
-    def read(self, entry: Entry, start: int, length: int) -> bytes:
+    def read(self, entry: FileEntry, start: int, length: int) -> bytes:
         try:
             with (self.path / entry.name).open("rb") as file:
                 data = os.pread(file.fileno(), max(length, 0), start)
                 if os.fstat(file.fileno()).st_ino != entry.inode or len(data) < min(length, entry.size - start):
-                    raise Moved
+                    raise FolderChanged
                 return data
         except FileNotFoundError:
-            raise Moved from None
+            raise FolderChanged from None
         except OSError as failure:
             raise FolderError(f"{self.path / entry.name} can't be read: {failure.strerror}") from None
 
-    def match(self, marks: Iterable[Mark], entries: Mapping[str, Entry], wanted: Iterable[str]) -> dict[str, Mark]:
-        """By the files' present names. A mark whose file is gone is left out."""
+    def match(self, marks: Iterable[Mark], entries: Mapping[str, FileEntry], wanted: Iterable[str]) -> dict[str, Mark]:
+        """Returns the marks by their files' present names. A mark whose file is gone is left out."""
         by_inode, matched, homeless = {entry.inode: entry for entry in entries.values()}, {}, []
         for mark in marks:
             entry = by_inode.get(mark.file.inode)
@@ -102,22 +102,22 @@ class Folder:
                 matched[entry.name] = msgspec.structs.replace(mark, position=entry.size, head=head, checksum=checksum)
         return matched
 
-    def is_copy(self, entry: Entry, entries: Mapping[str, Entry]) -> bool:
-        """Of a file that is about to be emptied, as by logrotate's copytruncate."""
+    def is_copy(self, entry: FileEntry, entries: Mapping[str, FileEntry]) -> bool:
+        """Tells whether this is a copy of a file that is about to be emptied, as by logrotate's copytruncate."""
         original, length = entries.get(rotated_from(entry.name) or ""), min(entry.size, HEAD_BYTES)
         if original is None or original.size < entry.size:
             return False
         starts = {0, entry.size - length}
         return all(self.read(original, start, length) == self.read(entry, start, length) for start in starts)
 
-    def _shorter_copy(self, mark: Mark, copies: list[Entry]) -> Entry | None:
+    def _shorter_copy(self, mark: Mark, copies: list[FileEntry]) -> FileEntry | None:
         for entry in copies:
             is_alike = entry.size < mark.position and first_line(self.read(entry, 0, HEAD_BYTES)) == mark.first_line
             if is_alike and (entry.size < HEAD_BYTES or self._has_head(mark, entry)):
                 return entry
         return None
 
-    def _continues(self, mark: Mark, entry: Entry) -> bool:
+    def _continues(self, mark: Mark, entry: FileEntry) -> bool:
         if entry.size < mark.position or not self._has_head(mark, entry):
             return False
         has_grown = entry.inode == mark.file.inode and entry.size > mark.file.size
@@ -125,22 +125,22 @@ class Folder:
             return True
         return self._checksum(entry, mark.position) == mark.checksum
 
-    def _has_head(self, mark: Mark, entry: Entry) -> bool:
+    def _has_head(self, mark: Mark, entry: FileEntry) -> bool:
         return crc32c(self.read(entry, 0, min(mark.position, HEAD_BYTES))) == mark.head
 
-    def _checksum(self, entry: Entry, length: int) -> int:
+    def _checksum(self, entry: FileEntry, length: int) -> int:
         checksum = 0
         for chunk in self._chunks(entry, length):
             checksum = crc32c(chunk, checksum)
         return checksum
 
-    def _chunks(self, entry: Entry, length: int) -> Iterator[bytes]:
+    def _chunks(self, entry: FileEntry, length: int) -> Iterator[bytes]:
         for start in range(0, length, 2**22):
             yield self.read(entry, start, min(2**22, length - start))
 
 
-def _age(entry: Entry) -> tuple[int, bool, str]:
-    """A file and the one that was rotated away before it often share a tick of the file system's clock."""
+def _age(entry: FileEntry) -> tuple[int, bool, str]:
+    """Sorts the oldest first. A file and its rotated predecessor often share a tick of the file system's clock."""
     return entry.modified_ns, rotated_from(entry.name) is None, entry.name
 
 
@@ -149,5 +149,5 @@ def first_line(data: bytes) -> int:
 
 
 def rotated_from(name: str) -> str | None:
-    """`app.log` for `app.log.1` or `app.log-20240501`."""
+    """Returns the name before rotation: `app.log` for `app.log.1` or `app.log-20240501`."""
     return name[: found.start()] if (found := _ROTATED.search(name)) else None

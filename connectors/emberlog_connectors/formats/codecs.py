@@ -14,10 +14,10 @@ from emberlog_connectors.formats.csv import CsvDecoder, check_flat, to_csv
 from emberlog_connectors.formats.format import Decoder, Encoder, Format, is_avro
 from emberlog_connectors.formats.framed_json import FramedJsonDecoder, validate
 from emberlog_connectors.formats.json_reading import JsonBatch, JsonDecoder
-from emberlog_connectors.formats.json_schema import Validator, json_schema_shape
+from emberlog_connectors.formats.json_schema import SchemaValidator, json_schema_shape
 from emberlog_connectors.formats.json_writing import to_json
 from emberlog_connectors.formats.scalars import cast_each
-from emberlog_connectors.formats.shape import Shape, avro_shape
+from emberlog_connectors.formats.shape import ValueShape, avro_shape
 from emberlog_connectors.formats.spans import faults_of, whole
 from emberlog_connectors.formats.spark_schema import ddl_shape, struct_type_shape
 from emberlog_connectors.personal.columns import OpeningDecoder, SealingEncoder, check_marks
@@ -27,9 +27,9 @@ from emberlog_connectors.registry import stored_schema
 _BARE = {"string": pa.string(), "bytes": pa.binary()}
 
 
-def shape_of(format: Format) -> Shape:
+def shape_of(format: Format) -> ValueShape:
     if format.kind in _BARE:
-        return Shape(_BARE[format.kind])
+        return ValueShape(_BARE[format.kind])
     if format.schema is None:
         raise OptionError(f"reading {format.kind} takes a schema: set {format.part}.schema, such as 'id string, n int'")
     language = _language(format)
@@ -72,14 +72,14 @@ def encoder(format: Format, keys: Location | None) -> Encoder:
     return SealingEncoder(plain, shape, keys) if shape and shape.holds_personal else plain
 
 
-def unframed_decoder(format: Format, shape: Shape, *, closed: bool) -> Decoder:
+def unframed_decoder(format: Format, shape: ValueShape, *, closed: bool) -> Decoder:
     """Reads the format's text with no frame; for Avro, that is JSON. Personal fields are left as they are."""
     if format.kind in _BARE:
         return _Bare(_BARE[format.kind])
     if format.kind == "csv":
         return CsvDecoder(shape, format.delimiter)
     if _language(format) == "json-schema":
-        return _ValidatingDecoder(shape, Validator(format.schema, format.references))
+        return _ValidatingDecoder(shape, SchemaValidator(format.schema, format.references))
     return JsonDecoder(shape, closed=closed)
 
 
@@ -116,7 +116,7 @@ class _Bare:
 
 
 class _ValidatingDecoder:
-    def __init__(self, shape: Shape, validator: Validator) -> None:
+    def __init__(self, shape: ValueShape, validator: SchemaValidator) -> None:
         self.type, self._plain, self._validator = shape.type, JsonDecoder(shape), validator
 
     def decode(self, records: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -128,7 +128,7 @@ class _ValidatingDecoder:
 class _TextEncoder:
     """What is written under a schema is read back first, so nothing is stored that a reader would refuse."""
 
-    def __init__(self, format: Format, shape: Shape | None) -> None:
+    def __init__(self, format: Format, shape: ValueShape | None) -> None:
         self._format, self._shape = format, shape
         self._checker = shape and unframed_decoder(format, shape, closed=True)
 

@@ -6,11 +6,11 @@ import pyarrow.compute as pc
 
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats.scalars import concatenated, from_text, to_text
-from emberlog_connectors.formats.shape import Shape
-from emberlog_connectors.formats.spans import Batch, Numbers, mask_of, whole, with_default, with_faults
+from emberlog_connectors.formats.shape import ValueShape
+from emberlog_connectors.formats.spans import Numbers, TextBatch, mask_of, whole, with_default, with_faults
 
 
-def check_flat(shape: Shape) -> Shape:
+def check_flat(shape: ValueShape) -> ValueShape:
     if not shape.fields:
         raise OptionError("the schema of CSV is a list of columns")
     if nested := [field.name for field in shape.children if field.children]:
@@ -19,11 +19,11 @@ def check_flat(shape: Shape) -> Shape:
 
 
 class CsvDecoder:
-    def __init__(self, shape: Shape, delimiter: str) -> None:
+    def __init__(self, shape: ValueShape, delimiter: str) -> None:
         self.type, self._shape, self._delimiter = shape.type, shape, ord(delimiter)
 
     def decode(self, records: pa.Array) -> tuple[pa.Array, pa.Array]:
-        batch, fields = Batch(records), self._shape.children
+        batch, fields = TextBatch(records), self._shape.children
         counts, cells = np.empty(len(batch.rows), np.int64), np.zeros((len(fields), 2, len(batch.rows)), np.int64)
         batch.scanner.split_csv(batch.starts, batch.ends, self._delimiter, counts, cells)
         batch.refuse(counts < 0, batch.rows, "", "it is not one row of CSV: a quote or a line end is out of place")
@@ -35,7 +35,7 @@ class CsvDecoder:
         return with_faults(values, batch.faults)
 
 
-def _column(batch: Batch, field: Shape, starts: Numbers, ends: Numbers) -> pa.Array:
+def _column(batch: TextBatch, field: ValueShape, starts: Numbers, ends: Numbers) -> pa.Array:
     texts, is_quoted = batch.texts(starts, ends, unquote=False), batch.first_bytes(starts, ends) == ord('"')
     if is_quoted.any():
         texts = pc.if_else(is_quoted, pc.replace_substring(pc.utf8_slice_codeunits(texts, 1, -1), '""', '"'), texts)
@@ -53,8 +53,8 @@ def _column(batch: Batch, field: Shape, starts: Numbers, ends: Numbers) -> pa.Ar
     return column
 
 
-def to_csv(values: pa.Array, shape: Shape | None, delimiter: str) -> pa.Array:
-    """With a shape, the columns take its order."""
+def to_csv(values: pa.Array, shape: ValueShape | None, delimiter: str) -> pa.Array:
+    """Writes each struct as a row of CSV. If a shape is given, the columns come in its order."""
     values = whole(values)
     if not pa.types.is_struct(values.type) or not values.type.num_fields:
         raise BadDataError(f"CSV is written from a struct, not from {values.type}")

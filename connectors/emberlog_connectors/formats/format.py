@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from emberlog_common.kafka.connection import Connection
-    from emberlog_connectors.formats.shape import Shape
+    from emberlog_connectors.formats.shape import ValueShape
 
 FRAMED = ("registry", "avro", "json-schema")
 KINDS = (*FRAMED, "json", "csv", "string", "bytes")
@@ -31,7 +31,7 @@ class Decoder(Protocol):
     type: pa.DataType
 
     def decode(self, records: pa.Array) -> tuple[pa.Array, pa.Array]:
-        """The values and the errors, row for row. A bad record is a null with a reason; a tombstone has none."""
+        """Returns the values and the errors, row for row. A bad record is a null with an error, unlike a tombstone."""
 
 
 class Encoder(Protocol):
@@ -66,7 +66,7 @@ class Format(msgspec.Struct, frozen=True):
         return 5 if self.kind in FRAMED else 0
 
     def resolve(self, topics: Iterable[str], connection: Connection | None) -> Format:
-        """With its schema checked. One that was not given is the registry's latest, on which the topics must agree."""
+        """Returns this format with a checked schema: by default the registry's latest, on which all topics agree."""
         if self.kind not in FRAMED or self.schema is not None:
             return self._checked()
         found: dict[str, Format] = {}
@@ -83,7 +83,7 @@ class Format(msgspec.Struct, frozen=True):
         return resolved
 
     def register(self, topic: str, connection: Connection | None) -> Format:
-        """With its schema's id. The registry refuses a schema that breaks the subject's compatibility level."""
+        """Returns this format with its schema's id. The registry refuses a schema that is not compatible."""
         if self.kind not in FRAMED:
             return self
         from emberlog_connectors.registry import registry_client
@@ -96,7 +96,7 @@ class Format(msgspec.Struct, frozen=True):
         return replace(checked, schema_id=schema_id, registered_under=subject)
 
     def for_writing(self, topic: str, kind: pa.DataType, connection: Connection | None) -> Format:
-        """Ready to encode with the given schema, or else the subject's latest, or else one derived from `kind`."""
+        """Readies this format to encode with its own schema, else the subject's latest, else one made from `kind`."""
         if self.kind in ("json", "csv") and self.schema is None:
             return self
         if self.kind not in FRAMED or self.schema is not None:
@@ -119,7 +119,7 @@ class Format(msgspec.Struct, frozen=True):
             raise OptionError(f"this subject name strategy needs {self.part}.record.name, or a schema with a name")
         return name if self.strategy == "record" else f"{topic}-{name}"
 
-    def shape(self) -> Shape:
+    def shape(self) -> ValueShape:
         from emberlog_connectors.formats.codecs import shape_of
 
         return shape_of(self)
@@ -203,7 +203,7 @@ def _parsed(text: str, part: str) -> Any:
 
 
 def _name_of(schema: Any) -> str | None:
-    """As Confluent's serializers name a record: by Avro's full name, or by JSON Schema's title."""
+    """Names a record as Confluent's serializers do: by Avro's full name, or by JSON Schema's title."""
     if not isinstance(schema, dict):
         return None
     name, namespace = schema.get("name") or schema.get("title"), schema.get("namespace")

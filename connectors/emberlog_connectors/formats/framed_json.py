@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats.json_reading import JsonBatch, JsonDecoder
-from emberlog_connectors.formats.json_schema import Validator
-from emberlog_connectors.formats.shape import Shape
+from emberlog_connectors.formats.json_schema import SchemaValidator
+from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.formats.spans import Mask, mask_of, whole
 from emberlog_connectors.registry import stored_schema
 from emberlog_registry.client import NotFoundError
@@ -18,9 +18,9 @@ UNFRAMED = "it does not start with a zero byte and a schema id"
 
 
 class FramedJsonDecoder:
-    def __init__(self, shape: Shape, connection: Connection) -> None:
+    def __init__(self, shape: ValueShape, connection: Connection) -> None:
         self.type, self._plain, self._connection = shape.type, JsonDecoder(shape), connection
-        self._validators: dict[int, Validator] = {}
+        self._validators: dict[int, SchemaValidator] = {}
 
     def decode(self, records: pa.Array) -> tuple[pa.Array, pa.Array]:
         records = whole(records).cast(pa.binary())
@@ -47,16 +47,16 @@ class FramedJsonDecoder:
         else:
             batch.faults |= validate(validator, bodies, chosen)
 
-    def _validator(self, schema_id: int) -> Validator:
+    def _validator(self, schema_id: int) -> SchemaValidator:
         if schema_id not in self._validators:
             stored = stored_schema(self._connection, schema_id)
             if stored.type != "JSON":
                 raise OptionError(f"it is {stored.type}, not JSON Schema")
-            self._validators[schema_id] = Validator(stored.document, stored.references)
+            self._validators[schema_id] = SchemaValidator(stored.document, stored.references)
         return self._validators[schema_id]
 
 
-def validate(validator: Validator, bodies: pa.Array, chosen: Mask) -> dict[int, str]:
+def validate(validator: SchemaValidator, bodies: pa.Array, chosen: Mask) -> dict[int, str]:
     rows = np.flatnonzero(chosen)
     problems = validator.problems(bodies.take(rows).to_numpy(zero_copy_only=False).tolist())
     return {int(rows[index]): problem for index, problem in problems.items()}

@@ -9,40 +9,40 @@ import pyarrow.compute as pc
 
 from emberlog_connectors.avro.schema import join
 from emberlog_connectors.formats.scalars import from_text
-from emberlog_connectors.formats.shape import Shape
-from emberlog_connectors.formats.spans import Batch, Mask, Numbers, mask_of, with_default, with_faults
+from emberlog_connectors.formats.shape import ValueShape
+from emberlog_connectors.formats.spans import Mask, Numbers, TextBatch, mask_of, with_default, with_faults
 
 _DIGITS = b"-0123456789"
 _NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 
 
-class _Values(NamedTuple):
+class _Spans(NamedTuple):
     starts: Numbers
     ends: Numbers
     rows: Numbers  # the record that each is part of
 
-    def only(self, kept: Mask) -> "_Values":
-        return _Values(self.starts, np.where(kept, self.ends, self.starts), self.rows)
+    def only(self, kept: Mask) -> "_Spans":
+        return _Spans(self.starts, np.where(kept, self.ends, self.starts), self.rows)
 
 
 class JsonDecoder:
     """With `closed`, a field that the shape lacks makes a bad record. Otherwise it is passed over."""
 
-    def __init__(self, shape: Shape, *, closed: bool = False) -> None:
+    def __init__(self, shape: ValueShape, *, closed: bool = False) -> None:
         self.type, self._shape, self._closed = shape.type, shape, closed
 
     def decode(self, records: pa.Array) -> tuple[pa.Array, pa.Array]:
         return self.finish(JsonBatch(records))
 
     def finish(self, batch: "JsonBatch") -> tuple[pa.Array, pa.Array]:
-        values = _Values(batch.starts, batch.ends, batch.rows)
+        values = _Spans(batch.starts, batch.ends, batch.rows)
         if not self._shape.raw:  # or else it would pass for a tombstone
             batch.refuse(batch.first_bytes(batch.starts, batch.ends) == ord("n"), batch.rows, "", "it is JSON's null")
-        return with_faults(_Reader(batch, self._closed).read(self._shape, values, ""), batch.faults)
+        return with_faults(_ColumnReader(batch, self._closed).read(self._shape, values, ""), batch.faults)
 
 
-class JsonBatch(Batch):
-    """The spans that are left hold well-formed JSON."""
+class JsonBatch(TextBatch):
+    """Empties the span of each record that is not well-formed JSON, and notes its fault."""
 
     def __init__(self, records: pa.Array) -> None:
         super().__init__(records)
@@ -54,15 +54,15 @@ class JsonBatch(Batch):
         self.ends = np.where(self.present, self.ends, self.starts)
 
 
-class _Reader:
-    def __init__(self, batch: Batch, closed: bool) -> None:
+class _ColumnReader:
+    def __init__(self, batch: TextBatch, closed: bool) -> None:
         self._batch, self._closed = batch, closed
 
     @cached_property
     def _commas(self) -> int:
         return int(np.count_nonzero(self._batch.data == ord(",")))
 
-    def read(self, shape: Shape, values: _Values, path: str) -> pa.Array:
+    def read(self, shape: ValueShape, values: _Spans, path: str) -> pa.Array:
         batch, kind = self._batch, shape.type
         first = batch.first_bytes(values.starts, values.ends)
         if not shape.nullable:
@@ -89,14 +89,14 @@ class _Reader:
             batch.refuse(fits & mask_of(column.is_null()), values.rows, path, f"it does not fit the type {kind}")
         return column
 
-    def _members(self, values: _Values) -> tuple[Numbers, Numbers, Numbers]:
-        """The offsets of each container's members, their spans, and the container that each is in."""
+    def _members(self, values: _Spans) -> tuple[Numbers, Numbers, Numbers]:
+        """Returns the offsets of each container's members, their spans, and the container that each is in."""
         count = len(values.starts)
         offsets, members = np.zeros(count + 1, np.int64), np.empty((4, self._commas + count), np.int64)
         self._batch.scanner.split(values.starts, values.ends, offsets, members)
         return offsets, members[:, : offsets[-1]], np.repeat(np.arange(count), np.diff(offsets))
 
-    def _struct(self, shape: Shape, values: _Values, present: Mask, path: str) -> pa.Array:
+    def _struct(self, shape: ValueShape, values: _Spans, present: Mask, path: str) -> pa.Array:
         batch, (_, members, parents) = self._batch, self._members(values)
         keys = batch.texts(members[0], members[1], unquote=True)
         slots = pc.index_in(keys, pa.array(list(shape.fields), pa.string())).fill_null(-1).to_numpy()
@@ -107,7 +107,7 @@ class _Reader:
         for slot, field in enumerate(shape.children):
             found, spans = np.flatnonzero(slots == slot), np.zeros((2, len(present)), np.int64)
             spans[:, parents[found]] = members[2:, found]
-            column = self.read(field, _Values(spans[0], spans[1], values.rows), join(path, field.name))
+            column = self.read(field, _Spans(spans[0], spans[1], values.rows), join(path, field.name))
             missing = present & (spans[1] == 0)
             if field.default and missing.any():
                 column = with_default(column, missing, field.default())
@@ -117,10 +117,10 @@ class _Reader:
         validity = pa.py_buffer(np.packbits(present, bitorder="little"))
         return pa.Array.from_buffers(shape.type, len(present), [validity], children=columns)
 
-    def _collection(self, shape: Shape, values: _Values, present: Mask, path: str) -> pa.Array:
+    def _collection(self, shape: ValueShape, values: _Spans, present: Mask, path: str) -> pa.Array:
         offsets, members, parents = self._members(values)
         rows = values.rows[parents]
-        items = self.read(shape.children[0], _Values(members[2], members[3], rows), path or "[]")
+        items = self.read(shape.children[0], _Spans(members[2], members[3], rows), path or "[]")
         if pa.types.is_map(shape.type):
             keys = self._batch.texts(members[0], members[1], unquote=True)
             self._batch.refuse(_repeats(keys, parents), rows, path, "it has one key twice")
@@ -137,7 +137,7 @@ def _repeats(keys: pa.Array, parents: Numbers) -> Mask:
 
 
 def _expectation(kind: pa.DataType) -> tuple[bytes, str]:
-    """The bytes that a value of this type may start with, and the words for it."""
+    """Returns the bytes that a value of this type may start with, and what an error calls such a value."""
     if pa.types.is_struct(kind) or pa.types.is_map(kind):
         return b"{", "an object"
     if pa.types.is_list(kind):

@@ -13,20 +13,20 @@ import pyarrow as pa
 from emberlog_connectors.avro.schema import MAX_DEPTH, at
 from emberlog_connectors.avro.type_mapping import is_list
 from emberlog_connectors.errors import OptionError
-from emberlog_connectors.formats.shape import Shape, list_of, map_of, owners, struct_of
+from emberlog_connectors.formats.shape import ValueShape, list_of, map_of, owners, struct_of
 
 _MAX_PARTS = 50_000  # counted with references expanded, which can double the size at every level
 _SCALARS = {"string": pa.string(), "integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
 _TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _DEFINITIONS = ("definitions", "$defs", "default", "examples")
-_RAW = Shape(pa.string(), raw=True)
+_RAW = ValueShape(pa.string(), raw=True)
 # Cipher text would break these, and every other reader of the topic validates what is stored.
 _NOT_FOR_PERSONAL = ("pattern", "minLength", "maxLength", "enum", "const")
 
-_Placed = tuple[Any, Any]  # a schema, and the document that its `#` refers to
+_Subschema = tuple[Any, Any]  # a schema, and the document that its `#` refers to
 
 
-class Validator:
+class SchemaValidator:
     """A `$ref` resolves in the schema or its registered references, and is never fetched. `format` asserts nothing."""
 
     def __init__(self, schema: Any, references: Mapping[str, Any]) -> None:
@@ -46,7 +46,7 @@ class Validator:
             raise OptionError(f"invalid JSON Schema: {str(error).splitlines()[0][:300]}") from None
 
     def problems(self, records: list[bytes]) -> dict[int, str]:
-        """By position. The records must be well-formed JSON."""
+        """Returns why each invalid record is invalid, by its index. The records must be well-formed JSON."""
         try:
             verdicts = list(map(self._validator.is_valid, map(msgspec.json.decode, records)))
         except ValueError:
@@ -64,10 +64,10 @@ class Validator:
         return None
 
 
-def json_schema_shape(schema: Any, references: Mapping[str, Any]) -> Shape:
+def json_schema_shape(schema: Any, references: Mapping[str, Any]) -> ValueShape:
     """Validity is the validator's business, so every shape is nullable."""
     schema = json.loads(json.dumps(schema))  # parts are told apart by identity, so none may be shared
-    Validator(schema, references)
+    SchemaValidator(schema, references)
     mapper = _Mapper(schema, references)
     shape = mapper.shape([(schema, schema)], ())
     if not mapper.honoured.issuperset(map(id, _marked([part for part, _ in mapper.visited.values()], _DEFINITIONS))):
@@ -79,17 +79,17 @@ class _Mapper:
     def __init__(self, schema: Any, references: Mapping[str, Any]) -> None:
         self._references, self._steps = references, 0
         self._has_marks = _is_marked([schema, *references.values()])
-        self.visited: dict[int, _Placed] = {}
+        self.visited: dict[int, _Subschema] = {}
         self.honoured: set[int] = set()  # the schemas that became fields
 
-    def shape(self, given: list[_Placed], parents: tuple[frozenset[int], ...]) -> Shape:
-        """The shape of values that satisfy all of `given`."""
+    def shape(self, given: list[_Subschema], parents: tuple[frozenset[int], ...]) -> ValueShape:
+        """Returns the shape of the values that satisfy all of `given`."""
         if len(parents) > MAX_DEPTH:
             raise OptionError(f"the JSON Schema is nested more than {MAX_DEPTH} levels deep")
         parts = self._expanded(given)
         identity, kind = frozenset(id(part) for part, _ in parts if "$ref" not in part), _only_type(parts)
         if kind in _SCALARS:
-            return Shape(_SCALARS[kind])
+            return ValueShape(_SCALARS[kind])
         if identity not in parents:  # or else it holds itself, and no column can
             parents = (*parents, identity)
             items = [(part["items"], root) for part, root in parts if isinstance(part.get("items"), dict)]
@@ -99,13 +99,13 @@ class _Mapper:
                 return self._object(parts, parents)
         return self._raw(parts)
 
-    def _raw(self, parts: list[_Placed]) -> Shape:
+    def _raw(self, parts: list[_Subschema]) -> ValueShape:
         if self._has_marks and any(_is_marked(part) or '"$ref"' in json.dumps(part) for part, _ in parts):
             raise OptionError("a schema with personal fields can't be recursive, or have them among alternatives")
         return _RAW
 
-    def _object(self, parts: list[_Placed], parents: tuple[frozenset[int], ...]) -> Shape:
-        properties: dict[str, list[_Placed]] = {}
+    def _object(self, parts: list[_Subschema], parents: tuple[frozenset[int], ...]) -> ValueShape:
+        properties: dict[str, list[_Subschema]] = {}
         for part, root in parts:
             for name, inner in part.get("properties", {}).items():
                 properties.setdefault(name, []).append((inner, root))
@@ -119,7 +119,9 @@ class _Mapper:
             return map_of(self.shape(others, parents))
         return self._raw(parts)
 
-    def _field(self, name: str, given: list[_Placed], required: bool, parents: tuple[frozenset[int], ...]) -> Shape:
+    def _field(
+        self, name: str, given: list[_Subschema], required: bool, parents: tuple[frozenset[int], ...]
+    ) -> ValueShape:
         parts = [part for part, _ in self._expanded(given)]
         self.honoured.update(map(id, parts))
         personal = owners(next((part["personal"] for part in parts if "personal" in part), None), name)
@@ -127,9 +129,9 @@ class _Mapper:
             raise OptionError(f"field {name}: a personal field is stored encrypted, so it can't have {broken[0]}")
         return replace(self.shape(given, parents), name=name, always_written=required, personal=personal)
 
-    def _expanded(self, given: list[_Placed]) -> list[_Placed]:
+    def _expanded(self, given: list[_Subschema]) -> list[_Subschema]:
         """Follows `$ref`, `allOf`, and a choice between null and one other schema."""
-        pending, parts = given[::-1], dict[int, _Placed]()
+        pending, parts = given[::-1], dict[int, _Subschema]()
         while pending:
             node, root = pending.pop()
             self._steps += 1
@@ -153,7 +155,7 @@ class _Mapper:
             self.visited |= parts
         return list(parts.values())
 
-    def _lookup(self, ref: str, root: Any) -> _Placed:
+    def _lookup(self, ref: str, root: Any) -> _Subschema:
         """A target that only an anchor or an `$id` names is not followed: its values stay JSON text."""
         name, _, pointer = ref.partition("#")
         root = self._references.get(name) if name else root
@@ -166,7 +168,7 @@ class _Mapper:
         return node, root
 
 
-def _only_type(parts: list[_Placed]) -> str | None:
+def _only_type(parts: list[_Subschema]) -> str | None:
     allowed = {*_SCALARS, "array", "object"}
     for part, _ in parts:
         if "type" in part:
@@ -189,7 +191,7 @@ def _is_marked(node: Any) -> bool:
 
 
 def _marked(node: Any, skipped: Collection[str] = ()) -> list[Any]:
-    """The schemas in this one that are marked personal."""
+    """Returns the schemas inside this one that are marked personal."""
     pending, seen, found = [node], set(), []
     while pending:
         node = pending.pop()

@@ -7,13 +7,13 @@ import pyarrow.compute as pc
 
 from emberlog_connectors.avro.type_mapping import is_list
 from emberlog_connectors.formats.scalars import concatenated, to_text
-from emberlog_connectors.formats.shape import Shape
+from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.formats.spans import items_of, whole
 
 _CONTROLS = r"[\x00-\x1f]"
 
 
-def to_json(values: pa.Array, shape: Shape | None) -> pa.Array:
+def to_json(values: pa.Array, shape: ValueShape | None) -> pa.Array:
     """A null gives a null. A null field is left out, as Spark's `to_json` does, unless the shape needs it."""
     values = whole(values)
     kind = values.type
@@ -37,7 +37,7 @@ def to_json(values: pa.Array, shape: Shape | None) -> pa.Array:
     return texts if is_literal or is_json else _quoted(texts)
 
 
-def _fields(values: pa.Array, shape: Shape | None) -> pa.Array:
+def _fields(values: pa.Array, shape: ValueShape | None) -> pa.Array:
     members = [pa.repeat("", len(values))]
     for name, column in zip(values.type.names, values.flatten(), strict=True):
         field = shape.fields.get(name) if shape else None

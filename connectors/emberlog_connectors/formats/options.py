@@ -13,7 +13,7 @@ _APPLIES_TO = {
 
 
 def read_format(options: Options, part: str) -> Format | None:
-    """None if no option speaks of this part."""
+    """Reads the format of the part "key" or "value". Returns None if no option is about that part."""
     kind = options.choice(f"{part}.format", {kind: kind for kind in KINDS}, None)
     schema = options.text(f"{part}.schema")
     given = [name for name in _APPLIES_TO if options.text(f"{part}.{name}") is not None]

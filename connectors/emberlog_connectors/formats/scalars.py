@@ -89,5 +89,5 @@ def to_text(values: pa.Array) -> pa.Array:
 
 
 def concatenated(*parts: pa.Array | str) -> pa.Array:
-    """Null where any part is."""
+    """Joins texts row by row. The result is null where any part is null."""
     return pc.binary_join_element_wise(*parts, "")

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from emberlog_connectors.avro.decoder import AvroDecoder
 from emberlog_connectors.avro.defaults import default_bytes
-from emberlog_connectors.avro.schema import NO_DEFAULT, Field, Node
+from emberlog_connectors.avro.schema import NO_DEFAULT, AvroField, Node
 from emberlog_connectors.avro.type_mapping import column_type, has_member_columns
 from emberlog_connectors.errors import OptionError
 
@@ -17,9 +17,9 @@ _EMPTY_FRAME = bytes(5)
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class ValueShape:
     type: pa.DataType  # nullable throughout, since a bad record is a null
-    children: tuple["Shape", ...] = ()  # a struct's fields, or the one shape in a list or a map
+    children: tuple["ValueShape", ...] = ()  # a struct's fields, or the one shape in a list or a map
     name: str = ""
     nullable: bool = True
     default: Callable[[], pa.Array] | None = None  # gives the one value that stands for a missing field
@@ -33,22 +33,22 @@ class Shape:
         return bool(self.personal) or any(child.holds_personal for child in self.children)
 
     @cached_property
-    def fields(self) -> dict[str, "Shape"]:
+    def fields(self) -> dict[str, "ValueShape"]:
         return {child.name: child for child in self.children} if pa.types.is_struct(self.type) else {}
 
 
-def struct_of(fields: Sequence[Shape]) -> Shape:
+def struct_of(fields: Sequence[ValueShape]) -> ValueShape:
     if len({field.name for field in fields}) < len(fields):
         raise OptionError("the schema has two fields with one name")
-    return Shape(pa.struct([(field.name, field.type) for field in fields]), tuple(fields))
+    return ValueShape(pa.struct([(field.name, field.type) for field in fields]), tuple(fields))
 
 
-def list_of(item: Shape) -> Shape:
-    return Shape(pa.list_(pa.field("element", item.type)), (item,))
+def list_of(item: ValueShape) -> ValueShape:
+    return ValueShape(pa.list_(pa.field("element", item.type)), (item,))
 
 
-def map_of(item: Shape) -> Shape:
-    return Shape(pa.map_(pa.string(), item.type), (item,))
+def map_of(item: ValueShape) -> ValueShape:
+    return ValueShape(pa.map_(pa.string(), item.type), (item,))
 
 
 def owners(mark: Any, field: str) -> tuple[str, ...]:
@@ -61,22 +61,22 @@ def owners(mark: Any, field: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-def avro_shape(node: Node) -> Shape:
+def avro_shape(node: Node) -> ValueShape:
     if node.kind == "record":
         return replace(struct_of([_avro_field(field) for field in node.fields]), nullable=False)
     if node.kind in ("array", "map"):
         return replace((list_of if node.kind == "array" else map_of)(avro_shape(node.children[0])), nullable=False)
     if node.kind != "union":
-        return Shape(column_type(node), nullable=node.kind in ("null", "cut"))
+        return ValueShape(column_type(node), nullable=node.kind in ("null", "cut"))
     nullable = len(node.members) < len(node.children)
     if has_member_columns(node):
         members = [replace(avro_shape(one), name=f"member{at}", nullable=True) for at, one in enumerate(node.members)]
         return replace(struct_of(members), nullable=nullable, is_union=True)
-    only = avro_shape(node.members[0]) if len(node.members) == 1 else Shape(column_type(node))
+    only = avro_shape(node.members[0]) if len(node.members) == 1 else ValueShape(column_type(node))
     return replace(only, nullable=nullable)
 
 
-def _avro_field(field: Field) -> Shape:
+def _avro_field(field: AvroField) -> ValueShape:
     personal = owners(field.personal, field.name)
     if personal and [member.logical or member.kind for member in field.type.members] not in (["string"], ["bytes"]):
         raise OptionError(f"field {field.name}: only a string or bytes can be personal, not {field.type}")
@@ -84,7 +84,7 @@ def _avro_field(field: Field) -> Shape:
     return replace(avro_shape(field.type), name=field.name, default=default, personal=personal)
 
 
-def _avro_default(field: Field) -> pa.Array:
+def _avro_default(field: AvroField) -> pa.Array:
     holder = Node("record", "Holder", fields=(field,))
     values, _ = AvroDecoder(holder, lambda _: holder).decode(
         pa.array([_EMPTY_FRAME + default_bytes(field, field.name)])

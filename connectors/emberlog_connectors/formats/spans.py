@@ -12,7 +12,7 @@ Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
-class Batch:
+class TextBatch:
     """An empty span stands for no value. Tombstones and records that are not UTF-8 start out so."""
 
     def __init__(self, records: pa.Array) -> None:
@@ -33,7 +33,7 @@ class Batch:
             self.faults.setdefault(row, reason)
 
     def first_bytes(self, starts: Numbers, ends: Numbers) -> NDArray[np.uint8]:
-        """0 for an empty span."""
+        """Returns the first byte of each span, or 0 for an empty one."""
         return np.asarray(self.data.take(starts, mode="clip") * (ends > starts))
 
     def texts(self, starts: Numbers, ends: Numbers, *, unquote: bool) -> pa.Array:
@@ -61,7 +61,7 @@ def with_default(values: pa.Array, missing: Mask, default: pa.Array) -> pa.Array
 
 
 def with_faults(values: pa.Array, faults: dict[int, str]) -> tuple[pa.Array, pa.Array]:
-    """What a decoder returns."""
+    """Returns a decoder's result: the values, with a null for each faulty row, and a column of the faults."""
     if not faults:
         return values, pa.nulls(len(values), pa.string())
     errors = pa.array(map(faults.get, range(len(values))), pa.string())
@@ -73,7 +73,7 @@ def faults_of(errors: pa.Array) -> dict[int, str]:
 
 
 def items_of(array: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
-    """A list's items or a map's entries, without those of null and sliced-off rows, and offsets into them."""
+    """Returns offsets, and a list's items or a map's entries without those of null and sliced-off rows."""
     if pa.types.is_map(array.type):
         entries = pa.list_(array.type.field(0))
         array = pa.Array.from_buffers(entries, len(array), array.buffers()[:2], -1, array.offset, [array.values])

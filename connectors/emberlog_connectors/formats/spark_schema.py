@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from emberlog_connectors.avro.schema import MAX_DEPTH
 from emberlog_connectors.errors import OptionError
-from emberlog_connectors.formats.shape import Shape, list_of, map_of, owners, struct_of
+from emberlog_connectors.formats.shape import ValueShape, list_of, map_of, owners, struct_of
 
 _TOKEN = re.compile(r"`(?:[^`]|``)+`|'(?:[^'\\]|\\.)*'|\w+(?:\s*\([\d\s,]*\))?|\S")
 _DECIMAL = re.compile(r"(?:decimal|dec|numeric)(?:\((\d{1,2})(?:,(\d{1,2}))?\))?")
@@ -32,7 +32,7 @@ _SCALARS = {
 }
 
 
-def ddl_shape(text: str) -> Shape:
+def ddl_shape(text: str) -> ValueShape:
     """Takes a list of columns, such as `id string not null, tags array<string>`, or one type."""
     tokens = _Tokens(text)
     shape = tokens.type(0) if tokens.peek(1) in ("<", "") else tokens.fields(0)
@@ -40,7 +40,7 @@ def ddl_shape(text: str) -> Shape:
     return shape
 
 
-def struct_type_shape(schema: Any, depth: int = 0) -> Shape:
+def struct_type_shape(schema: Any, depth: int = 0) -> ValueShape:
     """Takes what `StructType.jsonValue` gives."""
     _check_depth(depth)
     match schema:
@@ -55,7 +55,7 @@ def struct_type_shape(schema: Any, depth: int = 0) -> Shape:
     raise OptionError(f"the schema has a type that can't be used: {str(schema)[:100]!r}")
 
 
-def _struct_field(field: Any, depth: int) -> Shape:
+def _struct_field(field: Any, depth: int) -> ValueShape:
     match field:
         case {"name": str(name), "type": kind}:
             personal = owners(dict(field.get("metadata") or {}).get("personal"), name)
@@ -65,15 +65,15 @@ def _struct_field(field: Any, depth: int) -> Shape:
     raise OptionError("each field of the schema needs a name and a type")
 
 
-def _scalar(name: str) -> Shape:
+def _scalar(name: str) -> ValueShape:
     plain = "".join(name.lower().split())
     if decimal := _DECIMAL.fullmatch(plain):
         precision, scale = int(decimal[1] or 10), int(decimal[2] or 0)
         if 1 <= precision <= 38 and scale <= precision:
-            return Shape(pa.decimal128(precision, scale))
+            return ValueShape(pa.decimal128(precision, scale))
     if plain not in _SCALARS:
         raise OptionError(f"the schema has {name[:100]!r} where a type should be")
-    return Shape(_SCALARS[plain])
+    return ValueShape(_SCALARS[plain])
 
 
 def _check_depth(depth: int) -> None:
@@ -102,13 +102,13 @@ class _Tokens:
                 f"the schema has {self.next()[:100] or 'its end'!r} where {token or 'its end'!r} should be"
             )
 
-    def fields(self, depth: int) -> Shape:
+    def fields(self, depth: int) -> ValueShape:
         fields = [self._field(depth)]
         while self.accept(","):
             fields.append(self._field(depth))
         return struct_of(fields)
 
-    def type(self, depth: int) -> Shape:
+    def type(self, depth: int) -> ValueShape:
         _check_depth(depth)
         name = self.next()
         if name.lower() not in ("struct", "array", "map"):
@@ -123,7 +123,7 @@ class _Tokens:
         self.expect(">")
         return shape
 
-    def _field(self, depth: int) -> Shape:
+    def _field(self, depth: int) -> ValueShape:
         name = self.next()
         if not re.fullmatch(r"\w+|`.+`", name, re.DOTALL):
             raise OptionError(f"the schema has {name[:100]!r} where a field's name should be")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from emberlog_common.errors import StateError
-from emberlog_connectors.connect.batch import DELETED, KEY, Batch, Location, Write
+from emberlog_connectors.connect.batch import DELETED, KEY, ConnectorBatch, PathName, WriteBatch
 from emberlog_connectors.connect.disk import made_folder, whole_file
 
 
@@ -25,13 +25,13 @@ class ParquetSink:
     >>> sink = ParquetSink("lake/orders")
     """
 
-    path: Location
+    path: PathName
 
     @contextmanager
-    def open(self, schema: pa.Schema) -> Iterator[Write]:
+    def open(self, schema: pa.Schema) -> Iterator[WriteBatch]:
         folder, newest = made_folder(self.path, "the sink's path", private=False), dict[str, str]()
 
-        def write(batch: Batch) -> None:
+        def write(batch: ConnectorBatch) -> None:
             name = f"part-{batch.owner}-{batch.number:010}.parquet"
             if batch.owner not in newest:
                 newest[batch.owner] = max((path.name for path in folder.glob(f"part-{batch.owner}-*")), default="")

@@ -13,19 +13,19 @@ from emberlog_connectors.avro.type_mapping import is_list
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats.format import Decoder, Encoder
 from emberlog_connectors.formats.scalars import cast_each
-from emberlog_connectors.formats.shape import Shape
+from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.formats.spans import Numbers, faults_of, items_of, mask_of, whole, with_faults
 from emberlog_connectors.personal.keys import Keyring, Location, keyring
 from emberlog_connectors.personal.sealing import SEALED, seal, unseal
 
 # The columns of the enclosing records by name, each with the row in it of every value in hand.
 _Scope = Mapping[str, tuple[pa.Array, Numbers]]
-_Change = Callable[[Shape, pa.Array, _Scope, Numbers, str], pa.Array]
+_Change = Callable[[ValueShape, pa.Array, _Scope, Numbers, str], pa.Array]
 
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
-def check_marks(shape: Shape, scope: Mapping[str, Shape] | None = None) -> None:
+def check_marks(shape: ValueShape, scope: Mapping[str, ValueShape] | None = None) -> None:
     scope = {**(scope or {}), **shape.fields}
     if shape.personal and (shape.raw or shape.type not in _TEXT):
         raise OptionError(f"field {shape.name}: only a string or bytes can be personal")
@@ -37,7 +37,7 @@ def check_marks(shape: Shape, scope: Mapping[str, Shape] | None = None) -> None:
             check_marks(child, scope)
 
 
-def no_person(field: Shape, path: str) -> BadDataError:
+def no_person(field: ValueShape, path: str) -> BadDataError:
     return BadDataError(at(path, f"it is personal, and there is no {' or '.join(field.personal)} to say whose"))
 
 
@@ -51,7 +51,7 @@ def id_text(id: object, path: str) -> str:
 
 
 class SealingEncoder:
-    def __init__(self, plain: Encoder, shape: Shape, keys: Location | None) -> None:
+    def __init__(self, plain: Encoder, shape: ValueShape, keys: Location | None) -> None:
         self._plain, self._shape, self._ring = plain, shape, _ring(keys)
 
     def encode(self, values: pa.Array) -> pa.Array:
@@ -60,7 +60,7 @@ class SealingEncoder:
     def seal(self, values: pa.Array) -> pa.Array:
         return _walk(self._shape, values, {}, np.arange(len(values)), "", self._seal)
 
-    def _seal(self, field: Shape, column: pa.Array, scope: _Scope, rows: Numbers, path: str) -> pa.Array:
+    def _seal(self, field: ValueShape, column: pa.Array, scope: _Scope, rows: Numbers, path: str) -> pa.Array:
         if column.type not in _TEXT:
             raise BadDataError(at(path, f"it is personal, so it must be a string or binary, not {column.type}"))
         people = pa.nulls(len(column), pa.string())
@@ -80,14 +80,14 @@ class SealingEncoder:
 class OpeningDecoder:
     """A value that was written in plain text passes as it is."""
 
-    def __init__(self, plain: Decoder, shape: Shape, keys: Location | None) -> None:
+    def __init__(self, plain: Decoder, shape: ValueShape, keys: Location | None) -> None:
         self.type, self._plain, self._shape, self._ring = plain.type, plain, shape, _ring(keys)
 
     def decode(self, records: pa.Array) -> tuple[pa.Array, pa.Array]:
         values, errors = self._plain.decode(records)
         faults: dict[int, str] = {}
 
-        def opened(field: Shape, column: pa.Array, scope: _Scope, rows: Numbers, path: str) -> pa.Array:
+        def opened(field: ValueShape, column: pa.Array, scope: _Scope, rows: Numbers, path: str) -> pa.Array:
             is_sealed = pc.match_substring_regex(column, SEALED).fill_null(False)
             if not is_sealed.true_count:
                 return column
@@ -110,7 +110,7 @@ def _ring(keys: Location | None) -> Keyring:
     return keyring(keys)
 
 
-def _walk(shape: Shape, array: pa.Array, scope: _Scope, rows: Numbers, path: str, change: _Change) -> pa.Array:
+def _walk(shape: ValueShape, array: pa.Array, scope: _Scope, rows: Numbers, path: str, change: _Change) -> pa.Array:
     """The array with its personal fields changed. It is refused where it is too unlike the shape to find them."""
     if not shape.holds_personal or array.null_count == len(array):
         return array

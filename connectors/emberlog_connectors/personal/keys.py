@@ -24,7 +24,7 @@ from emberlog_common.kafka.connection import Connection, Credentials
 from emberlog_common.kafka.records.batch import iter_headers
 from emberlog_common.kafka.records.record import Record, build_batch, iter_records
 from emberlog_connectors.personal.key_topic import TOMBSTONE_SECONDS, TOPIC, ensure_topic
-from emberlog_connectors.source.logs import Access, Logs, Topic
+from emberlog_connectors.source.logs import LogAccess, Logs, TopicInfo
 from emberlog_connectors.source.opening import open_logs
 
 Location = Connection | Path  # a broker, or a data directory
@@ -127,11 +127,11 @@ _keyring = cache(Keyring)
 
 def open_keys(location: Location) -> Logs:
     if isinstance(location, Path):
-        return open_logs(Access(Connection(credentials=Credentials()), location, False, False, _CHUNK_BYTES))
-    return open_logs(Access(location, None, False, False, _CHUNK_BYTES))
+        return open_logs(LogAccess(Connection(credentials=Credentials()), location, False, False, _CHUNK_BYTES))
+    return open_logs(LogAccess(location, None, False, False, _CHUNK_BYTES))
 
 
-def find_topic(logs: Logs) -> Topic | None:
+def find_topic(logs: Logs) -> TopicInfo | None:
     """A broker that has just started may not know the topic yet, so one answer is not enough to call it missing."""
     for pause in _DOUBTS:
         time.sleep(pause)

@@ -10,7 +10,7 @@ from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro.schema import at, join
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Format
-from emberlog_connectors.formats.shape import Shape
+from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.personal.columns import id_text, no_person
 from emberlog_connectors.personal.keys import keyring
 from emberlog_connectors.personal.sealing import SEALED, seal, unseal
@@ -62,7 +62,7 @@ def decrypt_personal(
     return copies
 
 
-def seal_records(copies: list[Any], shape: Shape, connection: Connection) -> list[Any]:
+def seal_records(copies: list[Any], shape: ValueShape, connection: Connection) -> list[Any]:
     """Changes the records themselves, and copies what is inside them."""
     found = [place for record in copies if shape.holds_personal for place in _places(shape, record, ChainMap(), "")]
     people, plain = [place.person() for place in found], [_as_bytes(place.value) for place in found]
@@ -77,7 +77,7 @@ class _Place(NamedTuple):
     holder: Any
     key: Any
     value: str | bytes
-    field: Shape
+    field: ValueShape
     scope: ChainMap[str, Any]
     path: str
 
@@ -96,11 +96,11 @@ def _as_bytes(value: str | bytes) -> bytes:
     return value.encode() if isinstance(value, str) else value
 
 
-def _places(shape: Shape, holder: Any, scope: ChainMap[str, Any], path: str) -> Iterator[_Place]:
+def _places(shape: ValueShape, holder: Any, scope: ChainMap[str, Any], path: str) -> Iterator[_Place]:
     """Copies the containers on the way to each."""
     if shape.is_union or not isinstance(holder, dict if shape.fields else dict | list):
         raise BadDataError(at(path, "the personal fields there must be in plain dictionaries and lists, in no union"))
-    slots: list[tuple[Any, Shape]]
+    slots: list[tuple[Any, ValueShape]]
     if shape.fields:
         scope = scope.new_child({name: holder.get(name) for name in shape.fields})
         slots = [(name, field) for name, field in shape.fields.items() if field.holds_personal and name in holder]

@@ -8,7 +8,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from emberlog_common.files import make_directory
-from emberlog_connectors.search.model import FORMAT_VERSION, Document, Hits, Query, SearchError, Unavailable, words
+from emberlog_connectors.search.model import (
+    FORMAT_VERSION,
+    Document,
+    Hits,
+    SearchError,
+    SearchQuery,
+    Unavailable,
+    words,
+)
 
 _APPLICATION_ID = int.from_bytes(b"EmbS")
 _BUSY_SECONDS = 30
@@ -64,7 +72,7 @@ class EmbeddedEngine:
                 self._emptied(id, version, False, None)
         return {}
 
-    def search(self, query: Query) -> Hits:
+    def search(self, query: SearchQuery) -> Hits:
         conditions, values = ["live"], list[object]()
         if query.phrases:
             conditions.append("number IN (SELECT rowid FROM texts WHERE texts MATCH ?)")
@@ -127,7 +135,7 @@ class EmbeddedEngine:
                 time.sleep(0.05)
 
     def _emptied(self, id: str, version: int | None, live: bool, time_ms: int | None) -> int | None:
-        """The document's number, or None if a newer version is there."""
+        """Clears a document for new content and returns its number, or None if a newer version is there."""
         claimed = self._writer.execute(_CLAIM, {"id": id, "version": version, "live": live, "time": time_ms}).fetchall()
         if not claimed:
             return None

@@ -73,7 +73,7 @@ class Document(NamedTuple):
     time_ms: int | None
 
 
-class Query(NamedTuple):
+class SearchQuery(NamedTuple):
     phrases: list[str]
     fields: dict[str, list[str]]
     since_ms: int | None
@@ -87,7 +87,7 @@ class Engine(Protocol):
 
     def upsert(self, documents: Sequence[Document]) -> dict[str, str]: ...
     def delete(self, versions: Mapping[str, int | None]) -> dict[str, str]: ...
-    def search(self, query: Query) -> Hits: ...
+    def search(self, query: SearchQuery) -> Hits: ...
     def clear(self) -> None: ...
     def purge(self) -> None: ...
     def close(self) -> None: ...
@@ -103,13 +103,13 @@ _SEPARATORS = _Separators()
 
 
 def words(text: str) -> str:
-    """Letters and digits without case or accents, with a space between words. No engine finds syntax in that."""
+    """Reduces text to words with no case or accents and a space between them, in which no engine finds syntax."""
     plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()).translate(_SEPARATORS)
     return " ".join(word[:_MAX_WORD_LENGTH] for word in _UNSPACED.sub(r" \1 ", plain).split())
 
 
 def document(given: Mapping[str, Any]) -> Document:
-    """Raises ValueError."""
+    """Checks a user's document and puts it in the engines' form. Raises ValueError if it is malformed."""
     if unknown := given.keys() - {"id", "version", "text", "fields", "time"}:
         raise ValueError(f"{min(unknown)!r} is none of id, version, text, fields and time")
     text = given.get("text") or ""
@@ -126,7 +126,7 @@ def document(given: Mapping[str, Any]) -> Document:
 
 def query(
     text: str, fields: Mapping[str, Any], since: datetime | None, until: datetime | None, limit: int, offset: int
-) -> Query:
+) -> SearchQuery:
     if not 0 <= limit <= MAX_PAGE:
         raise BadQuery(f"limit must be from 0 to {MAX_PAGE:,}")
     if not 0 <= offset <= MAX_DEPTH - limit:
@@ -138,7 +138,7 @@ def query(
         exact = _fields(fields)
         if sum(max(len(values), 1) for values in exact.values()) > MAX_PAGE or len(exact) > MAX_TERMS:
             raise ValueError(f"a search has at most {MAX_TERMS} fields and {MAX_PAGE:,} values")
-        return Query(phrases, exact, _milliseconds(since, "since"), _milliseconds(until, "until"), limit, offset)
+        return SearchQuery(phrases, exact, _milliseconds(since, "since"), _milliseconds(until, "until"), limit, offset)
     except ValueError as mistake:
         raise BadQuery(str(mistake)) from None
 

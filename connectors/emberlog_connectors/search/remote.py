@@ -6,7 +6,15 @@ from typing import Any
 
 import msgspec
 
-from emberlog_connectors.search.model import FORMAT_VERSION, Document, Hits, Query, SearchError, Unavailable, words
+from emberlog_connectors.search.model import (
+    FORMAT_VERSION,
+    Document,
+    Hits,
+    SearchError,
+    SearchQuery,
+    Unavailable,
+    words,
+)
 from emberlog_connectors.search.server import BUSY, PAUSES, Server, reason_of
 
 _MAX_BULK_BYTES = 5 * 2**20
@@ -61,7 +69,7 @@ class RemoteEngine:
                     known[found["_id"]] = found["_version"]
         return self._bulk([(id, _command("delete", id, version)) for id, version in known.items()])
 
-    def search(self, query: Query) -> Hits:
+    def search(self, query: SearchQuery) -> Hits:
         conditions: list[Any] = [{"match_phrase": {"words": phrase}} for phrase in query.phrases]
         conditions += [{"terms": {f"fields.{name}": values}} for name, values in query.fields.items()]
         for side, bound in (("gte", query.since_ms), ("lt", query.until_ms)):

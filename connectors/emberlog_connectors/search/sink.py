@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import (
-    Batch,
-    Key,
-    Location,
+    ConnectorBatch,
     Names,
-    Write,
+    PathName,
+    RowKey,
+    WriteBatch,
     key_names,
     key_text,
     listed,
@@ -23,7 +23,7 @@ from emberlog_connectors.connect.batch import (
 from emberlog_connectors.search.index import SearchIndex
 from emberlog_connectors.search.model import FIELD_NAME, SearchError
 
-_Path = tuple[str, ...]
+_FieldPath = tuple[str, ...]
 _OUT_OF_RANGE: dict[str, Any] = {}
 
 
@@ -45,7 +45,7 @@ class SearchSink:
         ca_file: As for `SearchIndex`.
     """
 
-    index: Location = field(repr=False)
+    index: PathName = field(repr=False)
     _: KW_ONLY
     key: Names = None
     text: Names = None
@@ -57,7 +57,7 @@ class SearchSink:
     ca_file: str | None = None
 
     @contextmanager
-    def open(self, schema: pa.Schema) -> Iterator[Write]:
+    def open(self, schema: pa.Schema) -> Iterator[WriteBatch]:
         key, leaves = key_names(self.key, schema), dict(_leaves(pa.struct(schema), ()))
         paths = {".".join(path): path for path in leaves}
         for setting in ("text", "fields", "time", "version"):
@@ -87,7 +87,7 @@ class SearchSink:
                 **{part: next(iter(_values(row, paths[name])), None) for part, name in single.items()},
             }
 
-        def write(batch: Batch) -> None:
+        def write(batch: ConnectorBatch) -> None:
             documents = [_OUT_OF_RANGE if row is None else document(row) for row in _rows(batch.rows.select(used))]
             apply = partial(_apply, index, documents, batch.deleted.to_pylist())
             batch.apply_latest(key, apply, [each.get("version") for each in documents] if self.version else None)
@@ -97,7 +97,7 @@ class SearchSink:
 
 
 def _apply(
-    index: SearchIndex, documents: list[dict[str, Any]], deleted: list[bool], latest: dict[Key, int]
+    index: SearchIndex, documents: list[dict[str, Any]], deleted: list[bool], latest: dict[RowKey, int]
 ) -> dict[int, str]:
     refused = {row: "it has a year outside 1 to 9999" for row in latest.values() if documents[row] is _OUT_OF_RANGE}
     rows = {key_text(key): row for key, row in latest.items() if row not in refused}
@@ -114,14 +114,14 @@ def _apply(
 
 
 def _rows(table: pa.Table) -> list[dict[str, Any] | None]:
-    """None for a row with a year that Python can't hold."""
+    """Returns the rows as dicts, with None for a row that has a year that Python can't hold."""
     try:
         return list(table.to_pylist()) if table.num_columns else [{}] * len(table)
     except (OverflowError, ValueError):
         return [None] if len(table) == 1 else _rows(table[: len(table) // 2]) + _rows(table[len(table) // 2 :])
 
 
-def _leaves(kind: pa.DataType, path: _Path) -> Iterator[tuple[_Path, pa.DataType]]:
+def _leaves(kind: pa.DataType, path: _FieldPath) -> Iterator[tuple[_FieldPath, pa.DataType]]:
     if pa.types.is_struct(kind):
         for member in kind:
             yield from _leaves(member.type, (*path, member.name))
@@ -133,7 +133,7 @@ def _leaves(kind: pa.DataType, path: _Path) -> Iterator[tuple[_Path, pa.DataType
         yield path, kind
 
 
-def _values(value: Any, path: _Path) -> list[Any]:
+def _values(value: Any, path: _FieldPath) -> list[Any]:
     if isinstance(value, list):
         return [found for item in value for found in _values(item, path)]
     if isinstance(value, tuple):  # an entry of a map

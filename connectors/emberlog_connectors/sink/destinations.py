@@ -11,7 +11,7 @@ from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.records.compression import Buffer
 from emberlog_connectors.errors import BadDataError
-from emberlog_connectors.sink.task import Producer
+from emberlog_connectors.sink.task import ProducerIdentity
 
 # Apache Kafka creates a topic in the background, and calls it unknown meanwhile.
 _CREATION_SECONDS = 5.0
@@ -21,7 +21,7 @@ class AtLeastOnce:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._partition_counts: dict[str, int] = {}
-        self._producer: Producer | None = None
+        self._producer: ProducerIdentity | None = None
         self._transactional_id: str | None = None
 
     def partition_count(self, topic: str) -> int:
@@ -35,8 +35,8 @@ class AtLeastOnce:
                 raise BadDataError(f"the topic {topic} does not exist, and the broker does not create topics by itself")
         return self._partition_counts[topic]
 
-    def producer_for(self, partitions: Iterable[TopicPartition]) -> Producer | None:
-        self._producer = self._producer or Producer(*writing.new_producer(self._cluster))
+    def producer_for(self, partitions: Iterable[TopicPartition]) -> ProducerIdentity | None:
+        self._producer = self._producer or ProducerIdentity(*writing.new_producer(self._cluster))
         return self._producer
 
     def send(self, batches: Mapping[TopicPartition, Buffer]) -> None:
@@ -54,7 +54,7 @@ class Transactional(AtLeastOnce):
         self._is_replay = False
         self.attempt: Attempt | None = None
 
-    def producer_for(self, partitions: Iterable[TopicPartition]) -> Producer | None:
+    def producer_for(self, partitions: Iterable[TopicPartition]) -> ProducerIdentity | None:
         new = set(partitions) - self._partitions
         self._partitions |= new
         if self.attempt and new:
@@ -64,7 +64,9 @@ class Transactional(AtLeastOnce):
             refuse_stale_checkpoint(self._batch, begun)
             self._is_replay = begun.already_committed
             self.attempt = None if self._is_replay else Attempt(begun.producer_id, begun.producer_epoch)
-        return self.attempt and Producer(self.attempt.producer_id, self.attempt.producer_epoch, transactional=True)
+        return self.attempt and ProducerIdentity(
+            self.attempt.producer_id, self.attempt.producer_epoch, transactional=True
+        )
 
     def give_up(self) -> None:
         """Spares readers the wait for a transaction that can't win any more."""

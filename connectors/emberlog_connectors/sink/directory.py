@@ -17,7 +17,7 @@ from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.records.compression import Buffer
 from emberlog_connectors.sink.options import SinkOptions
 from emberlog_connectors.sink.rows import RowSplitter
-from emberlog_connectors.sink.task import Producer, TaskWriter
+from emberlog_connectors.sink.task import ProducerIdentity, TaskWriter
 from emberlog_connectors.sink.writers import Messages, task_context
 
 
@@ -36,9 +36,9 @@ class _Staging:
     def partition_count(self, topic: str) -> int:
         return len(self._topics[topic].partitions) if topic in self._topics else 1
 
-    def producer_for(self, partitions: Iterable[TopicPartition]) -> Producer:
+    def producer_for(self, partitions: Iterable[TopicPartition]) -> ProducerIdentity:
         make_directory(self._folder)
-        return Producer()
+        return ProducerIdentity()
 
     def send(self, batches: Mapping[TopicPartition, Buffer]) -> None:
         for partition, batch in batches.items():

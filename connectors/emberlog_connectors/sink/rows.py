@@ -71,7 +71,7 @@ class RowSplitter:
 
 
 def _formats(schema: sql.StructType, options: SinkOptions) -> dict[str, Format]:
-    """By column. A struct with no word on its format is written as its subject says, or else as Avro."""
+    """Returns each column's format. A struct with no format option follows its subject, or else is Avro."""
     formats = {}
     for part, given in (("key", options.key_format), ("value", options.value_format)):
         if part not in schema.names:

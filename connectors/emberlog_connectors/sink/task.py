@@ -19,7 +19,7 @@ from emberlog_connectors.sink.rows import RowSplitter, TopicRows
 _REQUEST_BYTES = 8 * 1024 * 1024
 
 
-class Producer(NamedTuple):
+class ProducerIdentity(NamedTuple):
     id: int = batch.NO_PRODUCER_ID
     epoch: int = batch.NO_PRODUCER_EPOCH
     transactional: bool = False
@@ -28,7 +28,7 @@ class Producer(NamedTuple):
 class Destination(Protocol):
     def partition_count(self, topic: str) -> int: ...
 
-    def producer_for(self, partitions: Iterable[TopicPartition]) -> Producer | None:
+    def producer_for(self, partitions: Iterable[TopicPartition]) -> ProducerIdentity | None:
         """Called before each write to these partitions. None means that the rows are in the log already."""
 
     def send(self, batches: Mapping[TopicPartition, Buffer]) -> None: ...
@@ -68,7 +68,7 @@ class TaskWriter:
                 self._destination.send(request)
 
     def _encode(
-        self, rows: TopicRows, partition: TopicPartition, indexes: NDArray[np.int64], producer: Producer
+        self, rows: TopicRows, partition: TopicPartition, indexes: NDArray[np.int64], producer: ProducerIdentity
     ) -> Iterator[bytearray]:
         written = self._written.get(partition, 0)
         self._written[partition] = written + len(indexes)
@@ -86,7 +86,7 @@ class TaskWriter:
         )
 
     def _share_out(self, rows: TopicRows) -> dict[TopicPartition, NDArray[np.int64]]:
-        """The row's own partition if it names one, else its key's, else one that changes from batch to batch."""
+        """Sends a row to the partition that it names, else to its key's, else to one that changes with each batch."""
         count = self._destination.partition_count(rows.topic)
         self._keyless_turn += 1
         if rows.keys is None or count == 1:

@@ -24,7 +24,7 @@ Messages = Sequence[WriterCommitMessage | None]
 
 
 @dataclass
-class Written(WriterCommitMessage):
+class TaskResult(WriterCommitMessage):
     batch: SinkBatch
     attempt: Attempt | None
 
@@ -33,13 +33,13 @@ class _BrokerWriter:
     def __init__(self, splitter: RowSplitter, options: SinkOptions, client: Connection) -> None:
         self._splitter, self._options, self._client = splitter, options, client
 
-    def _write(self, batch: SinkBatch, rows: Iterator[pa.RecordBatch]) -> Written:
+    def _write(self, batch: SinkBatch, rows: Iterator[pa.RecordBatch]) -> TaskResult:
         task_index = task_context().partitionId()
         # After a first batch the address is known to be right, and a restarting broker is worth the full wait.
         with Cluster(self._client, known_to_exist=batch.batch_id > 0) as cluster:
             if not self._options.exactly_once:
                 TaskWriter(self._splitter, self._options, AtLeastOnce(cluster), task_index).write(rows)
-                return Written(batch, None)
+                return TaskResult(batch, None)
             if not SinkClient(cluster, batch).is_supported():
                 raise OptionError(
                     f"the broker at {self._client.bootstrap_servers} is not Emberlog, so it can't commit a batch "
@@ -51,10 +51,10 @@ class _BrokerWriter:
             except BaseException:
                 transaction.give_up()
                 raise
-            return Written(batch, transaction.attempt and transaction.attempt._replace(record_count=count))
+            return TaskResult(batch, transaction.attempt and transaction.attempt._replace(record_count=count))
 
     def _commit(self, messages: Messages) -> None:
-        written = [message for message in messages if isinstance(message, Written)]
+        written = [message for message in messages if isinstance(message, TaskResult)]
         if written and self._options.exactly_once:
             batch = written[0].batch
             with Cluster(self._client, known_to_exist=True) as cluster:
@@ -73,7 +73,7 @@ class BatchWriter(_BrokerWriter, DataSourceArrowWriter):
         super().__init__(splitter, options, client)
         self._batch = SinkBatch(f"{options.id_prefix}write-{uuid.uuid4()}", "only", batch_id=0, one_off=True)
 
-    def write(self, iterator: Iterator[pa.RecordBatch]) -> Written:
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> TaskResult:
         return self._write(self._batch, iterator)
 
     def commit(self, messages: Messages) -> None:
@@ -86,7 +86,7 @@ class BatchWriter(_BrokerWriter, DataSourceArrowWriter):
 class StreamWriter(_BrokerWriter, DataSourceStreamArrowWriter):
     """Only tasks can see which query they belong to; the driver learns it from their messages."""
 
-    def write(self, iterator: Iterator[pa.RecordBatch]) -> Written:
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> TaskResult:
         query_id, run_id, batch_id = current_micro_batch()
         sink = sink_of_query(self._options.id_prefix, query_id)
         return self._write(SinkBatch(sink, run_id, batch_id, one_off=False), iterator)
@@ -95,7 +95,7 @@ class StreamWriter(_BrokerWriter, DataSourceStreamArrowWriter):
         self._commit(messages)
 
     def abort(self, messages: Messages, batchId: int) -> None:
-        self._abort(next((message.batch for message in messages if isinstance(message, Written)), None))
+        self._abort(next((message.batch for message in messages if isinstance(message, TaskResult)), None))
 
 
 def sink_of_query(prefix: str, query_id: str) -> str:

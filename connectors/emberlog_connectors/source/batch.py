@@ -18,24 +18,24 @@ from emberlog_connectors.source import loss
 from emberlog_connectors.source.logs import Logs
 from emberlog_connectors.source.opening import open_logs
 from emberlog_connectors.source.options import SourceOptions
-from emberlog_connectors.source.rows import Shape, read_task
+from emberlog_connectors.source.rows import RowBuilder, read_task
 from emberlog_connectors.source.scan import scan
 from emberlog_connectors.source.subscription import partitions_of
-from emberlog_connectors.source.tasks import OffsetRange, Task, plan_tasks
+from emberlog_connectors.source.tasks import OffsetRange, ScanTask, plan_tasks
 
 
 class BatchReader(DataSourceReader):
-    def __init__(self, options: SourceOptions, shape: Shape) -> None:
-        self._options, self._shape = options, shape
+    def __init__(self, options: SourceOptions, builder: RowBuilder) -> None:
+        self._options, self._builder = options, builder
         self._start, self._end = options.batch_bounds()
 
-    def partitions(self) -> list[Task]:
+    def partitions(self) -> list[ScanTask]:
         with closing(open_logs(self._options.access)) as logs:
             ranges = self._options.pruning.narrow(self._ranges(logs), logs)
         return plan_tasks(ranges, self._options.min_partitions, self._options.max_records_per_partition)
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        return read_task(partition, self._options, self._shape)
+        return read_task(partition, self._options, self._builder)
 
     def _ranges(self, logs: Logs) -> list[OffsetRange]:
         topics = self._options.subscription.find(logs)
@@ -61,7 +61,7 @@ class BatchReader(DataSourceReader):
 
 
 def latest_records(connection: Connection, topic: str, count: int) -> Generator[Columns, None, None]:
-    """About `count` from the end of each partition, for a look at what a topic holds."""
+    """Yields about `count` records from the end of each partition, for a look at what a topic holds."""
     options = SourceOptions.subscribing(connection, [topic])
     with closing(open_logs(options.access)) as logs:
         topics = options.subscription.find(logs)
@@ -69,5 +69,5 @@ def latest_records(connection: Connection, topic: str, count: int) -> Generator[
     ranges = [
         OffsetRange(each, topics[topic].id, max(end - count, 0), end, open_start=True) for each, end in ends.items()
     ]
-    for _, columns in scan(Task(ranges), options):
+    for _, columns in scan(ScanTask(ranges), options):
         yield columns

@@ -40,11 +40,11 @@ class Bound:
         return self.value == marker if isinstance(self.value, int) else marker in self.value.values()
 
     def is_exact(self, partition: TopicPartition) -> bool:
-        """Whether the user gave this partition's offset as a number."""
+        """Tells whether the user gave this partition's offset as a number."""
         return not self.by_time and not isinstance(self.value, int) and self.value[partition] >= 0
 
     def is_open(self, partition: TopicPartition) -> bool:
-        """Whether it is this partition's earliest or latest offset, which moves."""
+        """Tells whether the bound is this partition's earliest or latest offset, which moves."""
         return not self.by_time and not self.is_exact(partition)
 
     def resolve(self, logs: Logs, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, int]:

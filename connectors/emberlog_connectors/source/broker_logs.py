@@ -7,7 +7,7 @@ from emberlog_common.kafka.client import reading
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.reading import Chunk
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-from emberlog_connectors.source.logs import Access, Topic
+from emberlog_connectors.source.logs import LogAccess, TopicInfo
 
 _MAYBE_DELETED = (ErrorCode.unknown_topic_or_partition, ErrorCode.unknown_topic_id, ErrorCode.inconsistent_topic_id)
 # A broker that has just started may not know a topic yet, so it is asked a few times before the topic counts as gone.
@@ -15,16 +15,18 @@ _DOUBTS = 6
 
 
 class BrokerLogs:
-    def __init__(self, access: Access, known_to_exist: bool) -> None:
+    def __init__(self, access: LogAccess, known_to_exist: bool) -> None:
         self._access = access
         self._cluster = Cluster(access.connection, known_to_exist=known_to_exist)
 
     def __str__(self) -> str:
         return f"the broker at {self._cluster.connection.bootstrap_servers}"
 
-    def topics(self, names: Iterable[str] | None) -> dict[str, Topic]:
+    def topics(self, names: Iterable[str] | None) -> dict[str, TopicInfo]:
         found = self._cluster.retrying(lambda: self._cluster.topics(names))
-        return {name: Topic(topic.id, tuple(sorted(topic.leaders)), topic.is_internal) for name, topic in found.items()}
+        return {
+            name: TopicInfo(topic.id, tuple(sorted(topic.leaders)), topic.is_internal) for name, topic in found.items()
+        }
 
     def offsets(self, times: Mapping[TopicPartition, int], *, uncommitted: bool = False) -> dict[TopicPartition, int]:
         committed = self._access.committed and not uncommitted

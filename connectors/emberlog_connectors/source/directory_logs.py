@@ -7,24 +7,24 @@ from uuid import UUID
 from emberlog_broker.log.directory.offline import OfflineDirectory
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST, Chunk
-from emberlog_connectors.source.logs import Access, Topic
+from emberlog_connectors.source.logs import LogAccess, TopicInfo
 
 _INTERNAL = ("__consumer_offsets", "__transaction_state", "__share_group_state")
 
 
 class DirectoryLogs:
-    def __init__(self, access: Access, path: Path) -> None:
+    def __init__(self, access: LogAccess, path: Path) -> None:
         self._access = access
         self._directory = OfflineDirectory(path)
 
     def __str__(self) -> str:
         return str(self._directory.path)
 
-    def topics(self, names: Iterable[str] | None) -> dict[str, Topic]:
+    def topics(self, names: Iterable[str] | None) -> dict[str, TopicInfo]:
         self._directory.refresh()  # every plan starts here, and a stream's must see what has been written since
         stored = self._directory.topics()
         return {
-            name: Topic(stored[name].topic_id, tuple(sorted(stored[name].partitions)), name in _INTERNAL)
+            name: TopicInfo(stored[name].topic_id, tuple(sorted(stored[name].partitions)), name in _INTERNAL)
             for name in (stored if names is None else stored.keys() & names)
         }
 

@@ -12,7 +12,7 @@ from emberlog_common.kafka.connection import Connection
 
 
 @dataclass(frozen=True)
-class Access:
+class LogAccess:
     connection: Connection
     directory: Path | None  # read in place of a broker
     committed: bool
@@ -20,20 +20,20 @@ class Access:
     chunk_bytes: int
 
 
-class Topic(NamedTuple):
+class TopicInfo(NamedTuple):
     id: UUID | None
     partitions: tuple[int, ...]
     internal: bool = False
 
 
 class Logs(Protocol):
-    def topics(self, names: Iterable[str] | None) -> dict[str, Topic]:
-        """Those that exist; None means all."""
+    def topics(self, names: Iterable[str] | None) -> dict[str, TopicInfo]:
+        """Describes each of the named topics that exists, or every topic if `names` is None."""
 
     def offsets(self, times: Mapping[TopicPartition, int], *, uncommitted: bool = False) -> dict[TopicPartition, int]:
         """Each time is LATEST, EARLIEST or milliseconds; -1 comes back for a time after the last record."""
 
     def read(self, partition: TopicPartition, topic_id: UUID | None, offsets: range) -> Chunk | None:
-        """A bounded chunk from the start of `offsets`. None if that offset, or that topic, is not in the log."""
+        """Returns a bounded chunk from the start of `offsets`, or None if the log lacks that offset or that topic."""
 
     def close(self) -> None: ...

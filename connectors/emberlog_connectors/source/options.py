@@ -11,7 +11,7 @@ from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.options import read_format
 from emberlog_connectors.options import Options, read_connection, read_directory
 from emberlog_connectors.source.bounds import Bound
-from emberlog_connectors.source.logs import Access
+from emberlog_connectors.source.logs import LogAccess
 from emberlog_connectors.source.pruning import PRUNING_OPTION, Pruning
 from emberlog_connectors.source.subscription import Subscription
 
@@ -21,7 +21,7 @@ _MAX_CHUNK_BYTES = 64 * 1024 * 1024
 
 @dataclass(frozen=True)
 class SourceOptions:
-    access: Access
+    access: LogAccess
     subscription: Subscription
     start: Bound | None
     end: Bound | None
@@ -69,7 +69,7 @@ class SourceOptions:
             key_format=read_format(options, "key"),
             value_format=read_format(options, "value"),
             bad_record_column=options.text("badRecordColumn"),
-            access=Access(connection, read_directory(options, connection), committed, direct, chunk_bytes),
+            access=LogAccess(connection, read_directory(options, connection), committed, direct, chunk_bytes),
             subscription=Subscription.parse(*subscription),
         )
         most, least = parsed.max_offsets_per_trigger, parsed.min_offsets_per_trigger

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_connectors.source import loss
-from emberlog_connectors.source.logs import Logs, Topic
+from emberlog_connectors.source.logs import Logs, TopicInfo
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.progress import Offsets, Progress
 from emberlog_connectors.source.subscription import partitions_of
@@ -45,14 +45,14 @@ class Planner:
         jumps = {each: start for each, start in starts.items() if known.get(each) != start}
         return Progress({**known, **ends}, {**previous.topic_ids, **available.topic_ids}, jumps)
 
-    def _sample(self, topics: dict[str, Topic]) -> Progress:
+    def _sample(self, topics: dict[str, TopicInfo]) -> Progress:
         ends: Offsets = {}
         for follows in (False, True):
             some = [each for each in partitions_of(topics) if (each.topic in self._followers) == follows]
             ends |= self._logs.offsets(dict.fromkeys(some, LATEST))
         return Progress(ends, {name: topic.id for name, topic in topics.items()})
 
-    def _find_topics(self, previous: Progress) -> dict[str, Topic]:
+    def _find_topics(self, previous: Progress) -> dict[str, TopicInfo]:
         expected = set(filter(self._options.subscription.covers, previous.topic_ids)) - self._reported_gone
         topics = self._options.subscription.find(self._logs)
         for _ in range(self._options.offset_retries):
@@ -102,7 +102,7 @@ class Planner:
 
 
 def _share(limit: int, starts: Offsets, ends: Offsets) -> Offsets:
-    """In proportion to each partition's backlog, and at least one each, so that none starves."""
+    """Shares the limit out in proportion to the partitions' backlogs, and at least one each, so that none starves."""
     total = sum(ends[each] - start for each, start in starts.items())
     if total <= limit:
         return {}

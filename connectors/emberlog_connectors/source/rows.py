@@ -14,7 +14,7 @@ from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats import Decoder, Format
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.scan import scan
-from emberlog_connectors.source.tasks import Task
+from emberlog_connectors.source.tasks import ScanTask
 from emberlog_connectors.spark_internals.conversions import arrow_schema_of, nullable_spark_type_of
 
 _HEADER = sql.StructType().add("key", sql.StringType()).add("value", sql.BinaryType())
@@ -23,20 +23,20 @@ _BAD_RECORD = (
 )
 
 
-class Shape(Protocol):
+class RowBuilder(Protocol):
     """Makes a source's rows out of one partition's decoded records."""
 
     def rows(self, partition: TopicPartition, columns: Columns) -> pa.RecordBatch: ...
 
 
-def read_task(task: InputPartition, options: SourceOptions, shape: Shape) -> Iterator[pa.RecordBatch]:
+def read_task(task: InputPartition, options: SourceOptions, builder: RowBuilder) -> Iterator[pa.RecordBatch]:
     """Spark makes up a task of its own when a query has none."""
-    if isinstance(task, Task):
+    if isinstance(task, ScanTask):
         for partition, columns in scan(task, options):
-            yield shape.rows(partition, columns)
+            yield builder.rows(partition, columns)
 
 
-class KafkaShape:
+class KafkaRowBuilder:
     """The columns of Spark's Kafka source. `key` and `value` are decoded where `formats` has an entry for them."""
 
     def __init__(self, options: SourceOptions, formats: Mapping[str, Format] | None = None) -> None:
@@ -91,7 +91,7 @@ class KafkaShape:
     def _decode(
         self, stored: dict[str, pa.Array], partition: TopicPartition, offsets: pa.Int64Array
     ) -> tuple[dict[str, pa.Array], pa.StringArray | None]:
-        """The key and value columns, and why each record is bad, if any is."""
+        """Returns the key and value columns, and why each record is bad, if any is."""
         decoded, reasons = dict(stored), None
         for part, decoder in self._decoders.items():
             values, problems = decoder.decode(stored[part])
@@ -112,7 +112,7 @@ class KafkaShape:
 
 
 def spark_type(format: Format | Mapping[str, Any]) -> sql.DataType:
-    """Takes a resolved format, or an Avro schema."""
+    """Returns the Spark type of the values of a resolved format, or of an Avro schema."""
     kind = (format if isinstance(format, Format) else Format("avro", format)).arrow_type()
     return nullable_spark_type_of(kind)
 

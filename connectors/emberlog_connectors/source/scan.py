@@ -15,10 +15,10 @@ from emberlog_connectors.source import loss
 from emberlog_connectors.source.logs import Logs
 from emberlog_connectors.source.opening import open_logs
 from emberlog_connectors.source.options import SourceOptions
-from emberlog_connectors.source.tasks import OffsetRange, Task
+from emberlog_connectors.source.tasks import OffsetRange, ScanTask
 
 
-def scan(task: Task, options: SourceOptions) -> Iterator[tuple[TopicPartition, Columns]]:
+def scan(task: ScanTask, options: SourceOptions) -> Iterator[tuple[TopicPartition, Columns]]:
     with closing(open_logs(options.access, known_to_exist=True)) as logs:
         for wanted in _closed(task.ranges, logs):
             for columns in _scan_range(logs, wanted, options):

@@ -23,10 +23,10 @@ from emberlog_connectors.source.opening import open_logs
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.planner import Planner
 from emberlog_connectors.source.progress import INITIAL, Progress
-from emberlog_connectors.source.rows import Shape, read_task
-from emberlog_connectors.source.tasks import Task, plan_tasks
+from emberlog_connectors.source.rows import RowBuilder, read_task
+from emberlog_connectors.source.tasks import ScanTask, plan_tasks
 
-Json = dict[str, Any]
+OffsetJson = dict[str, Any]
 
 
 class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
@@ -38,14 +38,14 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._drains = False
         access, id = options.access, options.group_id
         self._group = None if id is None or access.directory else (id, access.connection)
-        self._published: Json = INITIAL
+        self._published: OffsetJson = INITIAL
 
     @cached_property
     def _planner(self) -> Planner:
         logs = self._resources.enter_context(closing(open_logs(self._options.access)))
         return Planner(self._options, logs, self._followers)
 
-    def initialOffset(self) -> Json:
+    def initialOffset(self) -> OffsetJson:
         return INITIAL
 
     def getDefaultReadLimit(self) -> ReadLimit:
@@ -58,7 +58,7 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._drains = True
         self._planner.stop_at_present_end()
 
-    def latestOffset(self, start: Json, limit: ReadLimit) -> Json:
+    def latestOffset(self, start: OffsetJson, limit: ReadLimit) -> OffsetJson:
         self._publish_unheard(start)
         previous = self._planner.starting_point() if start == INITIAL else Progress.from_json(start)
         progress = self._planner.advance(previous, limit.max_rows if isinstance(limit, ReadMaxRows) else None)
@@ -69,28 +69,28 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._last_batch_time = time.monotonic()
         return self._with_group(progress.to_json())
 
-    def reportLatestOffset(self) -> Json | None:
+    def reportLatestOffset(self) -> OffsetJson | None:
         return self._planner.available.to_json() if self._planner.available else None
 
-    def _tasks(self, start: Json, end: Json) -> list[Task]:
+    def _tasks(self, start: OffsetJson, end: OffsetJson) -> list[ScanTask]:
         # A source with nothing new is asked for (end, end) when another source of the query has data.
         ranges = [] if start == end else Progress.from_json(end).ranges_since(Progress.from_json(start))
         return plan_tasks(ranges, self._options.min_partitions, self._options.max_records_per_partition)
 
-    def commit(self, end: Json) -> None:
+    def commit(self, end: OffsetJson) -> None:
         if not os.environ.get(LISTENER_VARIABLE):
             publish(end)
 
     def stop(self) -> None:
         self._resources.close()
 
-    def _with_group(self, position: Json) -> Json:
+    def _with_group(self, position: OffsetJson) -> OffsetJson:
         """The listener sees nothing of a query's options, only its offsets."""
         group = self._group and group_of(*self._group)
         return {**position, "group": group} if group else position
 
-    def _publish_unheard(self, done: Json) -> None:
-        """For a query whose credentials the listener can't have. Spark plans on from a batch once that is done."""
+    def _publish_unheard(self, done: OffsetJson) -> None:
+        """Publishes the lag when the listener can't have the credentials. Spark plans only from a finished batch."""
         if self._group and not group_of(*self._group) and done != self._published:
             self._published = done
             publish_to(*self._group, done)
@@ -108,12 +108,12 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
 
 
 class StreamReader(StreamPlanning):
-    def __init__(self, options: SourceOptions, shape: Shape) -> None:
+    def __init__(self, options: SourceOptions, builder: RowBuilder) -> None:
         super().__init__(options)
-        self._shape = shape
+        self._builder = builder
 
-    def partitions(self, start: Json, end: Json) -> list[Task]:
+    def partitions(self, start: OffsetJson, end: OffsetJson) -> list[ScanTask]:
         return self._tasks(start, end)
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        return read_task(partition, self._options, self._shape)
+        return read_task(partition, self._options, self._builder)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_connectors.errors import OptionError
-from emberlog_connectors.source.logs import Logs, Topic
+from emberlog_connectors.source.logs import Logs, TopicInfo
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Subscription:
     def covers(self, topic: str) -> bool:
         return bool(self.pattern.fullmatch(topic)) if self.pattern else topic in self.names
 
-    def find(self, logs: Logs) -> dict[str, Topic]:
-        """The topics that exist now, each with the partitions to read."""
+    def find(self, logs: Logs) -> dict[str, TopicInfo]:
+        """Returns the topics that exist now, each with the partitions to read."""
         if self.pattern:
             return {
                 name: topic for name, topic in logs.topics(None).items() if self.covers(name) and not topic.internal
@@ -47,7 +47,7 @@ class Subscription:
             for name, topic in logs.topics(self.names).items()
         }
 
-    def require(self, found: Mapping[str, Topic], logs: Logs) -> None:
+    def require(self, found: Mapping[str, TopicInfo], logs: Logs) -> None:
         missing = [f"topic {name}" for name in self.names if name not in found]
         missing += [f"partition {each}" for each in sorted(self.assigned or ()) if each not in partitions_of(found)]
         if missing:
@@ -57,7 +57,7 @@ class Subscription:
         return self.assigned is None or (topic, partition) in self.assigned
 
 
-def partitions_of(topics: Mapping[str, Topic]) -> list[TopicPartition]:
+def partitions_of(topics: Mapping[str, TopicInfo]) -> list[TopicPartition]:
     return sorted(TopicPartition(name, index) for name, topic in topics.items() for index in topic.partitions)
 
 

@@ -43,18 +43,18 @@ class OffsetRange(NamedTuple):
 
 
 @dataclass
-class Task(InputPartition):
+class ScanTask(InputPartition):
     ranges: list[OffsetRange]
 
 
-def plan_tasks(ranges: Sequence[OffsetRange], min_tasks: int | None, max_records: int | None) -> list[Task]:
+def plan_tasks(ranges: Sequence[OffsetRange], min_tasks: int | None, max_records: int | None) -> list[ScanTask]:
     """A partition is split only on request: two tasks would not keep its order for what comes after them."""
     ranges = [each for each in ranges if each.size > 0 or each.open_end]
     if not min_tasks and not max_records:
         return _pack(ranges)
     if max_records:
         ranges = [part for each in ranges for part in each.split(math.ceil(each.size / max_records))]
-    return [Task([part]) for part in _split_to(ranges, min_tasks or 1)]
+    return [ScanTask([part]) for part in _split_to(ranges, min_tasks or 1)]
 
 
 def _split_to(ranges: Sequence[OffsetRange], count: int) -> list[OffsetRange]:
@@ -68,10 +68,10 @@ def _split_to(ranges: Sequence[OffsetRange], count: int) -> list[OffsetRange]:
     return [part for each, count in zip(ranges, parts, strict=True) for part in each.split(count)]
 
 
-def _pack(ranges: Sequence[OffsetRange]) -> list[Task]:
+def _pack(ranges: Sequence[OffsetRange]) -> list[ScanTask]:
     cores = int(os.environ.get(CORES_VARIABLE) or len(ranges))
     count = min(len(ranges), cores, sum(each.size for each in ranges) // _WORTH_A_TASK + 1)
-    tasks = [Task([]) for _ in range(count)]
+    tasks = [ScanTask([]) for _ in range(count)]
     lightest = [(0, index) for index in range(count)]
     for each in sorted(ranges, key=lambda each: -each.size):
         load, index = lightest[0]

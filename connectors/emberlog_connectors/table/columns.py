@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import require_columns
 from emberlog_connectors.formats.json_reading import JsonDecoder
-from emberlog_connectors.formats.shape import Shape, list_of, struct_of
+from emberlog_connectors.formats.shape import ValueShape, list_of, struct_of
 from emberlog_connectors.formats.spark_schema import ddl_shape
 
 _SIMPLE = (
@@ -43,7 +43,7 @@ class TableColumns:
         return [sa.cast(each, sa.Text) if text else each for each, text in zip(columns, self._as_text, strict=True)]
 
     def decode(self, rows: Sequence[Sequence[Any]]) -> tuple[pa.Array, pa.Array, pa.Array]:
-        """The values, the errors, and each row as JSON."""
+        """Returns the values, the errors, and each row as JSON."""
         plans = [(field.name, _converter(field.type)) for field in self._fields]
         objects = (
             {name: convert(value) for (name, convert), value in zip(plans, row, strict=False) if value is not None}
@@ -53,20 +53,20 @@ class TableColumns:
         return *JsonDecoder(struct_of(self._fields)).decode(texts), texts
 
 
-def _shape(kind: Any, name: str = "") -> Shape:
+def _shape(kind: Any, name: str = "") -> ValueShape:
     if isinstance(kind, sa.ARRAY):
         item = list_of(_shape(kind.item_type))
-        return Shape(item.type, item.children, name)
+        return ValueShape(item.type, item.children, name)
     for family, simple in _SIMPLE:
         if isinstance(kind, family):
-            return Shape(simple, name=name)
+            return ValueShape(simple, name=name)
     if isinstance(kind, sa.DateTime):
-        return Shape(pa.timestamp("us", "UTC" if kind.timezone else None), name=name)
+        return ValueShape(pa.timestamp("us", "UTC" if kind.timezone else None), name=name)
     if isinstance(kind, sa.Numeric):
         precision, scale = (kind.precision, kind.scale or 0) if kind.precision else (38, 18)
         if 0 <= scale <= precision <= 38:
-            return Shape(pa.decimal128(precision, scale), name=name)
-    return Shape(pa.string(), name=name)
+            return ValueShape(pa.decimal128(precision, scale), name=name)
+    return ValueShape(pa.string(), name=name)
 
 
 def _is_exotic(kind: Any) -> bool:
@@ -74,7 +74,7 @@ def _is_exotic(kind: Any) -> bool:
 
 
 def _is_moment(kind: Any) -> bool:
-    """A driver fails a whole query over one `infinity`."""
+    """Dates and times need care, because a driver fails a whole query over one `infinity`."""
     return isinstance(kind, sa.DateTime | sa.Date)
 
 
@@ -104,7 +104,7 @@ def _text(value: Any) -> Any:
 
 
 def _finite(value: Any) -> Any:
-    """JSON would make it a null."""
+    """Spells NaN and the infinities as text, because JSON would turn them into nulls."""
     if isinstance(value, float) and not math.isfinite(value):
         return str(value).replace("nan", "NaN").replace("inf", "Infinity")
     return value

@@ -13,7 +13,7 @@ class DatabaseError(EmberlogError):
     """A database failed or refused. A connector tries again."""
 
 
-class Database:
+class SqlDatabase:
     """It holds no connection between uses, so it can be pickled, and it outlives a restart of the server."""
 
     def __init__(self, url: str, password: str | None, table: str) -> None:

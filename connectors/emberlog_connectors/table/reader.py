@@ -18,7 +18,7 @@ import sqlalchemy as sa
 
 from emberlog_connectors.connect.batch import key_text, noted
 from emberlog_connectors.table.columns import TableColumns, text_if_valid
-from emberlog_connectors.table.database import Database
+from emberlog_connectors.table.database import SqlDatabase
 
 Cursor = list[Any]
 
@@ -30,7 +30,7 @@ _WRITERS = sa.text(
 )
 
 
-class Sighting(NamedTuple):
+class PendingCursor(NamedTuple):
     cursor: Cursor | None
     ripe_at: float
     writers: set[str]
@@ -38,13 +38,19 @@ class Sighting(NamedTuple):
 
 class TableReader:
     def __init__(
-        self, database: Database, table: sa.Table, columns: TableColumns, tracked: list[str], settle: float, most: int
+        self,
+        database: SqlDatabase,
+        table: sa.Table,
+        columns: TableColumns,
+        tracked: list[str],
+        settle: float,
+        most: int,
     ) -> None:
         self._database, self._columns, self._settle, self._most = database, columns, settle, most
         self._key = [str(column.name) for column in table.primary_key]
         self.cursor_names = list(dict.fromkeys([*tracked, *self._key]))
         self._types = [table.columns[name].type for name in self.cursor_names]
-        self._sightings: deque[Sighting] = deque()
+        self._sightings: deque[PendingCursor] = deque()
         self._safe: Cursor | None = None
         self._is_stopped = False
         self.schema = pa.schema(columns.type)
@@ -106,7 +112,7 @@ class TableReader:
         last = connection.execute(rows.where(cursor[0] <= self._now()) if self._is_timed else rows).first()
         found = _stored(last) if last else None
         if found != (self._sightings[-1].cursor if self._sightings else self._safe):
-            self._sightings.append(Sighting(found, monotonic() + self._settle, self._writers(connection)))
+            self._sightings.append(PendingCursor(found, monotonic() + self._settle, self._writers(connection)))
 
     def _ripen(self, connection: sa.Connection) -> None:
         writers = self._writers(connection)

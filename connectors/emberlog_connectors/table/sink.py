@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from emberlog_common.errors import DefinitionError
-from emberlog_connectors.connect.batch import KEY, Batch, Key, Names, Write, key_names
-from emberlog_connectors.table.database import Database
+from emberlog_connectors.connect.batch import KEY, ConnectorBatch, Names, RowKey, WriteBatch, key_names
+from emberlog_connectors.table.database import SqlDatabase
 from emberlog_connectors.table.values import bound_type, bound_values, column_type, would_round
 
 _UPSERTING = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
@@ -37,14 +37,14 @@ class TableSink:
     password: str | None = field(default=None, repr=False)
 
     @contextmanager
-    def open(self, schema: pa.Schema) -> Iterator[Write]:
+    def open(self, schema: pa.Schema) -> Iterator[WriteBatch]:
         key = key_names(self.key, schema)
         columns = pa.schema([(KEY, pa.string()), *schema]) if KEY in key else schema
-        yield _Writer(Database(self.url, self.password, self.table), columns, key).write
+        yield _TableWriter(SqlDatabase(self.url, self.password, self.table), columns, key).write
 
 
-class _Writer:
-    def __init__(self, database: Database, schema: pa.Schema, key: list[str]) -> None:
+class _TableWriter:
+    def __init__(self, database: SqlDatabase, schema: pa.Schema, key: list[str]) -> None:
         self._database, self._key, self._names = database, key, schema.names
         with database.connect() as connection:
             if (table := database.reflect(connection)) is None:
@@ -68,7 +68,7 @@ class _Writer:
         unique = [each for each in table.constraints if isinstance(each, sa.PrimaryKeyConstraint | sa.UniqueConstraint)]
         self._can_upsert = database.kind in _UPSERTING and set(key) in [set(each.columns.keys()) for each in unique]
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: ConnectorBatch) -> None:
         given = {name: batch.rows[name].combine_chunks() for name in batch.rows.column_names}
         given |= dict(zip(self._key, batch.key_columns(self._key), strict=True))
         columns = [bound_values(given[name], self._types[name], self._database.kind) for name in self._names]
@@ -97,7 +97,7 @@ class _Writer:
                         return {rows[0]: self._database.cause(failure)}
                 return attempt(rows[: len(rows) // 2]) | attempt(rows[len(rows) // 2 :])
 
-            def apply(latest: dict[Key, int]) -> dict[int, str]:
+            def apply(latest: dict[RowKey, int]) -> dict[int, str]:
                 refused = {row: misfits[row] for row in latest.values() if row in misfits}
                 return refused | attempt([row for row in latest.values() if row not in refused])
 

@@ -6,9 +6,9 @@ import sqlalchemy as sa
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import require_columns
-from emberlog_connectors.connect.source import Opened, check_pace, streamed
+from emberlog_connectors.connect.source import OpenedSource, check_pace, streamed
 from emberlog_connectors.table.columns import TableColumns
-from emberlog_connectors.table.database import Database
+from emberlog_connectors.table.database import SqlDatabase
 from emberlog_connectors.table.reader import TableReader
 
 
@@ -39,16 +39,16 @@ class TableSource:
     settle_seconds: float = 5
     max_rows: int = 100_000
 
-    def open(self, connector: str) -> Opened:
+    def open(self, connector: str) -> OpenedSource:
         reader = self._reader()
         identity = f"the table {self.table} by {', '.join(reader.cursor_names)}"
-        return Opened(identity, reader.schema, streamed(reader), reader.warnings)
+        return OpenedSource(identity, reader.schema, streamed(reader), reader.warnings)
 
     def _reader(self) -> TableReader:
         check_pace(self.max_rows, self.settle_seconds)
         if not (tracked := [name for name in (self.timestamp, self.incrementing) if name]):
             raise DefinitionError("a table source needs the name of an incrementing or a timestamp column")
-        database = Database(self.url, self.password, self.table)
+        database = SqlDatabase(self.url, self.password, self.table)
         if database.file and not database.file.is_file():
             raise DefinitionError(f"there is no database {database.file}")
         with database.connect() as connection:

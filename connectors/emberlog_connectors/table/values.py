@@ -53,7 +53,7 @@ def bound_values(column: pa.Array, target: TypeEngine[Any], database: str) -> li
 
 
 def would_round(column: pa.Array, target: TypeEngine[Any]) -> list[int]:
-    """The rows with more decimal places than their column has. A database rounds them without a word."""
+    """Returns the rows with more decimal places than their column has. A database rounds them without a word."""
     scale = 0 if isinstance(target, sa.Integer) else target.scale if isinstance(target, sa.Numeric) else None
     if not pa.types.is_decimal(column.type) or scale is None or not 0 <= scale < column.type.scale:
         return []

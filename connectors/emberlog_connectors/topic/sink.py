@@ -14,7 +14,7 @@ from emberlog_common.kafka.client.sink import SinkBatch, SinkClient
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.avro import AvroError
-from emberlog_connectors.connect.batch import Batch, Names, Write, key_names
+from emberlog_connectors.connect.batch import ConnectorBatch, Names, WriteBatch, key_names
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Encoder
 from emberlog_connectors.formats.json_writing import to_json
@@ -42,7 +42,7 @@ class TopicSink(TopicEnd):
     key: Names = None
 
     @contextmanager
-    def open(self, schema: pa.Schema) -> Iterator[Write]:
+    def open(self, schema: pa.Schema) -> Iterator[WriteBatch]:
         key, run, is_bare = key_names(self.key, schema), str(uuid.uuid4()), self.format in ("string", "bytes")
         if is_bare and len(schema) != 1:
             raise DefinitionError(f"the format {self.format} takes one column, and the source has {len(schema)}")
@@ -52,7 +52,7 @@ class TopicSink(TopicEnd):
         encoder = declared.for_writing(self.topic, kind, connection).encoder(connection)
         encoder.encode(pa.array([], kind))  # columns that no row could fit with are refused here
 
-        def write(batch: Batch) -> None:
+        def write(batch: ConnectorBatch) -> None:
             columns = [column.combine_chunks() for column in batch.rows.columns]
             rows = pa.StructArray.from_arrays(columns, batch.rows.column_names, mask=batch.deleted)
             values = _encoded(encoder, rows.flatten()[0] if is_bare else rows, 0, batch.refused)

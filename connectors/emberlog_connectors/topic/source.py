@@ -12,7 +12,7 @@ from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import partition_counts
 from emberlog_connectors.connect.batch import DELETED, ERROR, KEY, ORIGIN, RAW
-from emberlog_connectors.connect.source import Opened, check_pace
+from emberlog_connectors.connect.source import OpenedSource, check_pace
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.formats import Format
 
@@ -55,7 +55,7 @@ class TopicSource(TopicEnd):
     key_format: str = "string"
     max_rows: int = 100_000
 
-    def open(self, connector: str) -> Opened:
+    def open(self, connector: str) -> OpenedSource:
         check_pace(self.max_rows)
         connection = self._connection()
         if not partition_counts(connection, [self.topic]):
@@ -77,7 +77,9 @@ class TopicSource(TopicEnd):
         kind = value.arrow_type()
         schema = pa.schema(kind if pa.types.is_struct(kind) else [("value", kind)])
         identity = f"the topic {self.topic}"
-        return Opened(identity, schema, lambda spark: _stream(spark, options), has_tombstones=True, keeps_rows=True)
+        return OpenedSource(
+            identity, schema, lambda spark: _stream(spark, options), has_tombstones=True, keeps_rows=True
+        )
 
 
 def _stream(spark: SparkSession, options: dict[str, str]) -> DataFrame:

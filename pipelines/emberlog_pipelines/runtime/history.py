@@ -18,7 +18,7 @@ from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.progress import Progress
 from emberlog_connectors.source.rows import binary
 from emberlog_connectors.source.scan import scan
-from emberlog_connectors.source.tasks import OffsetRange, Task
+from emberlog_connectors.source.tasks import OffsetRange, ScanTask
 
 FORMAT_VERSION = 1
 
@@ -48,7 +48,7 @@ class OwnTopic:
             )
 
     def values(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-        for _, columns in scan(Task([OffsetRange(self._partition, None, start, end)]), self._options):
+        for _, columns in scan(ScanTask([OffsetRange(self._partition, None, start, end)]), self._options):
             offsets: Sequence[int] = memoryview(columns.offsets).cast("B").cast("q")
             yield from zip(offsets, binary(columns.values, columns.row_count).to_pylist(), strict=False)
 

@@ -15,7 +15,7 @@ from emberlog_connectors.source.progress import Offsets
 from emberlog_connectors.source.rows import binary, numbers
 from emberlog_connectors.source.scan import scan
 from emberlog_connectors.source.subscription import partitions_of
-from emberlog_connectors.source.tasks import OffsetRange, Task
+from emberlog_connectors.source.tasks import OffsetRange, ScanTask
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.state.clock import RecordPosition
 
@@ -35,7 +35,7 @@ class TopicSnapshot:
         return [OffsetRange(each, None, starts[each], end) for each, end in ends.items() if end > starts[each]]
 
     def records(self, round: Round, ranges: list[OffsetRange]) -> Iterator[InputRecord]:
-        for partition, columns in scan(Task(ranges), self._options):
+        for partition, columns in scan(ScanTask(ranges), self._options):
             count = columns.row_count
             for offset, micros, key, value in zip(
                 *(numbers(pa.int64(), each, count).to_pylist() for each in (columns.offsets, columns.timestamps)),

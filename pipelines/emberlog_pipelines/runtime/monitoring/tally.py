@@ -18,7 +18,7 @@ from emberlog_connectors.formats import Format
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.rows import binary
 from emberlog_connectors.source.scan import scan
-from emberlog_connectors.source.tasks import OffsetRange, Task
+from emberlog_connectors.source.tasks import OffsetRange, ScanTask
 from emberlog_pipelines import schemas
 from emberlog_pipelines.api.verdicts import Result, Status
 from emberlog_pipelines.planning.plan import Plan
@@ -99,7 +99,7 @@ class VerdictMetrics:
 
     def _count(self, part: OffsetRange) -> Counter[tuple[str, ...]]:
         counts, topic = Counter[tuple[str, ...]](), part.partition.topic
-        for _, columns in scan(Task([part]), self._options):
+        for _, columns in scan(ScanTask([part]), self._options):
             if topic not in self._readers:
                 counts[topic,] += columns.row_count
                 continue

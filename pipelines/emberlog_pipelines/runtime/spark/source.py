@@ -23,7 +23,7 @@ from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.progress import INITIAL, Progress
 from emberlog_connectors.source.scan import scan
 from emberlog_connectors.source.stream import Json, StreamPlanning
-from emberlog_connectors.source.tasks import OffsetRange, Task
+from emberlog_connectors.source.tasks import OffsetRange, ScanTask
 from emberlog_pipelines import schemas
 from emberlog_pipelines.planning.plan import InputTopic, TopicNames
 from emberlog_pipelines.runtime.history import BatchNote, History, OwnTopic
@@ -103,7 +103,7 @@ class ValidationReader(StreamPlanning):
             if partition.note:
                 yield rows.of_note(self._config.topics.batches, partition.note)
             for round, ranges in partition.rounds:
-                for topic_partition, columns in scan(Task(ranges), self._options):
+                for topic_partition, columns in scan(ScanTask(ranges), self._options):
                     yield rows.of_records(round, topic_partition, columns)
 
     def _replay(self, start: Json, end: Json) -> Iterator[RoundRanges]:
