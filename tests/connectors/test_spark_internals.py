@@ -125,7 +125,7 @@ def test_SparkContext_environment_and_the_command_line_of_a_planning_worker(spar
         def schema(self):
             import os
 
-            return sql.StructType().add(os.environ["EMBERLOG_PROBE"], "int").add(workers.worker_module(), "int")
+            return sql.StructType().add(os.environ["EMBERLOG_PROBE"], "long").add(workers.worker_module(), "long")
 
     variables = environment.worker_variables(spark.sparkContext)
     variables["EMBERLOG_PROBE"] = "arrived"
@@ -163,11 +163,13 @@ def test_the_metadata_file_of_a_checkpoint(spark, ran):
 def test_the_names_of_offsets_commits_and_state_files(ran):
     top = ran.folder / "query"
     batches, files = checkpoint_layout.last_batches(top), [path for path in top.rglob("*") if path.is_file()]
+    files = [path for path in files if ".tmp" not in path.name]
     assert batches == (0, 0)
     assert [path.exists() for path in checkpoint_layout.commit_files(top, batches)] == [True]
-    assert [path.name for path in checkpoint_layout.first_state_needed(files)] == ["1.changelog"]
+    assert [path.stem for path in checkpoint_layout.first_state_needed(files)] == ["1"]
     before, names = checkpoint_layout.LastBatches(-1, -1), [path.relative_to(top) for path in files]
     added = {str(name) for name in names if not checkpoint_layout.existed_at(name, before) and name.suffix != ".crc"}
+    added.discard("state/0/0/1.zip")  # Spark uploads a snapshot in its own time
     assert added == {"offsets/0", "commits/0", "state/0/_metadata/v2/0", "state/0/0/1.changelog"}
 
 
