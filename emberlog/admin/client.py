@@ -20,7 +20,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from emberlog.cli.listing import printable
+from emberlog.cli.output import printable
 from emberlog.cli.positions import Position
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import check_access

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from emberlog_broker.security.acls import ANY, Acl
+from emberlog_common.kafka.acls import ANY, Acl
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.protocol.api import kafka_api

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from emberlog.cli.listing import printable
+from emberlog.cli.output import printable
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import raise_on_error

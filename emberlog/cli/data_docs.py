@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.listing import printable, require_text
 from emberlog.cli.options import Broker, Registry
+from emberlog.cli.output import printable, require_text
 from emberlog.cli.positions import parse_position
 from emberlog_common.kafka.connection import Connection
 
@@ -61,7 +61,7 @@ def _decoded(topic: str, messages: list[Any], connection: Connection) -> Iterato
 
 
 def _latest(admin: "Admin", partition: "Partition", count: int) -> list[Any]:
-    from emberlog.cli.receiver import Receiver
+    from emberlog.records.receiver import Receiver
 
     span = admin.end_offsets([partition])[partition] - admin.start_offsets([partition])[partition]
     back = count

@@ -9,10 +9,10 @@ import msgspec
 import pyarrow as pa
 
 from emberlog.admin.client import Admin, CommandError, Partition, failing_as
-from emberlog.cli.decoding import PATIENCE
-from emberlog.cli.listing import printable
+from emberlog.cli.output import printable
 from emberlog.cli.positions import Position
-from emberlog.cli.receiver import Receiver
+from emberlog.records.decoding import PATIENCE
+from emberlog.records.receiver import Receiver
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.schemas import DEAD_LETTER
 from emberlog_registry.client import NotFoundError, RegistryClient

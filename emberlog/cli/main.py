@@ -5,32 +5,11 @@ from importlib.metadata import entry_points
 
 import typer
 
-from emberlog.cli import (
-    acl,
-    backup,
-    broker,
-    cluster,
-    connect,
-    console,
-    consume,
-    data_docs,
-    dlq,
-    dump,
-    forget,
-    group,
-    init,
-    jobs,
-    options,
-    passwd,
-    produce,
-    registry,
-    schema,
-    sql,
-    submit,
-    topic,
-    up,
-    user,
-)
+from emberlog.cli import connect, console, data_docs, init, options, passwd, registry, submit
+from emberlog.cli.admin import acl, backup, cluster, group, topic, user
+from emberlog.cli.data import consume, dlq, dump, forget, produce, schema, sql
+from emberlog.cli.run import broker, jobs
+from emberlog.cli.run import servers as up
 from emberlog_common.errors import EmberlogError
 from emberlog_common.logs import report_failure
 

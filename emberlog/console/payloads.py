@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from emberlog.cli.decoding import RecordDecoder, schema_id_of
 from emberlog.console.paging import Row
 from emberlog.console.sources import Sources
+from emberlog.records.decoding import RecordDecoder, schema_id_of
 from emberlog_common.errors import EmberlogError
 
 Payload = dict[str, Any]

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from emberlog.admin.client import Admin
-from emberlog.cli.decoding import PATIENCE
 from emberlog.console.log import Log
+from emberlog.records.decoding import PATIENCE
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from emberlog_broker.security.credentials import Credential
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.scram import Credential
 from tests.support.clients import properties, reaching
 from tests.support.secured import Authority, SecuredBroker
 

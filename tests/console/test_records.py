@@ -146,7 +146,7 @@ def test_a_wrong_request_is_refused_with_its_cause(api, numbers, query, status, 
 
 
 def test_records_are_shown_undecoded_while_the_registry_is_down(broker, numbers, monkeypatch):
-    monkeypatch.setattr("emberlog.cli.decoding.PATIENCE", 0)
+    monkeypatch.setattr("emberlog.records.decoding.PATIENCE", 0)
     with Console(broker.address, f"http://127.0.0.1:{free_port()}") as console, httpx.Client(timeout=120) as http:
         http.base_url = console.url
         page = Api(http).get("records", topic=numbers, limit=1)

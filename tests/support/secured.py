@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import trustme
 
-from emberlog_broker.security.acls import CLUSTER_NAME, Acl, Operation, Pattern, Permission, Resource
-from emberlog_broker.security.credentials import HASHES, Credential
 from emberlog_broker.server.running import BrokerThread
+from emberlog_common.kafka.acls import CLUSTER_NAME, Acl, Operation, Pattern, Permission, Resource
 from emberlog_common.kafka.client.sasl import Login, login_calls
 from emberlog_common.kafka.client.security import Tls
+from emberlog_common.kafka.scram import HASHES, Credential
 from tests.support.wire import Wire
 
 OPERATIONS = {operation.label: operation for operation in Operation}

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 import msgspec
 from msgspec.structs import replace
 
-from emberlog_broker.security.acls import Acl
-from emberlog_broker.security.credentials import Credential
+from emberlog_common.kafka.acls import Acl
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.scram import Credential
 
 MAX_BYTES = 800_000  # with the root beside it, this fits in one request to ZooKeeper
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from emberlog_broker.security.access import NO_ACCESS
-from emberlog_broker.security.credentials import DEFAULT_ITERATIONS, HASHES, MAX_ITERATIONS, Credential, new_salt
+from emberlog_common.kafka.scram import DEFAULT_ITERATIONS, HASHES, MAX_ITERATIONS, Credential, new_salt
 
 _STRONGEST_FIRST = tuple(reversed(HASHES))
 

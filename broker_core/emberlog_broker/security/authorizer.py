@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from emberlog_broker.security.acls import EVERY_USER, WILDCARD, Acl, Operation, Pattern, Permission, Resource
+from emberlog_common.kafka.acls import EVERY_USER, WILDCARD, Acl, Operation, Pattern, Permission, Resource
 
 # An allow of any of these allows the key too. A deny implies nothing.
 _IMPLIED_BY = {

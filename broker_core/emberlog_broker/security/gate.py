@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping
 
 from emberlog_broker.security.access import AccessControl
 from emberlog_broker.security.accounts import Accounts
-from emberlog_broker.security.acls import CLUSTER_NAME, OPERATIONS_OF, Operation, Resource, is_principal, normal_host
 from emberlog_broker.security.authorizer import Authorizer
 from emberlog_broker.security.listener import Listener
 from emberlog_broker.security.sasl import Scram
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import SettingError
+from emberlog_common.kafka.acls import CLUSTER_NAME, OPERATIONS_OF, Operation, Resource, is_principal, normal_host
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,6 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from emberlog_broker.security.credentials import Credential
 from emberlog_broker.security.principals import ANONYMOUS, PrincipalRules
 from emberlog_broker.security.sasl import PLAIN, LoginError
 from emberlog_broker.settings.listeners import protocol_of
@@ -15,6 +14,7 @@ from emberlog_common.kafka.client.errors import ClientConfigError
 from emberlog_common.kafka.client.sasl import parse_jaas, read_login
 from emberlog_common.kafka.client.security import Security, Tls
 from emberlog_common.kafka.client.stores import read_identity, read_trusted
+from emberlog_common.kafka.scram import Credential
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from emberlog_broker.security.acls import CLUSTER_NAME, Operation, Resource
 from emberlog_broker.server.handler import Body, Context, Guard, Handle, Message, Unguarded
+from emberlog_common.kafka.acls import CLUSTER_NAME, Operation, Resource
 from emberlog_common.kafka.protocol.errors import ProtocolError
 
 BEFORE_LOGIN, ANY_CLIENT, CHECKED_INSIDE = Unguarded.BEFORE_LOGIN, Unguarded.ANY_CLIENT, Unguarded.CHECKED_INSIDE

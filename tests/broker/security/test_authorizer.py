@@ -1,12 +1,12 @@
 import pytest
 
 from emberlog_broker.security.access import NO_ACCESS
-from emberlog_broker.security.acls import MATCH, Acl, AclFilter, Operation, Pattern, Permission, Resource
 from emberlog_broker.security.authorizer import Authorizer
-from emberlog_broker.security.credentials import HASHES, Credential, new_salt
 from emberlog_broker.security.principals import PrincipalRules
 from emberlog_common.errors import SettingError
+from emberlog_common.kafka.acls import MATCH, Acl, AclFilter, Operation, Pattern, Permission, Resource
 from emberlog_common.kafka.protocol.errors import ProtocolError
+from emberlog_common.kafka.scram import HASHES, Credential, new_salt
 
 READ, WRITE, DESCRIBE, TOPIC = Operation.READ, Operation.WRITE, Operation.DESCRIBE, Resource.TOPIC
 

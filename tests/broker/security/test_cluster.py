@@ -11,8 +11,8 @@ from kazoo.exceptions import NoAuthError, NoNodeError
 from emberlog.stack.zookeeper import LocalZooKeeper
 from emberlog_broker.metadata.offline import alter_access
 from emberlog_broker.metadata.store import StoreError
-from emberlog_broker.security.credentials import Credential
 from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.kafka.scram import Credential
 from tests.support import confluent
 from tests.support.requests import batch, create, describe, fetch, produce, start_broker, values
 from tests.support.secured import SecuredBroker

@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from emberlog_broker.security.acls import CLUSTER_NAME, Acl, Pattern, Permission, Resource
 from emberlog_broker.server.handler import HANDLERS, handles
+from emberlog_common.kafka.acls import CLUSTER_NAME, Acl, Pattern, Permission, Resource
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.broker.security.rights_table import BEFORE_LOGIN, ROWS, Row
 from tests.broker.security.world import World

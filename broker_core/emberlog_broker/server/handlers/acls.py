@@ -4,9 +4,9 @@ import logging
 from collections import defaultdict
 
 from emberlog_broker.security.access import AccessControl
-from emberlog_broker.security.acls import MATCH, Acl, AclFilter
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import ALTER, CLUSTER, DESCRIBE, whole, with_message
+from emberlog_common.kafka.acls import MATCH, Acl, AclFilter
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,6 @@ from typing import Any
 
 from emberlog_broker.metadata.store import ALL_BROKERS
 from emberlog_broker.metadata.topics import check_topic_name
-from emberlog_broker.security.acls import Operation
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import CHECKED_INSIDE, CLUSTER, DESCRIBE_CONFIGS, TOPIC
@@ -13,6 +12,7 @@ from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_broker.settings.setting import Setting, SettingSource, SettingValue, as_text
 from emberlog_broker.settings.topic_table import TOPIC_SETTINGS
+from emberlog_common.kafka.acls import Operation
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 TOPIC_RESOURCE, BROKER_RESOURCE = 2, 4

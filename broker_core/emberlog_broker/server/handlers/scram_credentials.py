@@ -4,10 +4,10 @@ import logging
 from collections import Counter
 
 from emberlog_broker.security.access import AccessControl
-from emberlog_broker.security.credentials import MECHANISM_BY_NUMBER, Credential, check_user_name, unacceptable
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import ALTER, CLUSTER, DESCRIBE, whole, with_message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.scram import MECHANISM_BY_NUMBER, Credential, check_user_name, unacceptable
 
 logger = logging.getLogger(__name__)
 

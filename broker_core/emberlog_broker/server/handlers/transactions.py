@@ -1,7 +1,6 @@
 """What a producer asks of its coordinator: InitProducerId, AddPartitionsToTxn, AddOffsetsToTxn and EndTxn."""
 
 from emberlog_broker.metadata.topics import TopicPartition
-from emberlog_broker.security.acls import Operation
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import (
     CHECKED_INSIDE,
@@ -16,6 +15,7 @@ from emberlog_broker.server.rights import (
 )
 from emberlog_broker.transactions.machines.state import ProducerEpoch
 from emberlog_broker.transactions.shard import unavailable
+from emberlog_common.kafka.acls import Operation
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _NO_PRODUCER = {"producer_id": -1, "producer_epoch": -1}

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from emberlog.cli import positions
-from emberlog.cli.listing import print_json, print_rows, print_summary, print_table, printable, require_text
 from emberlog.cli.options import AsJson, Broker
+from emberlog.cli.output import print_json, print_rows, print_summary, print_table, printable, require_text
 from emberlog_common.kafka.connection import Connection
 
 app = typer.Typer(no_args_is_help=True, help="List consumer groups, see their lag, and reset or delete them.")

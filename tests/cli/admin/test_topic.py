@@ -93,7 +93,9 @@ def test_an_unreachable_broker_is_named(command):
 
 
 def test_a_port_that_is_not_a_broker_is_one_line_and_exit_1():
-    script = "from emberlog.cli import connection, main; connection.ANSWER_TIMEOUT = 0.2; main.main()"
+    script = (
+        "from emberlog.admin import client; from emberlog.cli import main; client.ANSWER_TIMEOUT = 0.2; main.main()"
+    )
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         done = subprocess.run([sys.executable, "-c", script, "topic", "list", "-b", address], capture_output=True)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from emberlog.cli import positions
-from emberlog.cli.listing import Row, print_json, print_rows, print_summary, print_table, printable, require_text
 from emberlog.cli.options import AsJson, Broker
+from emberlog.cli.output import Row, print_json, print_rows, print_summary, print_table, printable, require_text
 from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:

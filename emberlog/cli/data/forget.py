@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from emberlog.cli.listing import printable, require_text
 from emberlog.cli.options import Broker
+from emberlog.cli.output import printable, require_text
 from emberlog_common.kafka.connection import Connection
 
 

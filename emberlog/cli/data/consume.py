@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from emberlog.cli import positions
-from emberlog.cli.listing import json_bytes, printable, require_text
 from emberlog.cli.options import AsJson, Broker, Registry
+from emberlog.cli.output import json_bytes, printable, require_text
 from emberlog_common.kafka.connection import Connection
 
 Renderer = Callable[[list[Any]], Iterator[bytes]]
@@ -44,7 +44,7 @@ def consume(
 ) -> None:
     """Print each record's value on a line. With --json, print the whole record as a JSON object on a line."""
     from emberlog.admin.client import Admin
-    from emberlog.cli.receiver import Receiver
+    from emberlog.records.receiver import Receiver
 
     position = positions.parse_position(offset)
     if group == "" or (group and (only or position.kind not in ("start", "end"))):
@@ -73,7 +73,7 @@ def _plain(as_json: bool) -> Renderer:
 
 
 def _decoding(connection: Connection, as_json: bool) -> Renderer:
-    from emberlog.cli.decoding import RecordDecoder
+    from emberlog.records.decoding import RecordDecoder
 
     decoder = RecordDecoder(connection)
 

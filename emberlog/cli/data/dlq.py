@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.listing import json_bytes, print_json, print_rows, print_summary, print_table, require_text
 from emberlog.cli.options import AsJson, Broker, Registry
+from emberlog.cli.output import json_bytes, print_json, print_rows, print_summary, print_table, require_text
 from emberlog.cli.positions import parse_position
 from emberlog_common.kafka.connection import Connection
 
@@ -84,8 +84,8 @@ def show(
 ) -> None:
     """Show one letter, with its record's key and value."""
     from emberlog.admin.client import Admin
-    from emberlog.cli.decoding import RecordDecoder
     from emberlog.cli.letters import Mailbox
+    from emberlog.records.decoding import RecordDecoder
 
     selection = _selection([id])
     connection = Connection.find(servers, url)

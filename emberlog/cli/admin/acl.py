@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.listing import print_rows, require_text
 from emberlog.cli.options import AsJson, Broker
+from emberlog.cli.output import print_rows, require_text
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
-    from emberlog_broker.security.acls import AclFilter, Operation, Resource
+    from emberlog_common.kafka.acls import AclFilter, Operation, Resource
 
 app = typer.Typer(no_args_is_help=True, help="Say who may do what on the brokers.")
 
@@ -50,7 +50,7 @@ def create(
     servers: Broker = None,
 ) -> None:
     from emberlog.cli.access_admin import call, check
-    from emberlog_broker.security.acls import OPERATIONS_OF, WILDCARD, Acl, Operation, Permission
+    from emberlog_common.kafka.acls import OPERATIONS_OF, WILDCARD, Acl, Operation, Permission
 
     resources, operations = _resources(topic, group, transactional_id, cluster), _operations(operation)
     if not (resources and operations):
@@ -85,7 +85,7 @@ def list_acls(
 ) -> None:
     """List the ACLs: all, or those of a user, or those that bear on some resources."""
     from emberlog.cli.access_admin import call, check
-    from emberlog_broker.security.acls import ANY, MATCH, AclFilter
+    from emberlog_common.kafka.acls import ANY, MATCH, AclFilter
 
     found = set()
     resources: Sequence[tuple[int, str | None]] = _resources(topic, group, transactional_id, cluster)
@@ -111,7 +111,7 @@ def delete(
 ) -> None:
     """Delete the allows that match all that is given, and list them."""
     from emberlog.cli.access_admin import call, check
-    from emberlog_broker.security.acls import ANY, AclFilter, Pattern, Permission
+    from emberlog_common.kafka.acls import ANY, AclFilter, Pattern, Permission
 
     resources = _resources(topic, group, transactional_id, cluster)
     if user is None and not resources:
@@ -138,7 +138,7 @@ def delete(
 def _resources(
     topics: list[str] | None, groups: list[str] | None, ids: list[str] | None, cluster: bool
 ) -> list[tuple["Resource", str]]:
-    from emberlog_broker.security.acls import CLUSTER_NAME, Resource
+    from emberlog_common.kafka.acls import CLUSTER_NAME, Resource
 
     given = {Resource.TOPIC: topics, Resource.GROUP: groups, Resource.TRANSACTIONAL_ID: ids}
     named = [(kind, name) for kind, names in given.items() for name in names or ()]
@@ -146,7 +146,7 @@ def _resources(
 
 
 def _pattern(kind: "Resource", name: str, prefixed: bool) -> int:
-    from emberlog_broker.security.acls import Pattern, Resource
+    from emberlog_common.kafka.acls import Pattern, Resource
 
     if name.endswith("*") and (prefixed or (name != "*" and kind is Resource.TOPIC)):
         raise typer.BadParameter(f"{name!r}: a * is all names only when it stands alone; for a prefix, use --prefixed")
@@ -154,7 +154,7 @@ def _pattern(kind: "Resource", name: str, prefixed: bool) -> int:
 
 
 def _operations(given: list[str] | None) -> list["Operation"]:
-    from emberlog_broker.security.acls import Operation
+    from emberlog_common.kafka.acls import Operation
 
     known = {operation.label.lower(): operation for operation in Operation}
     try:
@@ -173,7 +173,7 @@ def _on_the_wire(wanted: "AclFilter") -> dict[str, Any]:
 
 
 def _received(resource: Any, entry: Any) -> tuple[Any, ...]:
-    from emberlog_broker.security.acls import Operation, Pattern, Permission, Resource
+    from emberlog_common.kafka.acls import Operation, Pattern, Permission, Resource
 
     what = Resource(resource.resource_type), resource.resource_name, Pattern(resource.pattern_type)
     return *what, entry.principal, entry.host, Operation(entry.operation), Permission(entry.permission_type)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.listing import print_json, print_table
 from emberlog.cli.options import AsJson, Broker
+from emberlog.cli.output import print_json, print_table
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.connection import Connection
 

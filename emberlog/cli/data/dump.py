@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.listing import json_bytes, printable
 from emberlog.cli.options import AsJson
+from emberlog.cli.output import json_bytes, printable
 from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:

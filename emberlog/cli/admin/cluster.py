@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emberlog.cli.listing import print_json, print_rows, print_summary, print_table, printable, require_text
 from emberlog.cli.options import AsJson, Broker
+from emberlog.cli.output import print_json, print_rows, print_summary, print_table, printable, require_text
 from emberlog.cli.progress import progress_bar
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.connection import Connection

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from emberlog.cli.listing import json_bytes
+from emberlog.cli.output import json_bytes
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.errors import OptionError

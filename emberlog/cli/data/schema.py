@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.listing import print_json
 from emberlog.cli.options import AsJson, Registry
+from emberlog.cli.output import print_json
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.errors import Code, RegistryError, RegistryUnavailableError
 from emberlog_registry.model import Level, Reference, Schema

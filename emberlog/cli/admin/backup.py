@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emberlog.cli.listing import printable
 from emberlog.cli.options import Broker
+from emberlog.cli.output import printable
 from emberlog.cli.progress import progress_bar
 from emberlog_common.defaults import DATA_DIRECTORY
 from emberlog_common.errors import EmberlogError

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emberlog.cli.listing import print_rows, require_text
 from emberlog.cli.options import AsJson, Broker
+from emberlog.cli.output import print_rows, require_text
 from emberlog.cli.password import read_password
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.connection import Connection
@@ -41,7 +41,7 @@ def set_password(name: Name, servers: Broker = None, offline: Offline = None) ->
 @app.command("list")
 def list_users(servers: Broker = None, as_json: AsJson = False) -> None:
     """List the users."""
-    from emberlog_broker.security.credentials import MECHANISM_BY_NUMBER
+    from emberlog_common.kafka.scram import MECHANISM_BY_NUMBER
 
     users = _users(Connection.find(servers), "list the users")
     rows = [(name, [MECHANISM_BY_NUMBER.get(number) for number in users[name]]) for name in sorted(users)]
@@ -63,7 +63,7 @@ def delete(name: Name, servers: Broker = None) -> None:
 def _set_password(name: str, servers: str | None, offline: Path | None, *, is_new: bool) -> str:
     """Returns the end of the sentence that says so."""
     from emberlog.cli.access_admin import call, check
-    from emberlog_broker.security import credentials
+    from emberlog_common.kafka import scram as credentials
 
     credentials.check_user_name(name)
     if offline:
@@ -81,7 +81,7 @@ def _set_password(name: str, servers: str | None, offline: Path | None, *, is_ne
 
 def _set_offline(name: str, settings_file: Path, *, is_new: bool) -> str:
     from emberlog_broker.metadata.offline import alter_access
-    from emberlog_broker.security.credentials import HASHES, Credential
+    from emberlog_common.kafka.scram import HASHES, Credential
     from emberlog_common.properties import read_properties
 
     settings, password = read_properties(settings_file), read_password().encode()

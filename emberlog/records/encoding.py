@@ -5,7 +5,7 @@ from decimal import Decimal
 import msgspec
 import pyarrow as pa
 
-from emberlog.cli.decoding import PATIENCE, RECURSION_DEPTH
+from emberlog.records.decoding import PATIENCE, RECURSION_DEPTH
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.errors import BadDataError

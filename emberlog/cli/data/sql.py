@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emberlog.cli.listing import printable, require_text
 from emberlog.cli.options import Broker, Registry
+from emberlog.cli.output import printable, require_text
 from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, cast
 
 import typer
 
-from emberlog.cli.listing import require_text
 from emberlog.cli.options import Broker, Registry
+from emberlog.cli.output import require_text
 from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
     from io import BufferedReader
 
-    from emberlog.cli.encoding import LineEncoder
+    from emberlog.records.encoding import LineEncoder
 
 MAX_LINE_BYTES = 100 * 2**20  # a broker's default limit on a request; the topic's own limit is usually lower
 _READ_BYTES = 2**20
@@ -63,7 +63,7 @@ def produce(
 ) -> None:
     """Send each line of standard input as a record, and stop at the first that fails."""
     from emberlog.admin.client import Admin
-    from emberlog.cli.sender import Sender
+    from emberlog.records.sender import Sender
 
     if separator == "" or (separator and key is not None):
         raise typer.BadParameter("give --key or a --key-separator that is not empty, but not both")
@@ -113,7 +113,7 @@ def _lines() -> Iterator[list[bytes]]:
 def _encoders(topic: str, subject: str, connection: Connection) -> tuple[LineEncoder | None, LineEncoder]:
     """Keys stay text unless the topic has a key schema."""
     from emberlog.admin.client import CommandError
-    from emberlog.cli.encoding import LineEncoder
+    from emberlog.records.encoding import LineEncoder
 
     values = LineEncoder.of_subject(subject, connection)
     if values is None:

@@ -1,0 +1,1 @@
+"""The commands that look after a cluster: its topics, groups, replicas, users, ACLs and backups."""

@@ -1,0 +1,1 @@
+"""The commands that write, read and erase records and their schemas."""
