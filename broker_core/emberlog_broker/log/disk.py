@@ -11,7 +11,7 @@ _MAX_PIECES = 1024  # IOV_MAX
 
 
 def write_at(descriptor: int, pieces: Sequence[Buffer], position: int, length: int) -> None:
-    """One system call, unless the disk takes only a part."""
+    """Makes one system call, unless the disk takes only a part."""
     written = os.pwritev(descriptor, pieces, position) if len(pieces) <= _MAX_PIECES else 0
     if written < length:
         whole = memoryview(b"".join(pieces))

@@ -63,7 +63,7 @@ class PooledFile:
         return self._descriptor
 
     def open(self, flags: int = os.O_RDONLY) -> int:
-        """A descriptor outside the pool, for any thread. The caller closes it."""
+        """Returns a descriptor outside the pool, for any thread. The caller closes it."""
         try:
             descriptor = os.open(self.path, flags)
         except OSError as error:

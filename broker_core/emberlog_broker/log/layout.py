@@ -43,7 +43,7 @@ def offset_file(folder: Path, offset: int, suffix: str) -> Path:
 
 
 def list_offset_files(folder: Path) -> dict[str, set[int]]:
-    """The offsets that name files, by whole suffix (`.log`, `.log.swap`, ...)."""
+    """Returns the offsets that name files, by whole suffix (`.log`, `.log.swap`, ...)."""
     found: dict[str, set[int]] = {suffix: set() for suffix in (LOG, LOG + SWAP, SNAPSHOT, *INDEXES)}
     with os.scandir(folder) as entries:
         for entry in entries:

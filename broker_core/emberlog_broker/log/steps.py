@@ -31,7 +31,7 @@ def off_loop(function: Callable[..., T], *arguments: object) -> Generator[Work, 
 
 
 def run_steps(steps: Steps) -> None:
-    """For callers with no event loop to keep free."""
+    """Runs all the work in this thread, for callers with no event loop to keep free."""
     for work in steps:
         work()
 

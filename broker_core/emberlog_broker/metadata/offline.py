@@ -16,7 +16,7 @@ from emberlog_common.files import make_directory
 
 
 def alter_access(static_settings: Mapping[str, str], change: ChangeAccess) -> str:
-    """In the store that a broker with these settings would use, which it returns in words."""
+    """Makes the change in the store that a broker with these settings would use, and returns where that is."""
     settings = BrokerSettings(static_settings)
     return asyncio.run((_in_zookeeper if settings["zookeeper.connect"] else _in_directory)(settings, change))
 

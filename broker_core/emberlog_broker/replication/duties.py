@@ -92,7 +92,7 @@ class ClusterDuties:
         return following
 
     async def _renew(self) -> None:
-        """Also makes up for a watch that was lost with a connection."""
+        """Renews the lease, and makes up for a watch that was lost with a connection."""
         await self._session.read()
         self.wake()
 
@@ -113,7 +113,7 @@ class ClusterDuties:
             await self._session.catch_up(again=True)
 
     async def _reporting(self, work: Awaitable[None]) -> None:
-        """All of it is tried again soon, so a lasting fault is logged once."""
+        """Every duty is tried again soon, so a lasting fault is logged once."""
         try:
             await work
         except EmberlogError as error:

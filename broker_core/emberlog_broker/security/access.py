@@ -32,7 +32,7 @@ class AccessControl(msgspec.Struct, frozen=True):
         return replace(self, users=users, decoy_key=self.decoy_key or secrets.token_bytes(32))
 
     def with_acls(self, acls: Iterable[Acl]) -> "AccessControl":
-        """These in place of those it has."""
+        """Returns a copy that has only these ACLs."""
         distinct = tuple(dict.fromkeys(acls))
         return self if distinct == self.acls else replace(self, acls=distinct)
 

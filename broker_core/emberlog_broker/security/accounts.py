@@ -54,7 +54,7 @@ class Accounts:
         )
 
     def _model(self, mechanism: str) -> Credential:
-        """What a real user's salt and iterations look like here."""
+        """Returns what a real user's salt and iterations look like here."""
         if oldest := next(filter(None, (self.access.credential(user, mechanism) for user in self.access.users)), None):
             return oldest
         if self._file:

@@ -23,7 +23,7 @@ class LoginError(Exception):
 
 
 def read_plain(message: bytes) -> tuple[str, bytes]:
-    """The user and the password."""
+    """Returns the user and the password."""
     if message.count(b"\0") != 2:
         raise LoginError("the PLAIN message is malformed")
     acting_as, name, password = message.split(b"\0")
@@ -49,7 +49,7 @@ class Scram:
         return challenge
 
     def verify(self, message: bytes) -> bytes:
-        """The broker's own proof."""
+        """Checks the client's proof, and returns the broker's own."""
         if not (final := _FINAL.fullmatch(message)):
             raise LoginError("SCRAM's final message is malformed")
         signed, binding, nonce, proof = final.groups()

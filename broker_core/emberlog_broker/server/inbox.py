@@ -66,7 +66,7 @@ class Inbox:
         return received > 0
 
     def next_frame(self) -> memoryview | None:
-        """The next whole frame, without its size."""
+        """Returns the next whole frame, without its size."""
         if self._frame_size:
             if self._filled < self._frame_size:
                 return None

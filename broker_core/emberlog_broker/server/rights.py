@@ -80,7 +80,7 @@ def each(
 
 
 def every_partition(topic: Message, error: ProtocolError) -> Body:
-    """For the many APIs whose topics have a `name`, and `partitions` with a `partition_index`."""
+    """Refuses each partition, for the APIs whose topics have a `name`, and `partitions` with a `partition_index`."""
     refused = [{"partition_index": one.partition_index, "error_code": error.code} for one in topic.partitions]
     return {"name": topic.name, "partitions": refused}
 

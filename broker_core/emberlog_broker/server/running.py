@@ -34,7 +34,7 @@ class Running(NamedTuple):
 
 @asynccontextmanager
 async def serving(static_settings: Mapping[str, str]) -> AsyncIterator[Running]:
-    """A broker that owns the running loop's default executor."""
+    """Runs a broker on the caller's loop, and takes over that loop's default executor."""
     settings = BrokerSettings(static_settings)
     wanted = listeners(settings)
     loop = asyncio.get_running_loop()

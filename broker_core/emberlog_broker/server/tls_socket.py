@@ -19,7 +19,7 @@ class TlsSocket:
         return self._socket.getpeercert(binary_form=True)
 
     def recv(self, size: int) -> bytes:
-        """One record at most, which is all that a small request takes."""
+        """Reads one TLS record at most, which is all that a small request takes."""
         try:
             return self._socket.recv(size)
         except _WOULD_BLOCK:

@@ -22,7 +22,7 @@ class Endpoint(NamedTuple):
 
 
 def listeners(settings: BrokerSettings) -> dict[str, Endpoint]:
-    """Where to listen, by listener name."""
+    """Returns where to listen, by listener name."""
     controllers = {name.upper() for name in settings["controller.listener.names"] or ()}
     endpoints = {name: at for name, at in _parse(settings, "listeners").items() if name not in controllers}
     if not endpoints:
@@ -48,13 +48,13 @@ def protocol_of(settings: BrokerSettings, listener: str) -> str:
 
 
 def advertised(settings: BrokerSettings, name: str, bound: Endpoint) -> Endpoint:
-    """The address that a listener's clients are told."""
+    """Returns the address that a listener's clients are told."""
     host, port = _parse(settings, "advertised.listeners").get(name, bound)
     return Endpoint(socket.gethostname() if host in _EVERY_INTERFACE else host, port or bound.port)
 
 
 def peer_listener(settings: BrokerSettings, names: Collection[str]) -> str:
-    """The listener on which brokers call each other."""
+    """Returns the listener on which brokers call each other."""
     if protocol := settings["security.inter.broker.protocol"]:
         if settings["inter.broker.listener.name"]:
             raise SettingError("set inter.broker.listener.name or security.inter.broker.protocol, not both")

@@ -47,7 +47,7 @@ class BrokerSettings:
         return self._values[name]
 
     def for_listener(self, listener: str, name: str, mechanism: str = "") -> Any:
-        """The listener's own value, if it has one; `sasl.jaas.config` may also be a mechanism's own."""
+        """Returns the listener's own value, if it has one; `sasl.jaas.config` may also be a mechanism's own."""
         prefixed = (f"listener.name.{listener}.{part}{name}".lower() for part in (f"{mechanism}.", ""))
         return next((self.per_listener[own] for own in prefixed if own in self.per_listener), self[name])
 
@@ -65,7 +65,7 @@ class BrokerSettings:
         return list(dropwhile(lambda candidate: candidate.name != name, found))
 
     def topic_candidates(self, name: str, configs: Mapping[str, str]) -> list[SettingValue]:
-        """The values given for a topic setting, strongest first."""
+        """Returns the values given for a topic setting, strongest first."""
         own = (
             [SettingValue(name, TOPIC_SETTINGS[name].parse(configs[name]), SettingSource.TOPIC)]
             if name in configs

@@ -52,7 +52,7 @@ _PREFIXED = re.compile(r"listener\.name\.[\w-]+\.(?:(?:plain|scram-sha-256|scram
 _FAMILIES = re.compile(
     r"(^|\.)(ssl|sasl|tls)\.|^(authori[sz]er|security|super|principal|zookeeper\.(auth|set))\.|reauth|credential"
 )
-_LOCKS = (*(setting.name for setting in SECURITY_SETTINGS), "metrics.credentials", "metrics.tls.cert")
+_SECURITY_NAMES = (*(setting.name for setting in SECURITY_SETTINGS), "metrics.credentials", "metrics.tls.cert")
 _SECRET = re.compile(r"password|secret|sasl\.jaas\.config|ssl\.keystore\.key", re.IGNORECASE)
 
 
@@ -64,7 +64,9 @@ def listener_setting(name: str) -> Setting | None:
 
 def is_about_security(name: str) -> bool:
     """Such a setting must not be passed over: the broker would be more open than its owner believes."""
-    return bool(_FAMILIES.search(name.lower()) or difflib.get_close_matches(name[:100].lower(), _LOCKS, cutoff=0.9))
+    return bool(
+        _FAMILIES.search(name.lower()) or difflib.get_close_matches(name[:100].lower(), _SECURITY_NAMES, cutoff=0.9)
+    )
 
 
 def is_secret(name: str) -> bool:

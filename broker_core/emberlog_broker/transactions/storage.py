@@ -73,7 +73,7 @@ def encode_changes(changes: Changes, now_ms: int) -> bytearray:
 
 
 def decode_changes(batches: Buffer) -> Changes:
-    """Each key's last word in these batches."""
+    """Returns each key's last word in these batches."""
     latest = {record.key: record for record in iter_records(batches)}
     changes: Changes = {}
     for record in latest.values():

@@ -58,7 +58,7 @@ class Credential(NamedTuple):
         return hmac.digest(self.server_key, conversation, HASHES[self.mechanism])
 
     def decoy(self, seed: bytes) -> Self:
-        """One that looks like this from outside, is the same for the same seed, and fits no password."""
+        """Returns a credential that looks like this one, is the same for the same seed, and fits no password."""
         salt = hashlib.shake_256(seed).digest(len(self.salt))
         return self._replace(salt=_as_text(salt) if self.salt.isalnum() else salt, stored_key=b"", server_key=b"")
 

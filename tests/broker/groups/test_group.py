@@ -7,8 +7,7 @@ from itertools import count
 import pytest
 
 from emberlog_broker.groups.machines.group import Group, GroupRules
-from emberlog_broker.groups.machines.messages import Join, Joined, MemberIdentity, Profile, Reply, Sync
-from emberlog_broker.groups.machines.states import GroupState
+from emberlog_broker.groups.machines.messages import GroupState, Join, Joined, MemberIdentity, Profile, Reply, Sync
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 DELAY, SESSION, REBALANCE = 3_000, 10_000, 60_000

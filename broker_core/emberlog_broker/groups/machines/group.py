@@ -10,8 +10,10 @@ them and how often they rejoin.
 from dataclasses import dataclass, replace
 
 from emberlog_broker.groups.machines.messages import (
+    TRANSITIONS,
     Effect,
     GroupSnapshot,
+    GroupState,
     Join,
     Joined,
     MemberIdentity,
@@ -23,7 +25,6 @@ from emberlog_broker.groups.machines.messages import (
     Waiter,
 )
 from emberlog_broker.groups.machines.roster import Member, Roster
-from emberlog_broker.groups.machines.states import TRANSITIONS, GroupState
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 

@@ -1,7 +1,8 @@
-"""What goes into a group's state machine, and the effects that come out. Durations are in milliseconds."""
+"""A group's states, the events that go into its state machine, and the effects that come out. Times are in ms."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from emberlog_common.kafka.protocol.errors import ErrorCode
@@ -94,3 +95,20 @@ class StoreGroup(NamedTuple):
 
 
 Effect = Reply | StoreGroup
+
+
+class GroupState(StrEnum):
+    EMPTY = "Empty"  # no members; it may still have offsets
+    PREPARING_REBALANCE = "PreparingRebalance"  # waiting for every member's JoinGroup
+    COMPLETING_REBALANCE = "CompletingRebalance"  # waiting for the leader's assignment to arrive and be stored
+    STABLE = "Stable"
+    DEAD = "Dead"  # deleted, or moved to another coordinator
+
+
+TRANSITIONS: dict[GroupState, set[GroupState]] = {
+    GroupState.EMPTY: {GroupState.PREPARING_REBALANCE, GroupState.DEAD},
+    GroupState.PREPARING_REBALANCE: {GroupState.COMPLETING_REBALANCE, GroupState.EMPTY, GroupState.DEAD},
+    GroupState.COMPLETING_REBALANCE: {GroupState.STABLE, GroupState.PREPARING_REBALANCE, GroupState.DEAD},
+    GroupState.STABLE: {GroupState.PREPARING_REBALANCE, GroupState.DEAD},
+    GroupState.DEAD: set(),
+}

@@ -42,7 +42,7 @@ def encode(record: OffsetRecord | GroupRecord) -> tuple[bytes, bytes | None]:
 
 
 def decode(key: bytes, value: bytes | None) -> OffsetRecord | GroupRecord | None:
-    """None for the records of Kafka's other group protocols."""
+    """Returns None for the records of Kafka's other group protocols."""
     key_version = int.from_bytes(key[:2])
     if key_version <= _OFFSET_KEY_VERSION:
         named = _OFFSET_KEY.decode(key, 2)

@@ -1,8 +1,8 @@
 """Which offsets a group still needs. No I/O."""
 
 from emberlog_broker.groups.machines.group import Group
+from emberlog_broker.groups.machines.messages import GroupState
 from emberlog_broker.groups.machines.offsets import GroupOffsets
-from emberlog_broker.groups.machines.states import GroupState
 from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_common.kafka.protocol.codec import Codec
 from emberlog_common.kafka.protocol.errors import MalformedMessageError
@@ -14,7 +14,7 @@ _SUBSCRIPTION = Codec((Field("version", "int16"), Field("topics", "string", arra
 
 
 def subscribed_topics(group: Group) -> set[str] | None:
-    """None when there is no telling, so that every topic counts as in use."""
+    """Returns None when there is no telling, so that every topic counts as in use."""
     if group.state is GroupState.EMPTY:
         return set()
     if group.protocol_type != CONSUMER:

@@ -27,7 +27,7 @@ class CleaningPlan(NamedTuple):
 
 
 def plan_cleaning(log: Log, now: int) -> CleaningPlan | None:
-    """None if nothing is due. Rolls an active segment that has outstayed the compaction lag."""
+    """Returns None if nothing is due. Rolls an active segment that has outstayed the compaction lag."""
     config = log.config
     if not config.compact or log.durability.failure:
         return None

@@ -22,7 +22,7 @@ def filter_batch(
     drop_tombstones: bool,
     delete_horizon: int,
 ) -> Buffer | None:
-    """A data batch without its superseded and keyless records, or None if no record is left.
+    """Returns a data batch without its superseded and keyless records, or None if no record is left.
 
     Records from `map_end` on are always kept. A batch wholly before it that keeps a tombstone is
     stamped with `delete_horizon`, unless it has a horizon already.
@@ -44,7 +44,7 @@ def filter_batch(
 
 
 def empty_batch(header: BatchHeader) -> bytearray:
-    """The header alone, which keeps a producer's last sequence number or epoch in the log."""
+    """Returns the header alone, which keeps a producer's last sequence number or epoch in the log."""
     attributes = header.attributes & ~(batch.COMPRESSION_MASK | batch.DELETE_HORIZON_FLAG)
     return batch.assemble(
         header._replace(attributes=attributes, base_timestamp=batch.NO_TIMESTAMP, record_count=0), b""

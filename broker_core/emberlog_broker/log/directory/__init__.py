@@ -1,0 +1,1 @@
+"""A data directory is written by the one process that holds its lock. Anybody may read it through `offline`."""

@@ -15,7 +15,7 @@ class LeaderEpochs:
         self.changed = False
 
     def load(self) -> bool:
-        """False if the file is missing or damaged."""
+        """Returns False if the file is missing or damaged."""
         try:
             self._set([(int(epoch), int(offset)) for epoch, offset in parse_checkpoint(self.path.read_bytes())])
         except (FileNotFoundError, ValueError):

@@ -258,7 +258,7 @@ class Log(LogReader):
             self._write_epochs()
 
     def discard(self, segment: Segment) -> None:
-        """Its files only: the caller takes it out of `segments`."""
+        """Deletes the segment's files only. The caller takes it out of `segments`."""
         self.context.trash.add_segment(segment, self.context.clock() + self.config.file_delete_delay_ms)
         self.durability.mark(self.path)
 

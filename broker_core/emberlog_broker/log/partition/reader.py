@@ -80,7 +80,7 @@ class LogReader:
         return ranges
 
     def aborted_transactions(self, start_offset: int, end_offset: int) -> list[AbortedTransaction]:
-        """Those that overlap the range, in the order of their markers."""
+        """Returns the aborted transactions that overlap the range, in the order of their markers."""
         found: list[AbortedTransaction] = []
         for segment in self.segments_from(start_offset):
             for _, *fields in segment.aborted.above(start_offset - 1, column=3) if segment.aborted.count else ():
@@ -92,7 +92,7 @@ class LogReader:
         return found
 
     def offset_for_timestamp(self, timestamp: int, upper_offset: int) -> TimestampOffset | None:
-        """The first record at or after `timestamp`."""
+        """Returns the first record at or after `timestamp`."""
         start = self.log_start_offset
         for segment in self.segments_from(start):
             if segment.indexes.max_timestamp < timestamp:

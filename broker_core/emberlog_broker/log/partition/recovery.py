@@ -42,7 +42,7 @@ class LoadedLog:
 def replay_producers(
     segments: list[Segment], snapshots: Snapshots, *, committed: int, end_offset: int
 ) -> ProducerState:
-    """The state before `end_offset`: a snapshot, and the headers after it.
+    """Returns the state before `end_offset`: a snapshot, and the headers after it.
 
     The snapshot must not lie above `committed`, for it forgets the transactions that still hold readers back.
     """

@@ -44,7 +44,7 @@ class Snapshots:
             self.offsets.remove(offset)
 
     def latest(self, at_least: int, at_most: int) -> tuple[int, ProducerState]:
-        """The newest readable one, or else the empty state before offset 0."""
+        """Returns the newest readable one, or else the empty state before offset 0."""
         for offset in sorted((offset for offset in self.offsets if at_least <= offset <= at_most), reverse=True):
             path = layout.offset_file(self._folder, offset, layout.SNAPSHOT)
             try:

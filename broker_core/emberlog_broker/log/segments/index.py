@@ -70,7 +70,7 @@ class Index:
         return self[self.count - 1] if self.count else None
 
     def count_up_to(self, value: int, column: int = 0) -> int:
-        """How many entries have at most `value` in that column."""
+        """Returns how many entries have at most `value` in that column."""
         unpack, width = self._entry.unpack_from, self._entry.size
         entries: bytearray | mmap.mmap
         if not self._stored or (self._pending and unpack(self._pending)[column] <= value):

@@ -15,7 +15,7 @@ _BATCHES_CHUNK = 1 << 20
 
 
 def walk_headers(file: PooledFile, position: int) -> Iterator[tuple[int, BatchHeader]]:
-    """Each batch's position and header, without reading the records of large ones."""
+    """Yields each batch's position and header, without reading the records of large ones."""
     chunk, start = b"", position
     while position < file.size:
         if position + HEADER_SIZE > start + len(chunk):
@@ -26,7 +26,7 @@ def walk_headers(file: PooledFile, position: int) -> Iterator[tuple[int, BatchHe
 
 
 def walk_batches(file: PooledFile, position: int = 0) -> Iterator[tuple[memoryview, BatchHeader]]:
-    """Each batch's bytes and header, with the checksum verified. Any thread may call it."""
+    """Yields each batch's bytes and header, with the checksum verified. Any thread may call it."""
     path, end, descriptor = file.path, file.size, file.open()
 
     def read(length: int) -> tuple[memoryview, int]:

@@ -98,7 +98,7 @@ class Segment:
         return False
 
     def reset_indexes(self) -> SegmentIndexes:
-        """For recovery, which adds every batch again."""
+        """Empties the indexes for recovery, which adds every batch again."""
         self.close()
         self._indexes = self._new_indexes().clear()
         self.aborted.truncate(0)
@@ -163,7 +163,7 @@ class Segment:
         return self.indexes.max_timestamp if self.indexes.max_timestamp >= 0 else self.modified_ms()
 
     def _walk_from_entry(self, entry: tuple[int, ...] | None) -> Iterator[Located] | None:
-        """None if the offset index's entry is wrong."""
+        """Returns None if the offset index's entry is wrong."""
         if entry is None:
             return walk_headers(self.file, 0)
         if 0 < entry[1] < self.size:
@@ -182,7 +182,7 @@ class Segment:
         return walk or walk_headers(self.file, 0)
 
     def headers_from(self, offset: int) -> Iterator[Located]:
-        """The batches that end at or after `offset`."""
+        """Yields the batches that end at or after `offset`."""
         if offset <= self.base_offset:
             return walk_headers(self.file, 0)
         if offset == self._resume_at[0]:
@@ -193,7 +193,7 @@ class Segment:
         return next(self.headers_from(offset), None)
 
     def headers_from_timestamp(self, timestamp: int, offset: int) -> Iterator[Located]:
-        """The batches from `offset` on that reach `timestamp`."""
+        """Yields the batches from `offset` on that reach `timestamp`."""
         entry = self.indexes.times.floor(timestamp)
         if entry and not self._time_entry_holds(entry[0], self.base_offset + entry[1]):
             if self._may_rebuild:
@@ -203,7 +203,7 @@ class Segment:
         return (found for found in self.headers_from(start) if found[1].max_timestamp >= timestamp)
 
     def read(self, first: Located, max_bytes: int, upper_offset: int) -> FileRange:
-        """The batch `first`, and those after it that fit and start below `upper_offset`."""
+        """Returns the batch `first`, and those after it that fit and start below `upper_offset`."""
         start, header = first
         end, next_offset = self.size, self.indexes.next_offset
         limit = start + max(max_bytes, header.size)
@@ -227,5 +227,5 @@ class Segment:
 
 
 def segment_number(segments: Sequence[Segment], offset: int) -> int:
-    """Which segment would hold `offset`; the first, if it lies before them all."""
+    """Returns which segment would hold `offset`; the first, if it lies before them all."""
     return max(0, bisect_right(segments, offset, key=_base_offset) - 1)

@@ -22,7 +22,7 @@ class ActiveController:
     wanted_replicas: Mapping[str, int] = field(default_factory=dict)  # topics that spread to brokers as they join
 
     def step(self, image: Image, broker_epoch: int) -> Image:
-        """The next thing to do, if it falls to this broker."""
+        """Returns the image after the controller's next step, or the same one if nothing falls to this broker."""
         if not image.is_current(self.node_id, broker_epoch):
             return image
         if not has_controller(image):

@@ -43,7 +43,7 @@ def in_next_epoch(state: PartitionState, leader: int) -> PartitionState:
 
 
 def settle(state: PartitionState, image: Image, policy: Policy) -> PartitionState:
-    """The state that suits the brokers as they are now."""
+    """Returns the state that suits the brokers as they are now."""
     state = state._replace(min_isr=min(policy.min_isr, len(state.replicas) - len(state.adding)))
     staying = among(state.isr, image.active)
     if not staying and image.is_serving(state.leader):

@@ -45,7 +45,7 @@ class Membership:
             self.lease_ends = -math.inf
 
     def holds_lease(self, broker_epoch: int, now: float) -> bool:
-        """Whether what the broker was made leader of, in that registration, can still be its own."""
+        """Whether the broker may still lead the partitions that it was given in that broker epoch."""
         return broker_epoch == self.epoch and now < self.lease_ends
 
     def is_registered(self, image: Image) -> bool:
@@ -70,7 +70,7 @@ class Membership:
         return image.with_broker(replace(image.brokers[self.node_id], status=Status.STOPPING))
 
     def has_handed_over(self, image: Image) -> bool:
-        """Whether it is in no ISR but those that have nobody else."""
+        """Whether this broker has left every ISR that has another member."""
         return not self.is_serving(image) or not any(
             self.node_id in state.isr and len(state.isr) > 1
             for topic in image.topics.values()

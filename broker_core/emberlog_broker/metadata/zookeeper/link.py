@@ -1,18 +1,19 @@
-"""The connection to ZooKeeper: kazoo's threads, brought onto the loop, and its failures, put into words."""
+"""The connection to ZooKeeper. It logs in, brings kazoo's threads onto the loop, and puts its failures into words."""
 
 import asyncio
 import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from kazoo.client import KazooClient
 from kazoo.exceptions import KazooException, NoAuthError, NoNodeError, RolledBackError
 from kazoo.retry import KazooRetry
+from kazoo.security import make_digest_acl
 
 from emberlog_broker.metadata.store import StoreError
-from emberlog_broker.metadata.zookeeper.login import ZooKeeperLogin
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import SettingError
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
@@ -38,6 +39,49 @@ class _KazooLog(logging.Logger):
         if "negotiated session timeout" in str(msg):
             self.granted_ms = args[2]
         super().log(level, msg, *args, **options)
+
+
+@dataclass(frozen=True)
+class ZooKeeperLogin:
+    username: str
+    password: str = field(repr=False)
+    secures: bool = True
+
+    @classmethod
+    def from_settings(cls, settings: BrokerSettings) -> "ZooKeeperLogin | None":
+        username, password, secures = (
+            settings[f"zookeeper.{n}"] for n in ("auth.username", "auth.password", "set.acl")
+        )
+        if not (username or password or secures):
+            return None
+        if not (username and password) or ":" in username:
+            raise SettingError("ZooKeeper's login needs zookeeper.auth.username (with no colon) and .auth.password")
+        return cls(username, password, secures is not False)
+
+    @property
+    def acl(self) -> list[Any]:
+        """Not even reading is left open: the znodes hold the users' hashes."""
+        return [make_digest_acl(self.username, self.password, all=True)]
+
+    def client_options(self) -> dict[str, Any]:
+        auth_data = [("digest", f"{self.username}:{self.password}")]
+        return {"auth_data": auth_data, "default_acl": self.acl if self.secures else None}
+
+    def secure_tree(self, client: KazooClient, root: str, timeout: float) -> int:
+        """Sets the ACL on every znode, and returns how many lacked it. It blocks."""
+        level, acl, count = [root], self.acl, 0
+        while level:
+            asked = [(path, client.get_acls_async(path), client.get_children_async(path)) for path in level]
+            level = []
+            for path, acls, children in asked:
+                try:
+                    if acls.get(timeout=timeout)[0] != acl:
+                        client.set_acls_async(path, acl).get(timeout=timeout)
+                        count += 1
+                    level += [f"{path}/{child}" for child in children.get(timeout=timeout)]
+                except NoNodeError:
+                    continue
+        return count
 
 
 class ZooKeeperLink:
@@ -69,8 +113,8 @@ class ZooKeeperLink:
                 raise ZooKeeperAwayError(f"cannot reach ZooKeeper at {self._hosts} (zookeeper.connect)")
             await asyncio.sleep(0.01)
         self._check_session_timeout()
-        if self._login and self._login.locks:
-            await self._lock_tree(self._login)
+        if self._login and self._login.secures:
+            await self._secure_tree(self._login)
 
     async def close(self) -> None:
         """Ends the session, which tells the other brokers at once."""
@@ -82,14 +126,14 @@ class ZooKeeperLink:
         self.on_change = lambda: None
         await asyncio.get_running_loop().run_in_executor(None, close)
 
-    async def _lock_tree(self, login: ZooKeeperLogin) -> None:
+    async def _secure_tree(self, login: ZooKeeperLogin) -> None:
         try:
-            count = await self._loop.run_in_executor(None, login.lock_tree, self._client, self._root, self._timeout)
+            count = await self._loop.run_in_executor(None, login.secure_tree, self._client, self._root, self._timeout)
         except (KazooException, self._client.handler.timeout_exception) as error:
             raise self._failure(error) from None
         if count:
             logger.warning(
-                "locked %d open znodes under %s: only brokers with the login can use them", count, self._root
+                "secured %d open znodes under %s: only brokers with the login can use them", count, self._root
             )
 
     def _failure(self, error: Exception) -> ProtocolError:

@@ -31,7 +31,7 @@ class ZooKeeperSession:
         return image
 
     async def catch_up(self, *, again: bool = False) -> Image:
-        """The current image, once the broker has acted on it."""
+        """Returns the current image, once the broker has acted on it."""
         image = await self.read()
         async with self._applying:
             image = self._latest or image
@@ -53,6 +53,6 @@ class ZooKeeperSession:
                     return True
 
     async def change_fully(self, change: Change) -> None:
-        """For a change that may be too large to make at once."""
+        """Repeats the change until it has nothing left to do, as it may be too large to make at once."""
         while await self.change(change):
             pass

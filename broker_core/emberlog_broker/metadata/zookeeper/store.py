@@ -57,7 +57,7 @@ class ZooKeeperStore(ZooKeeperLink):
         self._reading = asyncio.Lock()
 
     def end_session(self, broker_epoch: int) -> None:
-        """From any thread, and with no wait."""
+        """Ends a broker's session without waiting. Any thread may call it."""
         self._client.delete_async(f"{self._root}/sessions/{broker_epoch}")
 
     async def create(self, cluster_id: str) -> None:
@@ -71,7 +71,7 @@ class ZooKeeperStore(ZooKeeperLink):
         await self._commit(transaction, lost_race=NodeExistsError)
 
     async def read(self) -> Image | None:
-        """The image as it was at some moment during the call. None if there is no cluster."""
+        """Returns the image as it was at some moment during the call, or None if there is no cluster."""
         async with self._reading:
             while True:
                 try:
@@ -83,7 +83,7 @@ class ZooKeeperStore(ZooKeeperLink):
                         return None
 
     async def commit(self, before: Image, after: Image) -> bool:
-        """False if the revision is no longer that of `before`, which must come from `read`."""
+        """Returns False if the revision is no longer that of `before`, which must come from `read`."""
         if self._image is None or self._image.revision != before.revision:
             return False
         new_access = after.access is not before.access
@@ -112,7 +112,7 @@ class ZooKeeperStore(ZooKeeperLink):
         return await self._commit(transaction, lost_race=BadVersionError)
 
     async def _read_once(self) -> Image | None:
-        """None if the revision changed meanwhile. ZooKeeper answers one session's requests in order."""
+        """Returns None if the revision changed meanwhile. ZooKeeper answers one session's requests in order."""
         client, root = self._client, self._root
         _, (data, stat), sessions, stat_after = await self._ask_all(
             lambda: [

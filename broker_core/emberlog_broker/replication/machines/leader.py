@@ -63,7 +63,7 @@ class Leader:
         return min([self._log.log_start_offset, *(follower.log_start_offset for follower in in_sync)])
 
     def watermark(self, own_end: int) -> int:
-        """What is committed, given that the leader's own copy counts up to `own_end`."""
+        """Returns what is committed, given that the leader's own copy counts up to `own_end`."""
         state = self.state
         if len(state.isr) < state.min_isr:
             return self._log.high_watermark
@@ -103,7 +103,7 @@ class Leader:
         return FetchAnswer(log.high_watermark, log.log_start_offset, min(self.cleaned_by_all, log.cleaned_offset))
 
     def request(self, image: Image, now: float) -> IsrProposal | None:
-        """The ISR change that is due or still under way. Call it often."""
+        """Returns the ISR change that is due or still under way. Call it often."""
         state, end = self.state, self._log.log_end_offset
         for follower in self._followers.values():
             if follower.offset >= end:

@@ -62,7 +62,7 @@ def last_epoch(log: LogView) -> int:
 
 
 def end_of_epoch(log: LogView, epoch: int) -> tuple[int, int]:
-    """The log's largest epoch not above this one, and the offset where it ends."""
+    """Returns the log's largest epoch not above this one, and the offset where it ends."""
     latest = log.epochs.latest
     return log.epochs.end_offset_for(epoch, log.log_end_offset) or (
         epoch if latest is None else latest,

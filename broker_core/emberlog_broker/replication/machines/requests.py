@@ -45,7 +45,7 @@ def _granted(state: PartitionState, request: Request, image: Image) -> Partition
 
 
 def rests_on(proposal: IsrProposal, state: PartitionState) -> bool:
-    """The compare of compare-and-set."""
+    """Whether the proposal was made from this very state, which is the compare of compare-and-set."""
     return proposal.partition_epoch == state.partition_epoch
 
 

@@ -36,7 +36,7 @@ def next_role(
 
 
 def request_of(role: Role, image: Image, now: float) -> Request | None:
-    """What the replica needs the store to take."""
+    """Returns the change to the metadata that the replica asks for, if any."""
     if isinstance(role, Leader):
         return role.request(image, now)
     if (

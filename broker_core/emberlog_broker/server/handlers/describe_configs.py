@@ -1,4 +1,4 @@
-"""DescribeConfigs: a topic's or a broker's settings, and where each value comes from."""
+"""DescribeConfigs gives settings and where each value comes from. ListConfigResources lists what has settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from emberlog_broker.metadata.store import ALL_BROKERS
 from emberlog_broker.metadata.topics import check_topic_name
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import Body, Context, Message, handles
-from emberlog_broker.server.rights import CHECKED_INSIDE, CLUSTER, DESCRIBE_CONFIGS, TOPIC
+from emberlog_broker.server.rights import CHECKED_INSIDE, CLUSTER, DESCRIBE_CONFIGS, TOPIC, whole
 from emberlog_broker.settings.broker_table import BROKER_SETTINGS
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_broker.settings.setting import Setting, SettingSource, SettingValue, as_text
@@ -50,7 +50,7 @@ def require_right(context: Context, operation: Operation, resource: Message) -> 
 
 
 def broker_scope(broker: Broker, resource: Message) -> str:
-    """The scope that a resource other than a topic names."""
+    """Returns the scope that a resource other than a topic names."""
     if resource.resource_type != BROKER_RESOURCE:
         raise ProtocolError(ErrorCode.invalid_request, "only topics and brokers have settings")
     if resource.resource_name not in (ALL_BROKERS, str(broker.node_id)):
@@ -96,4 +96,19 @@ def _entry(setting: Setting, value: Any, candidates: list[SettingValue], *, read
         "config_type": _TYPE_IDS[setting.type],
         "documentation": setting.doc,
         "synonyms": [{"name": c.name, "value": as_text(c.value), "source": c.source} for c in candidates],
+    }
+
+
+@handles("list_config_resources", 1, 1, needs=whole(DESCRIBE_CONFIGS, CLUSTER))  # version 0 is for client metrics only
+def list_config_resources(context: Context, request: Message) -> Body:
+    names = {
+        TOPIC_RESOURCE: [topic.name for topic in context.broker.topics],
+        BROKER_RESOURCE: [str(node_id) for node_id in context.broker.metadata.live_brokers],
+    }
+    return {
+        "config_resources": [
+            {"resource_type": kind, "resource_name": name}
+            for kind in dict.fromkeys(request.resource_types or names)
+            for name in names.get(kind, ())
+        ]
     }

@@ -179,7 +179,7 @@ def _is_emptied(found: FileRange) -> bool:
 
 
 def _divergence(partition: Partition, wanted: Message) -> Body | None:
-    """Where the fetcher's log parts from ours, if it does."""
+    """Returns where the fetcher's log parts from ours, if it does."""
     ours = partition.end_offset_for_epoch(wanted.last_fetched_epoch)
     if ours is None or wanted.fetch_offset < partition.log_start_offset:
         raise ProtocolError(ErrorCode.offset_out_of_range)

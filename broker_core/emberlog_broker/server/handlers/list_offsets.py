@@ -1,4 +1,4 @@
-"""ListOffsets: the first offset, the last, or the first at or after a time."""
+"""Looks offsets up: by position or time (ListOffsets), and by where a leader epoch ended (OffsetForLeaderEpoch)."""
 
 import asyncio
 from collections import Counter
@@ -15,6 +15,8 @@ _FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE = 5
 
 
 # A coordinator asks the leaders, to report its groups' lag.
+
+
 @handles("list_offsets", 1, 10, needs=each(DESCRIBE, TOPIC, "topics", every_partition, or_on_cluster=CLUSTER_ACTION))
 async def list_offsets(context: Context, request: Message) -> Body:
     asked = Counter((topic.name, wanted.partition_index) for topic in request.topics for wanted in topic.partitions)
@@ -63,3 +65,34 @@ def _find(partition: Partition, timestamp: int, end: int) -> Body:
     if found is None:
         return {}
     return found._asdict()
+
+
+def _refuse_epochs(topic: Message, error: ProtocolError) -> Body:
+    refused = [{"partition": wanted.partition, "error_code": error.code} for wanted in topic.partitions]
+    return {"topic": topic.topic, "partitions": refused}
+
+
+@handles(
+    "offset_for_leader_epoch",
+    2,
+    4,
+    needs=each(DESCRIBE, TOPIC, "topics", _refuse_epochs, named_by="topic", or_on_cluster=CLUSTER_ACTION),
+)
+def offset_for_leader_epoch(context: Context, request: Message) -> Body:
+    return {
+        "topics": [
+            {"topic": topic.topic, "partitions": [_epoch_end(context, topic.topic, p) for p in topic.partitions]}
+            for topic in request.topics
+        ]
+    }
+
+
+def _epoch_end(context: Context, topic: str, wanted: Message) -> Body:
+    try:
+        partition = context.broker.partition(topic, wanted.partition)
+        partition.check_epoch(wanted.current_leader_epoch)
+    except ProtocolError as error:
+        return {"partition": wanted.partition, "error_code": error.code}
+    found = partition.end_offset_for_epoch(wanted.leader_epoch) if wanted.leader_epoch >= 0 else None
+    epoch, end_offset = found or (-1, -1)
+    return {"partition": wanted.partition, "leader_epoch": epoch, "end_offset": end_offset}

@@ -32,7 +32,7 @@ class TransactionLedger:
                 self.transactions[key.name] = entry
 
     def find(self, name: str, producer_id: int) -> Transaction | None:
-        """What a request with this transactional id and producer id speaks of."""
+        """Returns the attempt or transaction that a request with this transactional id and producer id means."""
         return self._attempts.get(name, {}).get(producer_id) or self.transactions.get(name)
 
     def attempt(self, sink_id: str, producer: ProducerEpoch) -> Transaction | None:

@@ -102,7 +102,7 @@ def discard(ledger: TransactionLedger, caller: Caller, now_ms: int) -> Changes:
 
 
 def abort(ledger: TransactionLedger, caller: Caller, now_ms: int) -> Changes:
-    """Also ends the caller's run, so that a task that is still on its way opens nothing."""
+    """Aborts the caller's attempts and ends its run, so that a task that is still on its way opens nothing."""
     sink = _sink(ledger, caller, now_ms)
     if caller.run_id in sink.ended_runs:
         return {}
@@ -118,7 +118,7 @@ def restored(ledger: TransactionLedger, sink: SinkState, now_ms: int) -> Changes
 
 
 def has_expired(ledger: TransactionLedger, sink: SinkState, now_ms: int, expiration_ms: int) -> bool:
-    """A streaming sink never does: its last batch id must outlast any pause."""
+    """A streaming sink never expires: its last batch id must outlast any pause."""
     linger_ms = min(ONE_OFF_LINGER_MS, expiration_ms)
     return sink.one_off and not ledger.attempts(sink.name) and ledger.silence_ms(sink.name, now_ms) >= linger_ms
 
@@ -128,7 +128,7 @@ def _sink(ledger: TransactionLedger, caller: Caller, now_ms: int) -> SinkState:
 
 
 def _enter(ledger: TransactionLedger, caller: Caller, batch_id: int, now_ms: int) -> tuple[SinkState, Changes]:
-    """The sink with the caller's run as its own, and the changes that make it so, if any."""
+    """Returns the sink with the caller's run as its own, and the changes that make it so, if any."""
     sink = _sink(ledger, caller, now_ms)
     if caller.run_id == sink.run_id:
         return sink, {}

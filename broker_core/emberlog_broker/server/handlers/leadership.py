@@ -1,14 +1,16 @@
-"""AlterPartitionReassignments and ListPartitionReassignments."""
+"""Moves replicas (AlterPartitionReassignments, ListPartitionReassignments) and leadership (ElectLeaders)."""
 
 from functools import partial
 
-from emberlog_broker.metadata.machines import reassignment
+from emberlog_broker.metadata.machines import elections, reassignment
 from emberlog_broker.metadata.machines.elections import without
 from emberlog_broker.metadata.machines.image import Image
 from emberlog_broker.metadata.topics import PartitionState
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import ALTER, CLUSTER, DESCRIBE, every_partition, whole, with_message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+
+_ELECTIONS = {0: elections.elect_preferred, 1: elections.elect_unclean}
 
 
 def _refuse(request: Message, error: ProtocolError) -> Body:
@@ -60,3 +62,38 @@ async def list_partition_reassignments(context: Context, request: Message) -> Bo
         if moving:
             topics.append({"name": topic.name, "partitions": moving})
     return {"topics": topics}
+
+
+def _refuse_election(request: Message, error: ProtocolError) -> Body:
+    refusal = with_message(request, error)
+    results = [
+        {"topic": topic.topic, "partition_result": [{"partition_id": index} | refusal for index in topic.partitions]}
+        for topic in request.topic_partitions or ()
+    ]
+    return {"error_code": error.code, "replica_election_results": results}
+
+
+@handles("elect_leaders", 0, 2, needs=whole(ALTER, CLUSTER, refuse=_refuse_election))
+async def elect_leaders(context: Context, request: Message) -> Body:
+    broker, elect = context.broker, _ELECTIONS.get(request.election_type)
+    if elect is None:
+        return {"error_code": ErrorCode.invalid_request}
+    everything = request.topic_partitions is None
+    if everything:
+        try:
+            await broker.controller.refresh()
+        except ProtocolError as error:
+            return {"error_code": error.code}
+        wanted = [(topic.name, range(len(topic.partitions))) for topic in broker.topics]
+    else:
+        wanted = [(topic.topic, topic.partitions) for topic in request.topic_partitions]
+    results = []
+    for name, indexes in wanted:
+        refusals = await broker.controller.alter_partitions(name, dict.fromkeys(indexes, elect))
+        answers = [
+            {"partition_id": index} | ({"error_code": refusal.code, "error_message": str(refusal)} if refusal else {})
+            for index, refusal in refusals.items()
+            if not (everything and refusal and refusal.code == ErrorCode.election_not_needed)
+        ]
+        results.append({"topic": name, "partition_result": answers})
+    return {"replica_election_results": results}
