@@ -101,7 +101,8 @@ def test_a_folder_of_an_earlier_topic_is_set_aside(bench):
 
 MANY_PARTITIONS = """
 import os, resource, sys, uuid
-from emberlog_broker.log import DataDirectory, LogConfig
+from emberlog_broker.log.config import LogConfig
+from emberlog_broker.log.directory.data_directory import DataDirectory
 from tests.support.logs import batch, read_all
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
