@@ -56,7 +56,7 @@ def backtest(app: App, show_progress: Callable[[int, int], None]) -> Iterator[Co
 
 
 def _rounds(plan: Plan, inputs: TopicSnapshot, connection: Connection) -> Iterator[list[OffsetRange]]:
-    """The job's own batches, then the rest. A feed or look-up that the job did not have comes whole, and first."""
+    """Yields the job's own batches, then the rest. A feed or look-up that the job lacked comes whole, and first."""
     history, reached = History(connection, plan.topics.batches), dict(inputs.starts)
     last, source = history.last(), plan.source.topic
     known = {source, *(last.progress.topic_ids if last else ())}

@@ -28,7 +28,7 @@ from emberlog_pipelines.state.clock import RecordPosition
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-_FRAME = bytes(5)
+_FRAME = bytes(5)  # the registry's framing, with the schema id 0
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,8 @@ class Harness:
         """
         if topic == self._validation.topic or topic not in self._schemas:
             raise DefinitionError(f"no validator has {topic} as its feed or look-up")
-        for outcomes in self._run.batch([self._input(topic, key, value)]):
-            for letter in outcomes.dead_letters:
+        for output in self._run.batch([self._input(topic, key, value)]):
+            for letter in output.dead_letters:
                 raise DefinitionError(f"this would be a dead letter: {letter.detail}")
 
     def advance(self, by: timedelta) -> None:
@@ -126,7 +126,7 @@ class Harness:
         self.now += by
 
     def _as_avro(self, topic: str, declared: Format) -> Format:
-        """Validators see the same objects whatever the topic's format, so every format is played by Avro here."""
+        """Uses Avro for every topic, since validators see the same objects whatever the format."""
         schema = self._given.get(topic) or declared.schema
         if schema is None and declared.kind not in ("string", "bytes"):
             raise DefinitionError(f"there is no registry here, so give the Harness a schema for {topic}")
@@ -166,10 +166,10 @@ class Harness:
 
 def _by_position(batch: list[RoundOutput]) -> dict[RecordPosition, Outcome]:
     found = {}
-    for outcomes in batch:
-        for letter in outcomes.dead_letters:
+    for output in batch:
+        for letter in output.dead_letters:
             found[letter.position] = Outcome("DEAD_LETTER", {"": letter.reason}, {"": letter.detail})
-        for decision in outcomes.decisions:
+        for decision in output.decisions:
             remarks = [each for each in decision.findings if each.result != "PASS"]
             reasons = {each.check: each.reason or "" for each in remarks}
             found[decision.record.position] = Outcome(

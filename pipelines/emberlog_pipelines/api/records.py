@@ -1,4 +1,4 @@
-"""Arrow columns as the read-only Python objects that validators see."""
+"""Turns Arrow columns into the read-only Python objects and the pandas frames that validators see."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -47,10 +47,10 @@ class DecodedRecord(msgspec.Struct, frozen=True, gc=False):
 
 
 def to_records(values: pa.StructArray, positions: Sequence[RecordPosition]) -> list[DecodedRecord | Exception]:
-    """A value that Python can't hold, such as a time after the year 9999, gives its exception in its place."""
+    """Returns an object for each value, or an exception if Python can't hold it, as for a time after the year 9999."""
     try:
-        shape = _shape((*values.type.names, _POSITION))
-        return list(map(shape, *map(_objects, values.flatten()), positions))
+        make = _record_class((*values.type.names, _POSITION))
+        return list(map(make, *map(_objects, values.flatten()), positions))
     except (OverflowError, ValueError) as unfit:
         if len(values) == 1:
             return [unfit]
@@ -59,7 +59,7 @@ def to_records(values: pa.StructArray, positions: Sequence[RecordPosition]) -> l
 
 
 def to_frame(values: pa.StructArray) -> "pd.DataFrame":
-    """Whole numbers keep their digits beside a null, which pandas by itself would turn into floats."""
+    """Returns the values as a frame in which whole numbers keep their digits beside a null, and are not floats."""
     import pandas as pd
 
     table = pa.Table.from_struct_array(values)
@@ -72,13 +72,13 @@ def to_frame(values: pa.StructArray) -> "pd.DataFrame":
 
 
 def field_as_text(values: pa.StructArray, path: str) -> pa.StringArray:
-    """Ids and keys are compared as text, so widening a field's type keeps its state."""
+    """Returns an id or a key as text. They are compared as text, so widening the field's type keeps its state."""
     return pc.struct_field(values, path.split(".")).cast(pa.string())
 
 
 @cache
-def _shape(names: tuple[str, ...]) -> Any:
-    """A field such as `user-id` or `__deleted` can't name a slot, so it gets another and is read with `getattr`."""
+def _record_class(names: tuple[str, ...]) -> Any:
+    """Makes the class for records with these fields. A name such as `user-id` can't be a slot, so it is a property."""
     slots = [name if _names_a_slot(name) else f"_emberlog_{index}" for index, name in enumerate(names)]
     aliases = {name: property(attrgetter(slot)) for name, slot in zip(names, slots, strict=True) if name != slot}
     return msgspec.defstruct("Record", slots, bases=(DecodedRecord,), namespace={**aliases, "__names__": names})
@@ -95,8 +95,8 @@ def _objects(column: pa.Array) -> list[Any]:
         return [next(present) if valid else None for valid in column.is_valid().to_numpy(zero_copy_only=False)]
     kind = column.type
     if pa.types.is_struct(kind):
-        shape = _shape(tuple(kind.names))
-        return list(map(shape, *map(_objects, column.flatten()))) if kind.num_fields else [shape()] * len(column)
+        make = _record_class(tuple(kind.names))
+        return list(map(make, *map(_objects, column.flatten()))) if kind.num_fields else [make()] * len(column)
     if pa.types.is_list(kind) or pa.types.is_map(kind):
         return _collections(column)
     if pa.types.is_decimal(kind):

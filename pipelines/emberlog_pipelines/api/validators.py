@@ -41,7 +41,7 @@ class Check:
         """Runs once in each worker process, before its first record: the place to load a model."""
 
     def parts(self, columns: bool, record: pa.StructType) -> Sequence[Check]:
-        """The validators that do this one's work, all under its name. With no JVM, `columns` is false."""
+        """Returns the validators that do this one's work, all under its name. With no JVM, `columns` is false."""
         return [self]
 
 

@@ -68,7 +68,7 @@ class Finding(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 def finding(check: str, answer: object, severity: str = "error", part: int = 0) -> Finding:
-    """`answer` comes from user code, so it may be anything."""
+    """Makes a finding of a validator's answer, which comes from user code and so may be anything."""
     if answer is PASS:
         return Finding(check, "PASS")
     if not isinstance(answer, Verdict) or not _is_well_made(answer):
@@ -82,7 +82,7 @@ def _is_well_made(verdict: Verdict) -> bool:
 
 
 def merged(findings: Sequence[Finding]) -> Finding:
-    """One verdict for the parts of one check: the gravest, with all that is as grave in its detail."""
+    """Merges the findings of one check's parts into the gravest. Its detail lists all that are as grave."""
     if len(findings) == 1:
         return findings[0]
     result = max((found.result for found in findings), key=_GRAVITY.index)

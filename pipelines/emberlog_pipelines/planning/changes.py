@@ -1,4 +1,7 @@
-"""Which changes to a validation keep its checkpoint, judged from a description stored there."""
+"""Decides whether a changed validation can use its checkpoint, by comparing signatures.
+
+A signature is stored in the checkpoint. It holds field names and kinds of types, never a class or a module.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +24,7 @@ class StateSignature(msgspec.Struct):
     key: str
     # Each path in the state, such as stock[].held, with the types that it may hold.
     types: dict[str, list[str]]
-    required: list[str]
+    required: list[str]  # the paths that have no default
     feed: str | None = None
 
 
@@ -38,7 +41,7 @@ def signature_of(plan: Plan) -> ValidationSignature:
 
 
 def carry_over(stored: ValidationSignature, new: ValidationSignature) -> ValidationSignature:
-    """The description to store. It keeps what was removed, because that state is still in the checkpoint."""
+    """Returns the signature to store. It keeps what was removed, because that state is still in the checkpoint."""
     if (stored.topic, stored.id) != (new.topic, new.id):
         raise StateError(
             f"the checkpoint is for {stored.topic} with the id {stored.id}: "

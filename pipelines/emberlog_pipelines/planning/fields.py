@@ -19,7 +19,7 @@ def check_key(source: InputTopic, path: str, role: str) -> None:
 
 
 def check_attributes(source: InputTopic, method: Callable[..., object], role: str) -> None:
-    """Finds `record.field` in the method's own code. What it reads in other ways shows as an ERROR verdict."""
+    """Checks each `record.field` in the method's own code. A wrong field read in another way is an ERROR verdict."""
     for path in _attributes_of_first_argument(method):
         _follow(source, path, f"{role} reads {'.'.join(path)}", strictly=False)
 

@@ -1,4 +1,4 @@
-"""A validation, checked and laid out for the stages. This is what workers receive."""
+"""The plan: a checked validation, laid out for the stages. This is what Spark's workers receive."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,9 +18,10 @@ from emberlog_pipelines.api.validators import (
     Validator,
 )
 
+# The lane whose copies all go to one bucket, so that an audit sees the whole micro-batch.
 AUDIT_LANE = -1
 
-# For a topic whose records wrap whole records, and so must be allowed to be larger than one.
+# The settings of a topic whose records wrap other records, and so may be larger than any of those.
 LARGE_RECORDS = {"max.message.bytes": str(64 * 1024 * 1024)}
 
 
@@ -30,7 +31,7 @@ def own_topic(app: str, purpose: str) -> str:
 
 @dataclass(frozen=True)
 class InputTopic:
-    """A topic to read: the records, a feed or a look-up. `id` and `pool` name fields."""
+    """A topic of records, a feed or a look-up. `id` and `pool` name the fields that hold a record's id and pool."""
 
     topic: str
     format: Format
@@ -43,6 +44,7 @@ class InputTopic:
         return kind if pa.types.is_struct(kind) else pa.struct([("value", kind)])
 
     def body(self, value: bytes) -> bytes:
+        """Returns the value without its schema id, which may differ between two sends of one record."""
         return value[self.format.frame_size :]
 
 
@@ -60,7 +62,7 @@ class TopicNames:
     dead_letters: str
     passed: str | None
     failed: str | None
-    # The App's own.
+    # These are the App's own topics, which only Emberlog reads.
     batches: str
     errors: str
     retries: str
@@ -68,7 +70,7 @@ class TopicNames:
 
 @dataclass(frozen=True)
 class Lane:
-    """The keyed validators that share a key. The stateless ones ride in the first lane."""
+    """The keyed validators that share a key. The first lane also has the stateless ones."""
 
     key: str | None
     keyed: tuple[KeyedValidator, ...]
@@ -97,7 +99,7 @@ class Plan:
 
     @property
     def validators(self) -> tuple[Check, ...]:
-        """Those that run in Python."""
+        """Returns the validators that run in Python, which leaves out the column validators."""
         in_lanes = (validator for lane in self.lanes for validator in (*lane.stateless, *lane.keyed))
         return (*in_lanes, *self.frames, *self.audits, *self.reserving)
 

@@ -23,12 +23,12 @@ from emberlog_pipelines.api.validators import Check
 CONFIG_VARIABLE = "EMBERLOG_CONFIG"
 MAX_BUCKETS = 1024
 
-# What a validator is, as opposed to how it is set.
+# These attributes define a validator, so no setting may change them.
 _STRUCTURE = {"name", "key", "state", "feed"}
 
 
 class AppSettings(msgspec.Struct, frozen=True):
-    """conf/app.toml explains each."""
+    """An App's settings, each of which conf/app.toml explains."""
 
     bootstrap_servers: str = defaults.BROKER
     registry_url: str = defaults.REGISTRY
@@ -56,7 +56,7 @@ class Config:
         self._refuse_unknown(self._tables, ["app", "validators"], "")
 
     def app_settings(self, given: Mapping[str, Any]) -> AppSettings:
-        """An argument goes before the environment, that before the file, and that before the client configuration."""
+        """Takes each setting from `given`, else the environment, else the file, else the client configuration."""
         kinds = {field.name: field.type for field in msgspec.structs.fields(AppSettings)}
         file = client_file()
         addresses = {"bootstrap_servers": file.bootstrap_servers, "registry_url": file.registry_url}
@@ -66,7 +66,7 @@ class Config:
         return AppSettings(**values)
 
     def configured(self, validators: Iterable[Check]) -> tuple[Check, ...]:
-        """Copies of the validators that have settings here. The environment goes before the file."""
+        """Returns the validators, each copied if the file or the environment sets one of its attributes."""
         validators, tables = tuple(validators), self._tables.get("validators", {})
         self._refuse_unknown(tables, [each.name for each in validators], "validators")
         return tuple(self._configured(each, tables.get(each.name, {})) for each in validators)

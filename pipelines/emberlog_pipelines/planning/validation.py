@@ -67,7 +67,7 @@ class Validation:
         return {self.topic: self.format, **feeds, **self._lookups()}
 
     def plan(self, resolve: Resolve, *, columns: bool = True) -> Planned:
-        """`columns` says whether there is a JVM to run column expressions."""
+        """Checks the validators against the schemas. `columns` says whether a JVM is there to run expressions."""
         formats = {topic: resolve(topic, format) for topic, format in self.declared_formats().items()}
         record, parts = InputTopic(self.topic, formats[self.topic]).record_type, []
         for validator in self.validators:

@@ -31,6 +31,8 @@ MAX_ID_LENGTH = 1000
 
 
 class _Candidate(msgspec.Struct, gc=False):
+    """An input record with the fields that route it, or with the `problem` that kept it from being decoded."""
+
     position: RecordPosition
     incoming: InputRecord
     problem: str | None
@@ -96,18 +98,12 @@ class Admit:
         if is_event and incoming.round.raised:
             return []
         if is_event:
-            return [
-                (
-                    id,
-                    FeedEvent(
-                        incoming.round, incoming.position, id, incoming.key, incoming.value, candidate.pool or ""
-                    ),
-                )
-            ]
+            event = FeedEvent(incoming.round, incoming.position, id, incoming.key, incoming.value, candidate.pool or "")
+            return [(id, event)]
         return self._to_lanes(id, candidate, None, incoming.round.skipped, [])
 
     def _retries(self, inputs: list[InputRecord]) -> Iterator[Routed]:
-        """The checks that erred run again, and so do the reserving ones: a record in error holds nothing."""
+        """Runs the checks that raised again, and the reserving ones too, because a record in error took nothing."""
         stored = [ErrorRecord.decode(incoming.value or b"") for incoming in inputs]
         inner = [replace(outer, key=each.key, value=each.value) for outer, each in zip(inputs, stored, strict=True)]
         reserving = {validator.name for validator in self._plan.reserving}
@@ -129,13 +125,13 @@ class Admit:
         skipped: tuple[str, ...],
         findings: list[Finding],
     ) -> list[Routed]:
+        """Copies a record for each lane. The first copy carries the findings that are known already."""
         incoming = candidate.incoming
         if raised := incoming.round.raised:
             skipped += raised
             findings += [Finding(name, "ERROR") for name in raised]
-        for (name, severity, part), answer in zip(
-            self._plan.column_checks, incoming.column_reasons or (), strict=False
-        ):
+        answers = incoming.column_reasons or ()
+        for (name, severity, part), answer in zip(self._plan.column_checks, answers, strict=False):
             if name not in skipped:
                 findings.append(finding(name, _column_verdict(answer), severity, part))
         fields = (incoming.round, incoming.position, origin, id, incoming.key, incoming.value or b"")

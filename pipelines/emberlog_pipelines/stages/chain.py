@@ -1,4 +1,4 @@
-"""The three stages of one plan, ready to take buckets."""
+"""The three stages of one plan. Each method takes one bucket's share of a batch, and runs it round by round."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -44,8 +44,10 @@ class StageChain:
         return _by_round(self._settle.process, unpack(parcels), store)
 
 
-def _by_round(process: Callable[[Sequence[In], Store], list[Out]], items: Sequence[In], store: Store) -> list[Out]:
+def _by_round(process: Callable[[Sequence[In], Store], list[Out]], messages: Sequence[In], store: Store) -> list[Out]:
     buffered = BufferedStore(store)
-    results = [out for _, some in groupby(sorted(items, key=_ROUND), _ROUND) for out in process(list(some), buffered)]
+    results = [
+        out for _, some in groupby(sorted(messages, key=_ROUND), _ROUND) for out in process(list(some), buffered)
+    ]
     buffered.flush()
     return results

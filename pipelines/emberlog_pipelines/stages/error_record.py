@@ -1,4 +1,4 @@
-"""A record whose status is ERROR, stored with all that is needed to judge it again."""
+"""A record whose status is ERROR, as it is stored in an App's topics of errors and retries."""
 
 import msgspec
 

@@ -8,12 +8,12 @@ from emberlog_pipelines.api.records import to_frame
 from emberlog_pipelines.api.validators import FrameValidator
 from emberlog_pipelines.api.verdicts import PASS, Verdict, error, fail
 
-# So that a validator that always raises is not called for each record.
+# Halving stops after this many, so that a validator that always raises is not called for each record.
 _MAX_FAILURES_IN_A_ROW = 200
 
 
 def check_frame(validator: FrameValidator, values: pa.StructArray) -> list[object]:
-    """One answer for each record. A call that raises is halved until the records that cause it stand alone."""
+    """Returns one answer for each record. A call that raises is halved until the records that cause it stand alone."""
     answers: list[object] = []
     pending, failures = [values], 0
     while pending:

@@ -39,18 +39,19 @@ class Decoders:
         return records, problems
 
     def decode_again(self, topic: str, values: Sequence[bytes]) -> pa.StructArray:
+        """Decodes values that the admit stage accepted, so a failure here is the job's and not a record's."""
         records, problems = self.decode(topic, values)
         if problems.null_count < len(problems):
             raise StateError(f"a record of {topic} that was read before no longer decodes: {problems.drop_null()[0]}")
         return records
 
     def with_records(
-        self, topic: str, clock: LogClock, items: Sequence[T]
+        self, topic: str, clock: LogClock, messages: Sequence[T]
     ) -> Iterator[tuple[T, DecodedRecord | Exception]]:
-        """Yields the items in log order, each with its record, and keeps the clock at the item in hand."""
-        timeline = clock.timeline(items)
+        """Yields each message with its decoded record, in log order, and keeps the clock at the one in hand."""
+        timeline = clock.timeline(messages)
         for start in range(0, len(timeline), _SLICE):
             moments = timeline[start : start + _SLICE]
-            values = self.decode_again(topic, [item.value for _, _, item in moments])
-            records = to_records(values, [item.origin or item.position for _, _, item in moments])
+            values = self.decode_again(topic, [each.value for _, _, each in moments])
+            records = to_records(values, [each.origin or each.position for _, _, each in moments])
             yield from zip(clock.follow(moments), records, strict=True)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from emberlog_common.errors import StateError
 from emberlog_pipelines.api.records import to_frame
 from emberlog_pipelines.api.validators import Check, KeyedValidator
@@ -24,15 +26,15 @@ class Judge:
         self._keyed = [validator for lane in plan.lanes for validator in lane.keyed]
         self._codecs = {validator.name: StateCodec(validator.name, validator.state) for validator in self._keyed}
 
-    def process(self, items: Sequence[Message], store: Store) -> list[Routed]:
+    def process(self, messages: Sequence[Message], store: Store) -> list[Routed]:
         clock = LogClock(store)
-        records = [item for item in items if isinstance(item, AdmittedRecord)]
-        with lookup_tables(self._plan, self._decoders, items, store, clock):
+        records = [message for message in messages if isinstance(message, AdmittedRecord)]
+        with lookup_tables(self._plan, self._decoders, messages, store, clock):
             self._judge_singly([record for record in records if record.lane != AUDIT_LANE], store, clock)
             self._judge_frames([record for record in records if record.lane == 0])
             audits = list(self._audit([record for record in records if record.lane == AUDIT_LANE], clock))
         clock.flush()
-        return [routed for item in (*items, *audits) if (routed := _onward(item))]
+        return [routed for message in (*messages, *audits) if (routed := _onward(message))]
 
     def _judge_singly(self, records: list[AdmittedRecord], store: Store, clock: LogClock) -> None:
         if not self._keyed and not self._plan.lanes[0].stateless:
@@ -83,7 +85,7 @@ class Judge:
 
 
 def attempt(validator: Check, method: Callable[..., object], decoded: Any, *state: Any) -> Finding:
-    """`record` is an exception if it could not be made into a Python object."""
+    """Calls user code, and turns whatever happens into a finding. `decoded` is an exception if decoding failed."""
     try:
         answer = error(decoded) if isinstance(decoded, Exception) else method(decoded, *state)
     except StateError:
@@ -93,11 +95,12 @@ def attempt(validator: Check, method: Callable[..., object], decoded: Any, *stat
     return finding(validator.name, answer, validator.severity, validator._part)
 
 
-def _onward(item: Message) -> Routed | None:
-    if isinstance(item, AdmittedRecord):
-        if item.lane:  # the first lane's ticket carries the record
-            item.key, item.value = None, b""
-        return None if item.lane == AUDIT_LANE else (item.id if item.pool is None else item.pool, item)
-    if isinstance(item, LookupUpdate):
-        return (None, LookupUpdate(item.round, item.position, item.key, item.value)) if item.onward else None
-    return item.pool if isinstance(item, FeedEvent) else "", item
+def _onward(message: Message) -> Routed | None:
+    """Routes a message to its bucket in the settle stage, or returns None if it ends here."""
+    if isinstance(message, AdmittedRecord):
+        if message.lane:  # only the first lane's copy needs to carry the bytes any further
+            message.key, message.value = None, b""
+        return None if message.lane == AUDIT_LANE else (message.id if message.pool is None else message.pool, message)
+    if isinstance(message, LookupUpdate):
+        return (None, replace(message, onward=False)) if message.onward else None
+    return message.pool if isinstance(message, FeedEvent) else "", message

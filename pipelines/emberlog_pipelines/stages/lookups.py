@@ -21,10 +21,10 @@ _STORED = msgspec.msgpack.Decoder(tuple[int, int, int, bytes])
 
 @contextmanager
 def lookup_tables(
-    plan: Plan, decoders: Decoders, items: Sequence[Message], store: Store, clock: LogClock
+    plan: Plan, decoders: Decoders, messages: Sequence[Message], store: Store, clock: LogClock
 ) -> Iterator[None]:
     tables = {source.topic: PagedMap(store, f"lookup/{source.topic}", clock) for source in plan.lookups}
-    updates = [item for item in items if isinstance(item, LookupUpdate) and not item.onward]
+    updates = [message for message in messages if isinstance(message, LookupUpdate) and not message.onward]
     for update in clock.follow(clock.timeline(updates)):
         at = update.position
         stored = (at.partition, at.offset, at.timestamp, update.value)

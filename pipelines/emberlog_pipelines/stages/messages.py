@@ -1,4 +1,4 @@
-"""What travels from one stage to the next. None of it is stored."""
+"""The messages that travel from one stage to the next, and the parcels that carry them."""
 
 import zlib
 from collections.abc import Iterable, Iterator
@@ -13,11 +13,11 @@ ColumnAnswer = tuple[str | None, str | None] | None
 
 
 class Round(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
-    """A micro-batch is one round. A rebuild runs many earlier batches in one, each as a muted round of its own."""
+    """Says how the records of one micro-batch are to be run. Only a replay needs more than the defaults."""
 
     number: int = 0
     skipped: tuple[str, ...] = ()  # the checks that had not been added yet
-    muted: bool = False
+    muted: bool = False  # it was published before, so it changes the state and writes nothing
     raised: tuple[str, ...] = ()  # the checks that raised for these records, whatever their code does now
 
 
@@ -29,11 +29,11 @@ class InputRecord(msgspec.Struct, gc=False):
     key: bytes | None
     value: bytes | None
     column_reasons: list[ColumnAnswer] | None = None
-    redriven: bool = False
+    redriven: bool = False  # an event that `emberlog dlq redrive` sent again, so its id has been seen
 
 
 class AdmittedRecord(msgspec.Struct, array_like=True, tag=0, gc=False):
-    """A record on its way through one lane, the validators that share a key. A retry has another `origin`."""
+    """A record's copy for one lane. A retried record is read at `position`, and was first read at `origin`."""
 
     round: Round
     position: RecordPosition
@@ -61,7 +61,7 @@ class FeedEvent(msgspec.Struct, array_like=True, tag=1, gc=False):
 
 
 class LookupUpdate(msgspec.Struct, array_like=True, tag=2, gc=False):
-    """A look-up topic's record. Every bucket gets one to keep, and one bucket another to hand to the next stage."""
+    """A look-up topic's record. Each bucket keeps a copy, and one bucket sends the `onward` copy to the next stage."""
 
     round: Round
     position: RecordPosition
@@ -89,10 +89,10 @@ class OutputRecord(msgspec.Struct, array_like=True, tag=4, gc=False):
 
 
 Message = AdmittedRecord | FeedEvent | LookupUpdate | DeadLetter | OutputRecord
-# An item with the text whose hash selects its bucket in the next stage, or None for every bucket.
+# A message with the text whose hash selects its bucket in the next stage, or None for every bucket.
 Routed = tuple[str | None, Message]
 
-_ITEMS_PER_PARCEL = 1000
+_MESSAGES_PER_PARCEL = 1000
 _DECODER = msgspec.msgpack.Decoder(list[Message])
 
 
@@ -101,18 +101,18 @@ def bucket_of(route: str, buckets: int) -> int:
 
 
 def pack(routed: Iterable[Routed], buckets: int) -> Iterator[tuple[int, bytes]]:
-    """Bundles items into parcels by bucket, because Spark's Python bridge charges by the row."""
+    """Bundles messages into parcels by bucket, because Spark's Python bridge charges by the row."""
     by_bucket: list[list[Message]] = [[] for _ in range(buckets)]
-    for route, item in routed:
+    for route, message in routed:
         if route is None:
-            for items in by_bucket:
-                items.append(item)
+            for messages in by_bucket:
+                messages.append(message)
         else:
-            by_bucket[bucket_of(route, buckets)].append(item)
-    for bucket, items in enumerate(by_bucket):
-        for start in range(0, len(items), _ITEMS_PER_PARCEL):
-            yield bucket, msgspec.msgpack.encode(items[start : start + _ITEMS_PER_PARCEL])
+            by_bucket[bucket_of(route, buckets)].append(message)
+    for bucket, messages in enumerate(by_bucket):
+        for start in range(0, len(messages), _MESSAGES_PER_PARCEL):
+            yield bucket, msgspec.msgpack.encode(messages[start : start + _MESSAGES_PER_PARCEL])
 
 
 def unpack(parcels: Iterable[bytes]) -> list[Message]:
-    return [item for parcel in parcels for item in _DECODER.decode(parcel)]
+    return [message for parcel in parcels for message in _DECODER.decode(parcel)]

@@ -1,4 +1,4 @@
-"""The records that a validation writes."""
+"""Encodes what the settle stage decided as the records of a validation's output topics."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ class Decision(msgspec.Struct, gc=False):
 @dataclass
 class RoundOutput:
     decisions: list[Decision] = field(default_factory=list)
-    reports: dict[str, list[tuple[str, Finding]]] = field(default_factory=dict)
+    reports: dict[str, list[tuple[str, Finding]]] = field(default_factory=dict)  # (event id, finding), by topic
     dead_letters: list[DeadLetter] = field(default_factory=list)
     ready: list[OutputRecord] = field(default_factory=list)
 
@@ -63,7 +63,7 @@ class Encoders:
             yield self._verdicts(self._topics.verdicts, ids, findings)
         if decisions:
             yield self._statuses(decisions)
-            yield from self._sorted_records(decisions)
+            yield from self._records_by_status(decisions)
         if output.dead_letters:
             yield self._dead_letters(output.dead_letters)
         for finished in output.ready:
@@ -87,8 +87,8 @@ class Encoders:
         }
         return self._rows(self._topics.into, ids, columns)
 
-    def _sorted_records(self, decisions: list[Decision]) -> Iterator[TopicRecords]:
-        """Records go on as the bytes that they came as, so that fields which are encrypted stay so."""
+    def _records_by_status(self, decisions: list[Decision]) -> Iterator[TopicRecords]:
+        """Writes records as the bytes that they came as, so that encrypted fields stay encrypted."""
         topics = self._topics
         if topics.passed and (passed := [each.record for each in decisions if each.status == "VALIDATED"]):
             yield TopicRecords(topics.passed, [each.key for each in passed], [each.value for each in passed])
@@ -142,7 +142,7 @@ def _explained(findings: Sequence[Finding]) -> dict[str, pa.Array]:
 
 
 def _lists(objections: list[tuple[int, Finding]], result: Result, count: int) -> pa.ListArray:
-    """For each of so many rows, its findings with this result."""
+    """Returns a list for each of `count` rows, with that row's findings that have this result."""
     rows = [row for row, found in objections if found.result == result]
     offsets = np.searchsorted(rows, np.arange(count + 1)).astype(np.int32)
     chosen = [found for _, found in objections if found.result == result]

@@ -25,7 +25,7 @@ from emberlog_pipelines.state.store import Store, load, save
 
 NOT_APPLIED = "not_applied"
 _CHECK = attrgetter("check")
-_ERROR_WINDOW = 1000
+_ERROR_WINDOW = 1000  # a bucket's latest records that count, unless the batch itself has more
 _LEAST_SAMPLE = 100
 _ERRORS_PAGE = "errors"
 _ERRORS_DECODER = msgspec.msgpack.Decoder(bytes)
@@ -37,20 +37,19 @@ class Settle:
         self._check_names = list(plan.check_names)
         self._layouts = {validator.name: PoolLayout(validator.name, validator.state) for validator in plan.reserving}
 
-    def process(self, items: Sequence[Message], store: Store) -> list[RoundOutput]:
+    def process(self, messages: Sequence[Message], store: Store) -> list[RoundOutput]:
         output = RoundOutput(
-            dead_letters=[item for item in items if isinstance(item, DeadLetter)],
-            ready=[item for item in items if isinstance(item, OutputRecord)],
+            dead_letters=[each for each in messages if isinstance(each, DeadLetter)],
+            ready=[each for each in messages if isinstance(each, OutputRecord)],
         )
-        clock, records = LogClock(store), _gather(items)
+        clock, records = LogClock(store), _gather(messages)
+        events = [each for each in messages if isinstance(each, FeedEvent)]
         pools = {name: Pools(layout, store, clock) for name, layout in self._layouts.items()}
-        with lookup_tables(self._plan, self._decoders, items, store, clock):
+        with lookup_tables(self._plan, self._decoders, messages, store, clock):
             for validator in self._plan.reserving:
                 if feed := validator.feed:
-                    events = [
-                        item for item in items if isinstance(item, FeedEvent) and item.position.topic == feed.topic
-                    ]
-                    for event, decoded in self._decoders.with_records(feed.topic, clock, events):
+                    own = [event for event in events if event.position.topic == feed.topic]
+                    for event, decoded in self._decoders.with_records(feed.topic, clock, own):
                         _apply(validator, feed, event, decoded, pools[validator.name], output)
             if self._plan.reserving:
                 for record, decoded in self._decoders.with_records(self._plan.source.topic, clock, records):
@@ -58,7 +57,7 @@ class Settle:
         for each in pools.values():
             each.flush()
         clock.flush()
-        if items[0].round.muted:
+        if messages[0].round.muted:
             return []
         output.decisions = [self._decide(record) for record in sorted(records, key=log_position)]
         _check_error_rate(output.decisions, self._plan.max_error_rate, store)
@@ -88,8 +87,9 @@ class Settle:
         return Decision(record, status_of(findings), findings)
 
 
-def _gather(items: Sequence[Message]) -> list[AdmittedRecord]:
-    records = [item for item in items if isinstance(item, AdmittedRecord)]
+def _gather(messages: Sequence[Message]) -> list[AdmittedRecord]:
+    """Joins the lanes' copies of each record into one, with all their findings."""
+    records = [each for each in messages if isinstance(each, AdmittedRecord)]
     if not any(record.lane for record in records):
         return records
     first_lane = {record.position: record for record in records if not record.lane}
@@ -124,7 +124,7 @@ def _run(validator: ReservingValidator, method: Callable[[Any, Any], object], de
 
 
 def _check_error_rate(decisions: Sequence[Decision], max_rate: float, store: Store) -> None:
-    """Looks at the bucket's last _ERROR_WINDOW records, or at all of this batch's if there are more."""
+    """Stops a job whose validators keep raising. The batch is not committed, so mended code judges it afresh."""
     if not decisions:
         return
     errors = [next((found for found in each.findings if found.result == "ERROR"), None) for each in decisions]

@@ -38,7 +38,7 @@ class LogClock:
         stored = load(store, _PAGE, _DECODER) or []
         self._sources = {(topic, partition): source for source, (topic, partition, _) in enumerate(stored)}
         self.latest = [time for _, _, time in stored]
-        # The record in hand: an index into `latest`, and that partition's time at the record.
+        # These describe the record in hand: its partition's index in `latest`, and that partition's time at it.
         self.source = 0
         self.now = 0
 
@@ -60,6 +60,7 @@ class LogClock:
         return moments
 
     def follow(self, moments: Iterable[tuple[int, int, P]]) -> Iterator[P]:
+        """Yields the items of a timeline, and sets `now` and `source` for each."""
         for now, source, item in moments:
             self.now, self.source = now, source
             yield item

@@ -1,4 +1,4 @@
-"""A user's state as MessagePack, checked against its declared types both ways."""
+"""Stores a validator's state as MessagePack, and checks it against its declared types both ways."""
 
 import dataclasses
 import typing

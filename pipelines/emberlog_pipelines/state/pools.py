@@ -1,4 +1,4 @@
-"""A reserving validator's state: opened for one record, then kept or dropped as a whole."""
+"""A reserving validator's state. A pool is opened for one record, and its changes are kept or dropped as a whole."""
 
 import dataclasses
 import typing

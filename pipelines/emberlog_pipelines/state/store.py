@@ -1,4 +1,4 @@
-"""The least that the state needs from the store beneath it, and the version of what it writes there."""
+"""The interface to the pages of a bucket's state, and the format version that each page starts with."""
 
 from typing import Protocol, TypeVar
 
