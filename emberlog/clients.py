@@ -1,10 +1,26 @@
-"""`emberlog.client_config`: the settings with which a program's own clients reach the cluster and the registry."""
+"""`emberlog.client_config`: how a user's own program reaches the cluster and the registry."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from emberlog_common.kafka.client.cluster import check_access
-from emberlog_common.kafka.confluent import kafka_settings, registry_settings
+from confluent_kafka import Consumer, Producer
+from confluent_kafka.admin import AdminClient
+
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition, check_access
+from emberlog_common.kafka.client.reading import offset_ranges
+from emberlog_common.kafka.confluent import (
+    Settings,
+    kafka_settings,
+    new_admin,
+    new_consumer,
+    new_producer,
+    registry_settings,
+)
 from emberlog_common.kafka.connection import Connection
+from emberlog_common.kafka.ranges import RangeReader
+from emberlog_common.kafka.records.record import Record
+from emberlog_common.kafka.topics import ensure_topics
 
 
 class ClientConfig:
@@ -32,10 +48,46 @@ class ClientConfig:
         with RegistryClient(self._connection, patience=0) as registry:
             registry.check_access()
 
+    def admin(self, settings: Settings = None) -> AdminClient:
+        """Returns confluent-kafka's AdminClient, with its logging off. `settings` are librdkafka's, and win."""
+        return new_admin(self._connection, settings)
+
+    def producer(self, settings: Settings = None) -> Producer:
+        """Returns an idempotent Producer that partitions keys as Emberlog's writers do. `settings` are as above."""
+        return new_producer(self._connection, settings)
+
+    def consumer(self, group: str, settings: Settings = None) -> Consumer:
+        """Returns a Consumer in `group` that checks checksums and never commits by itself. `settings` are as above."""
+        return new_consumer(self._connection, group, settings)
+
+    def ensure_topic(self, topic: str, partitions: int, settings: Mapping[str, str] | None = None) -> None:
+        """Creates `topic` with that many `partitions` if it is missing, as Emberlog creates its own.
+
+        It keeps its records for good, stamped by the broker's clock, unless the topic's `settings` say otherwise.
+        """
+        ensure_topics(self._connection, {topic: settings or {}}, partitions)
+
+    def read(self, topic: str, start: Mapping[int, int] | None = None) -> Iterator[tuple[int, Record]]:
+        """Yields each committed record that `topic` holds now, after its partition's number.
+
+        `start` gives the first offset for some partitions, and the others are read whole. A record has `offset`,
+        `timestamp` (in milliseconds), `key`, `value` and `headers`. Raises EmberlogError if the topic is missing, or
+        if an offset is damaged or was deleted.
+        """
+        with Cluster(self._connection) as cluster:
+            found = cluster.retrying(lambda: cluster.topics([topic])).get(topic)
+            if found is None:
+                raise EmberlogError(f"there is no topic {topic}")
+            partitions = [TopicPartition(topic, number) for number in sorted(found.leaders)]
+            for each, held in offset_ranges(cluster, partitions).items():
+                offsets = range((start or {}).get(each.partition, held.start), held.stop)
+                for record in RangeReader.of(cluster, each, found.id).records(offsets):
+                    yield each.partition, record
+
 
 def client_config(bootstrap_servers: str | None = None, registry_url: str | None = None) -> ClientConfig:
-    """Returns settings for confluent-kafka's clients, secured as the file in EMBERLOG_CLIENT_CONFIG says.
+    """Returns a maker of confluent-kafka's clients and their settings, secured as the client file says.
 
-    `bootstrap_servers` and `registry_url` default to the environment's, then that file's, then `emberlog up`'s.
+    `bootstrap_servers` and `registry_url` default to the environment's, then the file's, then `emberlog up`'s.
     """
     return ClientConfig(Connection.find(bootstrap_servers, registry_url))

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 
-from confluent_kafka import Producer
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 
 import emberlog
@@ -88,7 +87,7 @@ def _quality() -> "emberlog.ExpectationValidator":
 
 def _trade(app: App, seed: int, closing: threading.Event) -> None:
     shop, rng = Shop(seed, _CUSTOMERS), random.Random(seed)
-    careless = Producer(emberlog.client_config(app.bootstrap_servers).kafka | {"log_level": 0})
+    careless = emberlog.client_config(app.bootstrap_servers).producer()
     publish_stock(app, shop.stock("opening", "COUNT", plenty=500, scarce=20))
     for second in itertools.count():
         demand = _ORDERS_PER_SECOND * (1 + 0.4 * math.sin(second / 20))

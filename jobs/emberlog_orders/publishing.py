@@ -47,17 +47,7 @@ def _publish(app: App, topic: str, schema: dict[str, Any], records: Iterable[tup
 
     config = client_config(app.bootstrap_servers, app.registry_url)
     config.check()
-    producer = Producer(
-        {
-            **config.kafka,
-            "enable.idempotence": True,
-            "partitioner": "murmur2_random",
-            "delivery.timeout.ms": _DELIVERY_TIMEOUT_MS,
-            "on_delivery": check_delivery,
-            "log_level": 0,
-            "log.queue": True,  # holds back the fatal lines too, which we report ourselves
-        }
-    )
+    producer = config.producer({"delivery.timeout.ms": _DELIVERY_TIMEOUT_MS, "on_delivery": check_delivery})
     serialize = AvroSerializer(SchemaRegistryClient(config.registry), json.dumps(schema))
     context = SerializationContext(topic, MessageField.VALUE)
     try:

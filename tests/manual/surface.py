@@ -10,6 +10,7 @@ from typer.main import get_command
 import emberlog
 import emberlog.testing
 from emberlog.cli.main import build
+from emberlog.clients import ClientConfig
 from emberlog.testing import fixtures
 from emberlog_connectors.options import Options
 from emberlog_connectors.sink.options import SinkOptions
@@ -73,13 +74,19 @@ def _python(name, value):
         yield name
     elif not inspect.isclass(value):
         yield name + _signature(value)
+        if value is emberlog.client_config:
+            yield from _members(f"{name}()", ClientConfig)
     else:
         yield name + (_signature(value) if inspect.isfunction(value.__init__) else "")
-        ours = [base for base in value.__mro__ if base.__module__.startswith("emberlog")]
-        members = {each for base in ours for each in [*vars(base), *inspect.get_annotations(base)] if each[0] != "_"}
-        for member in sorted(members - _HOOKS - set(inspect.signature(value.__init__).parameters)):
-            found = getattr(value, member, None)
-            yield f"{name}.{member}" + (_signature(found) if inspect.isroutine(found) else "")
+        yield from _members(name, value)
+
+
+def _members(name, value):
+    ours = [base for base in value.__mro__ if base.__module__.startswith("emberlog")]
+    members = {each for base in ours for each in [*vars(base), *inspect.get_annotations(base)] if each[0] != "_"}
+    for member in sorted(members - _HOOKS - set(inspect.signature(value.__init__).parameters)):
+        found = getattr(value, member, None)
+        yield f"{name}.{member}" + (_signature(found) if inspect.isroutine(found) else "")
 
 
 def _signature(function):

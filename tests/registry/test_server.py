@@ -18,6 +18,7 @@ from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import NotFoundError, RegistryClient, RegistryError, RegistryUnavailableError
 from emberlog_registry.server import RegistryThread
 from tests.support.confluent import consume
+from tests.support.disks import flip_a_bit
 from tests.support.schemas import field, record, record_text
 from tests.support.waiting import free_port, wait_for
 
@@ -132,6 +133,15 @@ def test_an_erased_schema_leaves_the_log_and_its_id_stays_used(tmp_path):
         wait_for(lambda: not any(b"secret" in (one.value() or b"") for one in consume(broker.address, "_schemas")[0]))
         with RegistryThread(Connection(broker.address)) as second, RegistryClient(second.connection) as client:
             assert (client.subjects(), client.register("s", '"long"')) == (["kept"], 3)
+
+
+def test_a_damaged_schema_is_never_served(tmp_path):
+    with own_broker(tmp_path) as broker:
+        with RegistryThread(Connection(broker.address)) as first, RegistryClient(first.connection) as client:
+            client.register("s", record_text(doc="amount"))
+        flip_a_bit(tmp_path / "_schemas-0", b"amount")
+        with pytest.raises(RegistryUnavailableError, match=r"can't read _schemas .* fails its checksum"):
+            RegistryThread(Connection(broker.address)).__enter__()
 
 
 @pytest.mark.parametrize(

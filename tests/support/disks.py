@@ -70,3 +70,12 @@ def before_each_change(callback):
         for name in ("pwritev", "rename", "replace", "ftruncate", "unlink", "fsync"):
             patch.setattr(os, name, intercept(getattr(os, name)))
         yield
+
+
+def flip_a_bit(partition_folder, text):
+    """Damages the one place in a partition's first segment that holds `text`, as a bad disk would."""
+    with (partition_folder / f"{0:020}.log").open("r+b") as segment:
+        stored = segment.read()
+        assert stored.count(text) == 1
+        segment.seek(stored.index(text))
+        segment.write(bytes([text[0] ^ 2]))

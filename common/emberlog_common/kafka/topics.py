@@ -70,6 +70,7 @@ def _create(cluster: Cluster, name: str, partitions: int, settings: Mapping[str,
         raise_on_error(answer.error_code, f"the topic {name} can't be created", answer.error_message, needs=needs)
         return int(answer.replication_factor)
 
-    # A trial tells the default, and is refused while too few brokers run: a topic made then would stay short of copies.
+    # The trial is refused while too few brokers run, since a topic made then would stay short of copies. It tells the
+    # default only to a user who may describe the topic's settings.
     default = ask(BROKER_DEFAULT, validate_only=True)
     ask(max(default, min(_FEWEST_REPLICAS, len(cluster.metadata([]).brokers))), validate_only=False)

@@ -60,17 +60,17 @@ def await_erasure(connection: Connection, keys: Collection[bytes], timeout: floa
     with Cluster(connection, known_to_exist=True) as cluster:
         try:
             while True:
-                configure(connection, _AT_ONCE)  # each time, since another run that ends sets it back
+                configure(cluster, _AT_ONCE)  # each time, since another run that ends sets it back
                 size, before = cluster.retrying(lambda: _sizes(cluster))[0], size
                 # Reading the whole topic is worth it only once its size has changed.
                 if (size != before or time.monotonic() > deadline) and not _leader_has(connection, keys):
                     break
                 pause("the broker's cleaner has not taken the key off the disk (is log.cleaner.enable on?)")
             while not cluster.retrying(lambda: _followers_have_compacted(cluster)):
-                configure(connection, _AT_ONCE)
+                configure(cluster, _AT_ONCE)
                 pause("a replica is down, or has not compacted its copy of the key")
         finally:
-            configure(connection, SETTINGS)
+            configure(cluster, SETTINGS)
         folder = cluster.retrying(lambda: _only_folder(cluster))
     if folder is None:
         time.sleep(_UNLINK_SECONDS)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from uuid import UUID
 
@@ -21,8 +21,8 @@ from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_common.kafka.client.writing import produce
 from emberlog_common.kafka.connection import Connection, Credentials
-from emberlog_common.kafka.records.batch import iter_headers
-from emberlog_common.kafka.records.record import Record, build_batch, iter_records
+from emberlog_common.kafka.ranges import RangeReader
+from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_connectors.personal.key_topic import TOMBSTONE_SECONDS, TOPIC, ensure_topic
 from emberlog_connectors.source.logs import LogAccess, Logs, TopicInfo
 from emberlog_connectors.source.opening import open_logs
@@ -35,6 +35,7 @@ DIGEST_SIZE, KEY_ID_SIZE, SECRET_SIZE = 16, 12, 64
 _VERSION = b"\x01"
 _CHUNK_BYTES = 4 * 2**20
 _RECORDS_PER_BATCH = 5000
+_PATIENCE = 120  # seconds for a new leader's watermark to catch up
 _DOUBTS = (0, 0.05, 0.15, 0.5)  # seconds
 
 
@@ -143,18 +144,7 @@ def find_topic(logs: Logs) -> TopicInfo | None:
 def read_keys(logs: Logs, topic_id: UUID | None, offset: int, end: int) -> Iterator[Record]:
     if offset == 0 < end:
         offset = logs.offsets({PARTITION: EARLIEST})[PARTITION]
-    while offset < end:
-        chunk = logs.read(PARTITION, topic_id, range(offset, end))
-        if chunk is None:
-            raise KeyStoreError(f"the topic {TOPIC} was cut or deleted while it was being read")
-        headers = [header for _, header in iter_headers(chunk.batches)]
-        if headers:
-            yield from (record for record in iter_records(chunk.batches) if offset <= record.offset < end)
-            offset = headers[-1].last_offset + 1
-        elif chunk.readable_end >= end:
-            return  # compaction left nothing in the rest
-        else:
-            time.sleep(0.1)  # a new leader's watermark is catching up
+    return RangeReader(PARTITION, partial(logs.read, PARTITION, topic_id), _PATIENCE).records(range(offset, end))
 
 
 def append(

@@ -1,15 +1,15 @@
 """What a task does: reads its offset ranges a chunk at a time, so its memory does not grow with them."""
 
-import time
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 
 import pyarrow as pa
 
 from emberlog_common.kafka.client.cluster import TopicPartition
-from emberlog_common.kafka.client.reading import EARLIEST, LATEST, Chunk
-from emberlog_common.kafka.records.columns import AbortedTransactions, Columns, decode_columns
-from emberlog_common.kafka.records.errors import RecordError
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.ranges import DamagedRangeError, OffsetsDeletedError, RangeReader, ShortLogError
+from emberlog_common.kafka.records.columns import Columns
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.source import loss
 from emberlog_connectors.source.logs import Logs
@@ -38,42 +38,19 @@ def _closed(ranges: list[OffsetRange], logs: Logs) -> Iterator[OffsetRange]:
 
 
 def _scan_range(logs: Logs, wanted: OffsetRange, options: SourceOptions) -> Iterator[Columns]:
-    offset, last_progress = wanted.start, time.monotonic()
-    while offset < wanted.end:
-        chunk = logs.read(wanted.partition, wanted.topic_id, range(offset, wanted.end))
-        if chunk is None:
-            offset = _past_the_loss(logs, wanted._replace(start=offset), options.fail_on_data_loss)
-        elif len(chunk.batches):
-            for columns in _decode(chunk, wanted._replace(start=offset), options.include_headers):
-                offset = columns.next_offset
-                yield columns
-            last_progress = time.monotonic()
-        elif chunk.readable_end >= wanted.end:
-            return  # compaction left nothing in the rest of the range
-        elif time.monotonic() - last_progress < options.poll_timeout:
-            time.sleep(0.1)  # a new leader's watermark is catching up
-        else:
-            loss.report_loss(
-                loss.beyond_end(wanted.partition, wanted.end, chunk.readable_end), options.fail_on_data_loss
-            )
-            return
-
-
-def _decode(chunk: Chunk, wanted: OffsetRange, include_headers: bool) -> Iterator[Columns]:
-    rest, aborted, offset = memoryview(chunk.batches), AbortedTransactions(chunk.aborted), wanted.start
-    while offset < wanted.end:
+    reader = RangeReader(wanted.partition, partial(logs.read, wanted.partition, wanted.topic_id), options.poll_timeout)
+    offset = wanted.start
+    while True:
         try:
-            columns = decode_columns(
-                rest, offset, wanted.end, aborted=aborted, include_headers=include_headers, allocate=pa.allocate_buffer
-            )
-        except RecordError as damage:
-            raise BadDataError(f"{wanted.partition} can't be read from offset {offset}: {damage}") from damage
-        if not columns.consumed and columns.next_offset == offset:
-            break  # Kafka may end an answer with part of a batch
-        rest, offset = rest[columns.consumed :], columns.next_offset
-        yield columns
-    if offset == wanted.start:
-        raise BadDataError(f"{wanted.partition} has no whole record batch at offset {offset}")
+            yield from reader.columns(range(offset, wanted.end), options.include_headers, pa.allocate_buffer)
+        except OffsetsDeletedError as gone:
+            offset = _past_the_loss(logs, wanted._replace(start=gone.offset), options.fail_on_data_loss)
+            continue
+        except ShortLogError as short:
+            loss.report_loss(str(short), options.fail_on_data_loss)
+        except DamagedRangeError as damage:
+            raise BadDataError(str(damage)) from damage
+        return
 
 
 def _past_the_loss(logs: Logs, wanted: OffsetRange, fail: bool) -> int:

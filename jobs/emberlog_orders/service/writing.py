@@ -62,7 +62,7 @@ class Writer:
         if first != own:
             if await self._appears(is_there):
                 return False
-            stored = await asyncio.to_thread(self._log.read, self._follower.group, model.CLAIMS, first)
+            stored = await asyncio.to_thread(self._log.read, model.CLAIMS, first)
             claim = msgspec.msgpack.decode(stored.removeprefix(RECORD_VERSION), type=tuple[bytes, bytes])
         await self._write(topic, *claim)
         return True

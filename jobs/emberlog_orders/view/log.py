@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from confluent_kafka import (
@@ -16,8 +16,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka.admin import OffsetSpec
 
 from emberlog import EmberlogError, client_config
 from emberlog_orders import model
@@ -30,9 +29,9 @@ Offsets = dict[Partition, int]
 
 _ASK_SECONDS = 5
 _WRITE_SECONDS = 10
-_KEPT = {"cleanup.policy": "compact", "message.timestamp.type": "LogAppendTime"}
-_OWN_TOPICS = {
-    model.CLAIMS: (1, {"retention.ms": "-1"}),  # not compacted: the first record of a key counts
+_KEPT = {"cleanup.policy": "compact"}
+_OWN_TOPICS: dict[str, tuple[int, dict[str, str]]] = {
+    model.CLAIMS: (1, {}),  # not compacted: the first record of a key counts
     model.EMAILS: (SHARDS, _KEPT),
     model.FORGOTTEN: (1, _KEPT | {"flush.messages": "1"}),
 }
@@ -49,12 +48,11 @@ class Written(NamedTuple):
 
 class Log:
     def __init__(self, bootstrap_servers: str, registry_url: str) -> None:
-        config = client_config(bootstrap_servers, registry_url)
+        self._config = config = client_config(bootstrap_servers, registry_url)
         config.check()
         self.bootstrap_servers, self.registry_url = bootstrap_servers, registry_url
         self.registry: dict[str, Any] = config.registry | {"timeout": _ASK_SECONDS, "max.retries": 0}
-        self._kafka = config.kafka | {"log_level": 0, "reconnect.backoff.max.ms": 500}
-        self._admin, self._producer = AdminClient(self._kafka), self._new_producer()
+        self._admin, self._producer = config.admin(), self._new_producer()
         self._closed = threading.Event()
         self._reports = threading.Thread(target=self._report_deliveries, name="deliveries", daemon=True)
         self._reports.start()
@@ -68,15 +66,8 @@ class Log:
             return set(topics) - self._admin.list_topics(timeout=30).topics.keys()
 
     def create_own_topics(self, topics: Collection[str]) -> None:
-        for name in self.missing(_OWN_TOPICS.keys() & topics):
-            partitions, settings = _OWN_TOPICS[name]
-            with self._asking():
-                replicas = min(3, len(self._admin.describe_cluster(request_timeout=30).result().nodes))
-                try:
-                    self._admin.create_topics([NewTopic(name, partitions, replicas, config=settings)])[name].result()
-                except KafkaException as refusal:
-                    if refusal.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                        raise
+        for name in _OWN_TOPICS.keys() & topics:
+            self._config.ensure_topic(name, *_OWN_TOPICS[name])
 
     def partitions(self, topics: Collection[str]) -> dict[Partition, str]:
         """Each with its topic's id."""
@@ -93,17 +84,17 @@ class Log:
             return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
 
     def consumer(self, group: str, **settings: Any) -> Consumer:
-        own = {"group.id": group, "enable.auto.commit": False, "auto.offset.reset": "earliest"}
-        return Consumer(self._kafka | own | {name.replace("_", "."): value for name, value in settings.items()})
+        return self._config.consumer(group, {name.replace("_", "."): value for name, value in settings.items()})
 
-    def read(self, group: str, topic: str, offset: int) -> bytes:
-        """One value of a topic's first partition."""
-        with self._asking(), closing(self.consumer(group)) as consumer:
-            consumer.assign([TopicPartition(topic, 0, offset)])
-            message = consumer.poll(_ASK_SECONDS)
-        if message is None or message.error() or message.offset() != offset:
+    def read(self, topic: str, offset: int) -> bytes:
+        """Returns one value of a topic that has one partition."""
+        try:
+            _, record = next(self._config.read(topic, {0: offset}), (0, None))
+        except EmberlogError as failure:
+            raise LogUnavailableError(str(failure)) from None
+        if record is None or record.offset != offset:
             raise LogUnavailableError(f"offset {offset} of {topic} can't be read")
-        return message.value() or b""
+        return record.value or b""
 
     def write(self, topic: str, key: bytes, value: bytes, partition: int = -1) -> Future[Written]:
         """The future is done once every in-sync replica has the record."""
@@ -124,8 +115,7 @@ class Log:
         return written
 
     def _new_producer(self) -> Producer:
-        own = {"enable.idempotence": True, "partitioner": "murmur2_random", "linger.ms": 0}
-        return Producer(self._kafka | own | {"delivery.timeout.ms": _WRITE_SECONDS * 1000})
+        return self._config.producer({"linger.ms": 0, "delivery.timeout.ms": _WRITE_SECONDS * 1000})
 
     def _report_deliveries(self) -> None:
         while not self._closed.is_set():

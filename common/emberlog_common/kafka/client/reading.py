@@ -1,7 +1,8 @@
 """Offsets and record batches from a partition's leader."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 from uuid import UUID
 
@@ -61,6 +62,15 @@ def list_offsets(cluster: Cluster, times: Mapping[TopicPartition, int], committe
                 raise_on_error(answer.error_code, str(partition))
                 offsets[partition] = answer.offset
     return offsets
+
+
+def offset_ranges(cluster: Cluster, partitions: Collection[TopicPartition]) -> dict[TopicPartition, range]:
+    """Returns the committed offsets that each partition holds now."""
+    starts, ends = (
+        cluster.retrying(partial(list_offsets, cluster, dict.fromkeys(partitions, time), committed=True))
+        for time in (EARLIEST, LATEST)
+    )
+    return {each: range(starts[each], max(starts[each], ends[each])) for each in partitions}
 
 
 def read_chunk(
