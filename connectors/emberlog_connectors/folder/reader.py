@@ -35,7 +35,7 @@ _UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload", "~")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4")
 
 
-class FileRange(NamedTuple):
+class PlannedRead(NamedTuple):
     start: Mark
     end: Mark | None  # None if the file went before the rest of it was read
 
@@ -60,15 +60,15 @@ class FolderReader:
                 return {"files": json.loads(json.dumps(msgspec.to_builtins(marks)))} if marks or position else {}
             time.sleep(0.05)
 
-    def parts(self, start: dict[str, Any], end: dict[str, Any]) -> list[FileRange]:
+    def parts(self, start: dict[str, Any], end: dict[str, Any]) -> list[PlannedRead]:
         before, parts = {mark.id: mark for mark in _marks(start)}, []
         for mark in _marks(end):
             previous = before.pop(mark.id, None) or Mark(mark.id, mark.file)
             if mark.position > previous.position:
-                parts.append(FileRange(previous, mark))
-        return [*parts, *(FileRange(mark, None) for mark in before.values() if mark.position < mark.file.size)]
+                parts.append(PlannedRead(previous, mark))
+        return [*parts, *(PlannedRead(mark, None) for mark in before.values() if mark.position < mark.file.size)]
 
-    def read(self, part: FileRange) -> Iterator[pa.RecordBatch]:
+    def read(self, part: PlannedRead) -> Iterator[pa.RecordBatch]:
         start, end = part
         if end is None or (found := self._find(start, end)) is None:
             stop = end.position if end else start.file.size

@@ -17,7 +17,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from emberlog_pipelines.api.records import EPOCH
-from emberlog_pipelines.quality.fields import Fields
+from emberlog_pipelines.quality.fields import FieldTypes
 from emberlog_pipelines.quality.patterns import for_java
 from emberlog_pipelines.quality.suite import columns_of
 
@@ -30,7 +30,7 @@ class _NotCompiledError(Exception):
     pass
 
 
-def compile_expectation(expectation: Any, fields: Fields) -> Condition | None:
+def compile_expectation(expectation: Any, fields: FieldTypes) -> Condition | None:
     """Gives a function from the record's column to whether it fails, or None."""
     if getattr(expectation, "row_condition", None):
         return None

@@ -14,7 +14,7 @@ from emberlog_common.errors import DefinitionError
 from emberlog_pipelines.quality.engine import evaluate, problem_of
 from emberlog_pipelines.quality.suite import columns_of, one_line
 
-Fields = Mapping[str, pa.DataType]
+FieldTypes = Mapping[str, pa.DataType]
 
 _TAKE_VALUES = {
     "expect_column_values_to_be_between",
@@ -25,7 +25,7 @@ _TAKE_VALUES = {
 }
 
 
-def fields_of(record: pa.StructType) -> Fields:
+def fields_of(record: pa.StructType) -> FieldTypes:
     """Returns the columns that a suite sees: nested records are spread out under dotted names."""
     return dict(_leaves(record, ""))
 
@@ -38,7 +38,7 @@ def _leaves(record: pa.StructType, prefix: str) -> Iterator[tuple[str, pa.DataTy
             yield prefix + field.name, field.type
 
 
-def fit(expectation: Expectation, fields: Fields, owner: str) -> Expectation:
+def fit(expectation: Expectation, fields: FieldTypes, owner: str) -> Expectation:
     subject = f"{expectation.expectation_type} in {owner}"
     if expectation.expectation_type != "expect_column_to_exist":
         for column in columns_of(expectation):
@@ -56,7 +56,7 @@ def fit(expectation: Expectation, fields: Fields, owner: str) -> Expectation:
     return expectation
 
 
-def _with_typed_moments(expectation: Expectation, fields: Fields) -> Expectation:
+def _with_typed_moments(expectation: Expectation, fields: FieldTypes) -> Expectation:
     """A suite's file holds dates and times as text, which would equal no value of the column."""
     if expectation.expectation_type not in _TAKE_VALUES:
         return expectation
@@ -82,7 +82,7 @@ def _moment(given: Any, kind: pa.DataType) -> date:
     return moment if kind.tz else moment.replace(tzinfo=None)
 
 
-def _trial(expectation: Expectation, fields: Fields) -> str | None:
+def _trial(expectation: Expectation, fields: FieldTypes) -> str | None:
     """Runs the expectation on made-up records, to find at start-up what would fail on every real one."""
     frame = pd.DataFrame({name: _samples(kind) for name, kind in fields.items()})
     problem = problem_of(evaluate([expectation], frame)[0])

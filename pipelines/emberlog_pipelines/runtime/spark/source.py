@@ -22,7 +22,7 @@ from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.progress import INITIAL, Progress
 from emberlog_connectors.source.scan import scan
-from emberlog_connectors.source.stream import Json, StreamPlanning
+from emberlog_connectors.source.stream import OffsetJson, StreamPlanning
 from emberlog_connectors.source.tasks import OffsetRange, ScanTask
 from emberlog_pipelines import schemas
 from emberlog_pipelines.planning.plan import InputTopic, TopicNames
@@ -67,7 +67,7 @@ class ValidationReader(StreamPlanning):
         self._config = config
         self._history = History(self._rows.connection, config.topics.batches)
 
-    def latestOffset(self, start: Json, limit: ReadLimit) -> Json:
+    def latestOffset(self, start: OffsetJson, limit: ReadLimit) -> OffsetJson:
         replayed, until = 0 if start == INITIAL else start.get("replayed"), self._config.replay_until
         if replayed is None or replayed >= until:
             return super().latestOffset(start, limit)
@@ -79,7 +79,7 @@ class ValidationReader(StreamPlanning):
                 return {**position, "replayed": offset + 1}
         return {**position, "replayed": until}
 
-    def partitions(self, start: Json, end: Json) -> list[ReadTask]:
+    def partitions(self, start: OffsetJson, end: OffsetJson) -> list[ReadTask]:
         if start == end:
             return []
         if "replayed" in end:
@@ -106,7 +106,7 @@ class ValidationReader(StreamPlanning):
                 for topic_partition, columns in scan(ScanTask(ranges), self._options):
                     yield rows.of_records(round, topic_partition, columns)
 
-    def _replay(self, start: Json, end: Json) -> Iterator[RoundRanges]:
+    def _replay(self, start: OffsetJson, end: OffsetJson) -> Iterator[RoundRanges]:
         previous = Progress.from_json(start)
         for offset, note in self._history.notes(start.get("replayed", 0), end["replayed"]):
             yield from self._as_published(offset, note, note.progress.ranges_since(previous))
