@@ -112,6 +112,14 @@ def supervise(
     A service prints a line once it is up. At the end each gets SIGTERM, and 45 seconds before it is killed.
     No service outlives this process, and the files that it makes are for their owner alone.
 
+    >>> import threading
+    >>> stop = threading.Event()
+    >>> def show(name, pid, line):
+    ...     print(f"{name}: {line}")
+    ...     stop.set()
+    >>> supervise({"greeter": ["sh", "-c", "echo hello; sleep 60"]}, stop, show)
+    greeter: hello
+
     Args:
         commands: Each service's command line, by its name. It is looked up again at each start.
         stop: The function returns once this is set and the services have ended.
@@ -119,13 +127,6 @@ def supervise(
 
     Raises:
         EmberlogError: A service ended before it had ever been up.
-
-    >>> stop = threading.Event()
-    >>> def show(name, pid, line):
-    ...     print(f"{name}: {line}")
-    ...     stop.set()
-    >>> supervise({"greeter": ["sh", "-c", "echo hello; sleep 60"]}, stop, show)
-    greeter: hello
     """
     services: list[_Service] = []
     one_at_a_time = threading.Lock()

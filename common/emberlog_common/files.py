@@ -63,6 +63,13 @@ def atomic_file(
 def write_atomically(path: Path, data: bytes, *, draft: Path | None = None, durable: bool = True) -> None:
     """Replaces a file in one step, so that readers see the old content or the new. Only its owner can read it.
 
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     write_atomically(Path(folder, "offset"), b"42")
+    ...     Path(folder, "offset").read_bytes()
+    b'42'
+
     Args:
         path: The file. Its folder must exist.
         data: The whole new content.
@@ -71,12 +78,6 @@ def write_atomically(path: Path, data: bytes, *, draft: Path | None = None, dura
 
     Raises:
         OSError: The file can't be written. No draft is left behind.
-
-    >>> from tempfile import TemporaryDirectory
-    >>> with TemporaryDirectory() as folder:
-    ...     write_atomically(Path(folder, "offset"), b"42")
-    ...     Path(folder, "offset").read_bytes()
-    b'42'
     """
     with atomic_file(path, draft=draft, durable=durable) as file:
         file.write(data)

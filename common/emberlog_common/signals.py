@@ -12,13 +12,14 @@ def stop_requests(on_request: Callable[[], object] | None = None) -> Iterator[th
 
     The earlier handlers come back at the end. Only the main thread gets signals, so on another the event stays unset.
 
-    Args:
-        on_request: Is also called at each signal, for code that waits on something other than the event.
-
+    >>> import signal
     >>> with stop_requests() as stop:
     ...     signal.raise_signal(signal.SIGTERM)
     ...     stop.wait()
     True
+
+    Args:
+        on_request: Is also called at each signal, for code that waits on something other than the event.
     """
     requested = threading.Event()
 

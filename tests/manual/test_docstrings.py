@@ -1,4 +1,4 @@
-"""Every public class has an example that runs, and every public callable documents its arguments.
+"""Every public class has an example, every example runs, and every public callable documents its arguments.
 
 An example may use the public names without importing them. It runs in an empty folder, and finds a broker and a
 registry as it would find `emberlog up`. Arguments are listed under `Args:`; one or two may be named in backticks.
@@ -15,11 +15,12 @@ NAMES = re.findall(r"(?m)^emberlog\.[\w.]+", surface.FILE.read_text())
 FLAGS = doctest.ELLIPSIS | doctest.IGNORE_EXCEPTION_DETAIL
 
 
-def undocumented(function, docstring):
-    arguments = [name for name in inspect.signature(function).parameters if name != "self"]
-    listed = re.findall(r"(?m)^ +(\w+): ", docstring.partition("Args:\n")[2].partition("\n\n")[0])
-    in_prose = re.findall(r"`(\w+)`", docstring) if len(arguments) <= 2 else []
-    return set(arguments) ^ set(listed) if listed else set(arguments) - set(in_prose)
+def wrongly_documented(function, docstring):
+    """Returns the arguments that the docstring lacks, and those that it lists and the function lacks."""
+    arguments = set(inspect.signature(function).parameters) - {"self"}
+    if listed := re.findall(r"(?m)^ +(\w+): ", docstring.partition("Args:\n")[2].partition("\n\n")[0]):
+        return arguments ^ set(listed)
+    return arguments - set(re.findall(r"`(\w+)`", docstring) if len(arguments) <= 2 else [])
 
 
 def test_the_public_docstrings_are_complete_and_their_examples_run(reader, spark, subtests):
@@ -27,17 +28,15 @@ def test_the_public_docstrings_are_complete_and_their_examples_run(reader, spark
     for name in NAMES:
         owner, _, member = name.rpartition(".")
         value = getattr(pkgutil.resolve_name(owner), member, None)
-        if inspect.isroutine(value):
-            # The methods that Table inherits are compiled, and the class describes them.
-            docstring = public["Table"].__doc__ if owner == "emberlog.Table" else value.__doc__
-            with subtests.test(name):
-                assert docstring
-                assert not undocumented(value, docstring)
-        elif inspect.isclass(value):
-            example = doctest.DocTestParser().get_doctest(value.__doc__ or "", public, name, None, None)
-            example.globs["__name__"] = "__main__"
-            with subtests.test(name):
-                assert not (inspect.isfunction(value.__init__) and undocumented(value.__init__, example.docstring))
-                failed, attempted = doctest.DocTestRunner(verbose=False, optionflags=FLAGS).run(example)
-                assert attempted, "it has no example"
-                assert not failed
+        if not callable(value):
+            continue
+        # The methods that Table inherits are compiled, and the class describes them.
+        docstring = (public["Table"] if owner == "emberlog.Table" else value).__doc__
+        is_class = inspect.isclass(value)
+        with subtests.test(name):
+            assert docstring
+            if not is_class or inspect.isfunction(value.__init__):
+                assert not wrongly_documented(value.__init__ if is_class else value, docstring)
+            example = doctest.DocTestParser().get_doctest(docstring, {**public, "__name__": "__main__"}, name, None, 0)
+            assert example.examples or not is_class
+            assert not doctest.DocTestRunner(verbose=False, optionflags=FLAGS).run(example).failed

@@ -87,7 +87,7 @@ def describe(validation: Validation | None, plan: Plan | None, stream_queries: I
 
 @contextmanager
 def announced(app: str, connection: Connection, description: Description) -> Iterator[None]:
-    """Publishes the description now and then for as long as the block runs, and once more with how it ended."""
+    """Publishes the description at each heartbeat while the block runs, and once more with how it ended."""
     description = replace(description, host=socket.gethostname(), started_ms=wall_clock_ms())
     topic, done = own_topic(app, PURPOSE), threading.Event()
 

@@ -44,7 +44,7 @@ class Driver:
     def take_charge(
         self, validation: Prepared | None, streams: dict[str, QuerySpec], once: bool
     ) -> dict[str, Callable[[], StreamingQuery]]:
-        """Whatever can be refused is refused before the claim, which stops a driver that is running."""
+        """Returns a starter for each query. Every check comes before the claim, which stops a running driver."""
         cores = min(max(self._spark.sparkContext.defaultParallelism, 2), MAX_BUCKETS)
         manifest = self._checkpoint.read() or CheckpointManifest(self._settings.buckets or cores)
         if self._settings.buckets not in (None, manifest.buckets):

@@ -34,14 +34,14 @@ class BatchNote(msgspec.Struct):
 
 
 class OwnTopic:
-    """One of an App's topics that have a single partition."""
+    """Reads one of an App's own topics, which have a single partition."""
 
     def __init__(self, connection: Connection, topic: str) -> None:
         self._partition = TopicPartition(topic, 0)
         self._options = SourceOptions.subscribing(connection, [topic])
 
     def end(self) -> int:
-        """The end of what is committed; 0 if the topic does not exist."""
+        """Returns the offset after the last committed record, or 0 if the topic does not exist."""
         with closing(open_logs(self._options.access)) as logs:
             return (
                 logs.offsets({self._partition: LATEST})[self._partition] if logs.topics([self._partition.topic]) else 0

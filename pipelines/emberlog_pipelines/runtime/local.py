@@ -21,7 +21,7 @@ Stores = defaultdict[tuple[str, int], dict[str, bytes]]
 
 
 class LocalRun:
-    """Only column validators need `spark`."""
+    """Runs a plan one batch at a time. Only column validators need `spark`."""
 
     def __init__(self, planned: Planned, decoders: Decoders, spark: SparkSession | None, buckets: int = 1) -> None:
         self._plan, self._column_validators = planned
@@ -65,7 +65,7 @@ class LocalRun:
 
 
 def _shares(routed: Iterable[tuple[int, Any]]) -> list[tuple[int, list[Any]]]:
-    """Backwards, so that nothing comes to rely on an order that Spark does not keep."""
+    """Groups by bucket, each group backwards, so that nothing comes to rely on an order that Spark does not keep."""
     shares = defaultdict(list)
     for bucket, item in routed:
         shares[bucket].append(item)

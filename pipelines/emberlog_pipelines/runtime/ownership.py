@@ -37,7 +37,7 @@ def query_id(checkpoint: str, query: str) -> str:
 
 
 def sink_prefix(app: str) -> str:
-    """That of its own topics, so that one prefixed ACL covers both."""
+    """Returns the prefix of the App's transactional ids. Its own topics share it, so one prefixed ACL covers both."""
     return own_topic(app, "")
 
 
@@ -70,7 +70,7 @@ class Ownership:
             raise StateError(f"another driver of {self._app} started at the same moment, and has taken over")
 
     def check(self) -> None:
-        """A broker that does not answer is no reason to stop: the sink fences an old driver anyway."""
+        """Raises if a later driver has claimed the App. A silent broker passes, as the sink fences an old driver."""
         end = None
         with suppress(EmberlogError), Cluster(replace(self._connection, patience=0, request_timeout=2)) as cluster:
             end = cluster.retrying(lambda: reading.list_offsets(cluster, {self._partition: reading.LATEST}, False))
@@ -78,6 +78,7 @@ class Ownership:
             raise StateError(f"another driver of {self._app} has started, so this one is fenced and has stopped")
 
     def _standing(self) -> tuple[str | None, str | None, int | None]:
+        """Returns the checkpoint and the driver that own the App, and the offset of the last claim."""
         owner = driver = offset = None
         for offset, value in self._topic.values(0, self._topic.end()):  # noqa: B007
             claim = msgspec.json.decode(value, type=Claim)

@@ -22,7 +22,7 @@ class Prepared(NamedTuple):
 
 
 def plan_against(validation: Validation, settings: AppSettings) -> Planned:
-    """Reads the registry for the schemas that were not given, and writes nothing."""
+    """Makes the plan, with the registry's schemas for those that were not given. It writes nothing."""
     return validation.plan(lambda topic, format: format.resolve([topic], settings.connection))
 
 
@@ -55,7 +55,7 @@ def prepare(validation: Validation, settings: AppSettings) -> Prepared:
 
 
 def warn_of_disorder(plan: Plan, settings: AppSettings) -> None:
-    """Records of one key are in order only if they share a partition. A sample of the topic shows whether they do."""
+    """Warns if a sample shows that a validator's key is not the topic's, so one key may span partitions."""
     stateful, topic = plan.stateful, plan.source.topic
     if not stateful or partition_counts(settings.connection, [topic]).get(topic, 1) == 1:
         return

@@ -23,7 +23,7 @@ _SLICE = 20_000
 
 
 class TopicSnapshot:
-    """A topic that does not exist is empty."""
+    """The offsets that some topics have now, and the records between them. A missing topic counts as empty."""
 
     def __init__(self, connection: Connection, names: list[str]) -> None:
         self._options = SourceOptions.subscribing(connection, names)
@@ -46,7 +46,7 @@ class TopicSnapshot:
 
 
 def avro_values(connection: Connection, topic: str, schema: Any) -> Iterator[dict[str, Any]]:
-    """Passes over what can't be decoded."""
+    """Yields each value of an Avro topic, and passes over those that can't be decoded."""
     snapshot = TopicSnapshot(connection, [topic])
     decoder = Format("avro", schema).decoder(connection)
     for whole in snapshot.between(snapshot.starts, snapshot.ends):

@@ -24,7 +24,7 @@ _BAD = "bad"
 
 
 class Streams:
-    """Each write is a query of its own, and so are each topic's dead letters: adding one keeps the others' state."""
+    """Makes a query for each write and for each topic's dead letters, so that adding one keeps the others' state."""
 
     def __init__(self, spark: SparkSession, settings: AppSettings, source_options: dict[str, str]) -> None:
         self._spark, self._settings, self._source_options = spark, settings, source_options
@@ -36,13 +36,13 @@ class Streams:
         options = self._reading(topic, schema, format, {})
         records = self._spark.readStream.format(FORMAT).options(**self._source_options, **options).load()
         self._write_dead_letters(topic, options)
-        return _flatten(records.where(F.col(_BAD).isNull() & F.col("value").isNotNull()))
+        return flattened(records.where(F.col(_BAD).isNull() & F.col("value").isNotNull()))
 
     def table(self, topic: str, schema: Any, format: str | None) -> DataFrame:
         options = self._reading(topic, schema, format, {"cleanup.policy": "compact"})
         self._write_dead_letters(topic, options)
         records = queries.read(self._spark, {**options, "directReads": str(self._settings.direct_reads)})
-        return _flatten(queries.latest_by_key(records.where(F.col(_BAD).isNull())))
+        return flattened(queries.latest_by_key(records.where(F.col(_BAD).isNull())))
 
     def write(
         self, rows: DataFrame, topic: str, key: Column | str | None, schema: Any, format: str | None, mode: str
@@ -96,7 +96,8 @@ class Streams:
         self.outputs[target] = LARGE_RECORDS
 
 
-def _flatten(records: DataFrame) -> DataFrame:
+def flattened(records: DataFrame) -> DataFrame:
+    """Returns the values' fields as columns, followed by POSITION_COLUMNS."""
     value = "value.*" if isinstance(records.schema["value"].dataType, StructType) else "value"
     position = (F.col("key").cast("string"), F.col("partition"), F.col("offset"), F.col("timestamp"))
     return records.select(value, *(column.alias(name) for column, name in zip(position, POSITION_COLUMNS, strict=True)))

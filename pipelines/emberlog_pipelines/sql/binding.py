@@ -16,7 +16,7 @@ class QueryError(EmberlogError):
 
 
 def bind(spark: SparkSession, query: str, topics: Collection[str], load: Callable[[str], DataFrame]) -> DataFrame:
-    """Spark says which table it misses, so only the topics that the query uses are loaded."""
+    """Returns the query's DataFrame. Spark says which table it misses, so only the topics in use are loaded."""
     query, views = query.strip().rstrip(";"), set()
     try:
         parse_query(spark, query)
@@ -36,7 +36,7 @@ def bind(spark: SparkSession, query: str, topics: Collection[str], load: Callabl
 
 
 def topic_named(name: str, topics: Collection[str]) -> str:
-    """As in SQL, case doesn't matter. An underscore also stands for a dash or a dot, which would need backticks."""
+    """Finds a table's topic. Case doesn't matter, and an underscore also stands for a dash or a dot."""
     matches = [name] if name in topics else [topic for topic in topics if _folded(topic) == _folded(name)]
     if len(matches) > 1:
         raise QueryError(f"{name} could be the topic {' or '.join(sorted(matches))}: give its exact name in backticks")

@@ -10,7 +10,6 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
-from pyspark.sql.types import StructType
 
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import ensure_topics
@@ -23,7 +22,7 @@ from emberlog_connectors.spark.failures import noting_final_errors, root_cause
 from emberlog_connectors.spark.running import Supervised, supervise
 from emberlog_connectors.spark_internals.jvm import JvmError
 from emberlog_pipelines.app import App
-from emberlog_pipelines.runtime.streams import POSITION_COLUMNS
+from emberlog_pipelines.runtime.streams import POSITION_COLUMNS, flattened
 from emberlog_pipelines.sql.binding import QueryError, bind, summary
 from emberlog_registry.client import NotFoundError
 
@@ -33,7 +32,7 @@ _MOST_PER_BATCH = 100_000
 
 @dataclass(frozen=True)
 class Runner:
-    """`topics` are all that there are. Those in `tables` are read as the latest value of each key."""
+    """Runs queries that may name any of `topics`. Those in `tables` are read as the latest value of each key."""
 
     spark: SparkSession
     connection: Connection
@@ -62,7 +61,7 @@ class Runner:
             supervise([Supervised("the query", partial(_start, rows, show, checkpoint), 0)], stop, lambda: None)
 
     def follow_into(self, query: str, topic: str, key: str | None, name: str, complete: bool) -> App:
-        """The App that does it."""
+        """Returns an App that, once it is run, writes the query's results to the topic."""
         servers, url = self.connection.bootstrap_servers, self.connection.registry_url
         app = App(name, spark=self.spark, bootstrap_servers=servers, registry_url=url)
 
@@ -97,9 +96,7 @@ class Runner:
             records = queries.read(self.spark, options)
         records = records.where(F.col(_BAD).isNull()) if self.skip_bad_records else records
         records = queries.latest_by_key(records) if topic in self.tables else records.where("value IS NOT NULL")
-        value = "value.*" if isinstance(records.schema["value"].dataType, StructType) else "value"
-        position = ("CAST(key AS STRING)", "partition", "offset", "timestamp")
-        return records.selectExpr(value, *map("{} AS {}".format, position, POSITION_COLUMNS))
+        return flattened(records)
 
 
 def _streaming(rows: DataFrame) -> DataFrame:
@@ -109,7 +106,7 @@ def _streaming(rows: DataFrame) -> DataFrame:
 
 
 def _start(rows: DataFrame, show: Callable[[DataFrame], None], checkpoint: str) -> StreamingQuery:
-    """In the first mode that Spark allows: a join of streams can only append, and a sorted result is shown whole."""
+    """Starts in the first mode that Spark allows: a join of streams can only append, and a sort needs `complete`."""
     refusals = []
     for mode in ("update", "append", "complete"):
         writer = rows.writeStream.outputMode(mode).option("checkpointLocation", f"{checkpoint}/{mode}")

@@ -1,4 +1,4 @@
-"""What Spark reports of each micro-batch."""
+"""Turns what Spark reports of each micro-batch into metrics."""
 
 import json
 from bisect import bisect_left

@@ -43,7 +43,7 @@ class JobMonitor:
 
     @contextmanager
     def watching(self, spark: SparkSession, plan: Plan | None, queries: Sequence[Supervised]) -> Iterator[None]:
-        """Enter it before the queries start."""
+        """Collects the queries' metrics. Enter it before they start, so that it misses no batch."""
         with ExitStack() as stack:
             if self.url:
                 from emberlog_pipelines.runtime.monitoring.batches import BatchMetrics

@@ -17,7 +17,7 @@ _DECODER = msgspec.json.Decoder(list[ColumnAnswer])
 
 
 def reasons_column(records: DataFrame, validators: Sequence[ColumnValidator]) -> Column:
-    """JSON with each validator's reason and detail, or no text for a row that is not a record."""
+    """Returns a column of JSON with each validator's reason and detail. It is empty for a row that is no record."""
     if not validators:
         return F.lit("")
     reasons = F.array(*(null_if_it_raises(records.sparkSession, _reason(records, each)) for each in validators))

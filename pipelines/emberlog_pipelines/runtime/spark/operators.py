@@ -42,7 +42,7 @@ class WorkerConfig:
 
 @lru_cache(maxsize=8)
 def _chain(pickled: bytes) -> StageChain:
-    """A worker serves many tasks, and builds a query's stages for the first."""
+    """Builds a query's stages for a worker's first task, and keeps them for its later ones."""
     try:
         config: WorkerConfig = pickle.loads(pickled)
     except (ImportError, AttributeError) as missing:
@@ -66,7 +66,7 @@ class _MapStore:
 
 
 class _Operator(StatefulProcessor):
-    """Holds the shipment pickled: Spark also loads an operator on the driver, in a process that lacks `--py-files`."""
+    """Holds its config pickled, since Spark also loads an operator on the driver, in a process without `--py-files`."""
 
     def __init__(self, config: bytes) -> None:
         self._config = config

@@ -23,7 +23,7 @@ def output_stream(
     source_options: dict[str, str],
     replay_until: int,
 ) -> DataFrame:
-    """The stream of records to write."""
+    """Returns the stream of records to write: the source, followed by the three operators."""
     quiet_state_server(spark)
     reader = _reader_config(config, source_options, replay_until)
     spark.dataSource.register(ValidationSource)

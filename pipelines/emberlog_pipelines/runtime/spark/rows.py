@@ -23,7 +23,7 @@ _REDRIVE_HEADER = "emberlog.redrive"
 
 
 class SourceRows(msgspec.Struct, dict=True):
-    """`inputs` starts with the records' topic. `route` is the text that selects a row's first bucket."""
+    """Makes the source's rows. `inputs` starts with the records' topic. The column `route` selects the first bucket."""
 
     inputs: tuple[InputTopic, ...]
     retries_topic: str
@@ -94,7 +94,7 @@ def spark_record_type(source: InputTopic) -> sql.DataType:
 
 
 def _redriven(columns: Columns) -> pa.BooleanArray:
-    """An event that a validator refused has been seen before, and must get past the check for repeats."""
+    """Marks the events that were redriven after `apply` raised, since they must get past the check for repeats."""
     count, headers = columns.row_count, columns.headers
     bounds = numbers(pa.int32(), headers.offsets, count + 1) if headers else None
     if headers is None or bounds is None or not (total := bounds[count].as_py()):

@@ -39,9 +39,9 @@ _MAX_ROUNDS = 5000
 
 
 class ReaderConfig(msgspec.Struct):
-    """This travels as an option, so it holds no credentials. `options` name the file that has them."""
+    """What the source must know of the plan. It travels as a Spark option, so it holds no credentials."""
 
-    options: dict[str, str]
+    options: dict[str, str]  # these name the file that has the credentials
     inputs: tuple[InputTopic, ...]
     with_record: bool
     needs: dict[str, tuple[str, ...]]
@@ -113,7 +113,7 @@ class ValidationReader(StreamPlanning):
             previous = note.progress
 
     def _as_published(self, number: int, note: BatchNote, ranges: list[OffsetRange]) -> Iterator[RoundRanges]:
-        """A record or event that erred must err again: its retry, or its redriven copy, is the one that counts."""
+        """Replays a batch. What raised then must be an error again, since its retry or redriven copy is what counts."""
         round, rest = Round(number, self._added_since(note), muted=True), []
         for whole in self._wanted(ranges):
             raised, start = self._raised.get(whole.partition, []), whole.start
@@ -141,6 +141,7 @@ class ValidationReader(StreamPlanning):
         return {partition: sorted(set(offsets)) for partition, offsets in found.items()}
 
     def _added_since(self, note: BatchNote) -> tuple[str, ...]:
+        """Returns the checks that the noted batch did not have, which its replay must skip."""
         removed = [name for name in note.checks if name not in self._config.needs]
         if removed and self._config.reserves:
             raise StateError(
