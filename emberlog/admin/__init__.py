@@ -1,1 +1,1 @@
-"""Looking after a running cluster: its health, where its replicas lie, and its backups."""
+"""Looks after a running cluster: its topics, groups, users and ACLs, its health, and where its replicas lie."""

@@ -1,32 +1,25 @@
-"""confluent-kafka's clients as the commands need them: quiet, quick to give up, and failing with one line."""
+"""Admin calls as the commands and the console need them: quick to give up, and failing with one line."""
 
 import re
 import socket
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import typer
-from confluent_kafka import (
-    OFFSET_INVALID,
-    ConsumerGroupTopicPartitions,
-    KafkaError,
-    KafkaException,
-    TopicCollection,
-    TopicPartition,
-)
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicCollection
 
-from emberlog.cli.output import printable
-from emberlog.cli.positions import Position
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import check_access
-from emberlog_common.kafka.client.errors import DENIED
-from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition, check_access
+from emberlog_common.kafka.client.errors import BrokerUnavailableError
+from emberlog_common.kafka.client.reading import EARLIEST, LATEST, list_offsets
+from emberlog_common.kafka.confluent import explain_error, new_admin
 from emberlog_common.kafka.connection import Connection
+from emberlog_common.kafka.protocol.errors import ProtocolError
+from emberlog_common.text import printable
+
+Offsets = dict[TopicPartition, int]
 
 CONNECT_TIMEOUT = 3
 ANSWER_TIMEOUT = 10
@@ -38,9 +31,15 @@ class CommandError(EmberlogError):
         super().__init__(printable(message))
 
 
-class Partition(NamedTuple):
-    topic: str
-    number: int
+class BadAddressError(CommandError):
+    """A broker's address is not HOST or HOST:PORT."""
+
+
+class SeekTarget(NamedTuple):
+    """Names an offset in any partition. It is what the commands call a POSITION."""
+
+    kind: Literal["start", "end", "offset", "shift", "time"]
+    number: int = 0
 
 
 @contextmanager
@@ -48,15 +47,9 @@ def failing_as(action: str) -> Iterator[None]:
     try:
         yield
     except KafkaException as error:
-        raise CommandError(f"can't {action}: {explain(error.args[0])}") from None
-    except (ValueError, OverflowError) as error:  # the client's own checks of names and numbers
+        raise CommandError(f"can't {action}: {explain_error(error.args[0])}") from None
+    except (ValueError, OverflowError, ProtocolError, BrokerUnavailableError) as error:  # the first two: bad arguments
         raise CommandError(f"can't {action}: {error}") from None
-
-
-def explain(error: Any) -> str:
-    if isinstance(error, KafkaError) and (resource := DENIED.get(error.code())):
-        return f"not authorized: no ACL on the {resource} allows this"
-    return str(error.str() if isinstance(error, KafkaError) else error).removeprefix("Broker: ").removeprefix("Local: ")
 
 
 def results(futures: Mapping[Any, "Future[Any]"]) -> list[Any]:
@@ -68,97 +61,72 @@ class Admin:
         self.connection, servers = connection, connection.bootstrap_servers
         self.require_reachable()
         with_ports = (one if re.search(r":\d+\s*$", one) else f"{one.strip()}:9092" for one in servers.split(","))
-        check_access(replace(connection, bootstrap_servers=",".join(with_ports)))
-        self.settings: dict[str, Any] = {
-            **kafka_settings(connection),
-            "client.id": "emberlog",
-            "socket.timeout.ms": REQUEST_TIMEOUT * 1000,
-            "topic.metadata.refresh.interval.ms": 2000,  # or a call waits for a dead controller, and never for the next
-            "log_level": 0,
-            "log.queue": True,  # holds back the fatal lines too, which we report ourselves
-        }
-        self.client: Any = AdminClient(self.settings)
+        self.connection = replace(connection, bootstrap_servers=",".join(with_ports))
+        check_access(self.connection)
+        self.client: Any = new_admin(self.connection, {"socket.timeout.ms": REQUEST_TIMEOUT * 1000})
         try:
             self.client.list_topics(timeout=ANSWER_TIMEOUT)
         except KafkaException:
             raise CommandError(f"{servers} accepts connections, but does not answer as a Kafka broker") from None
 
     def require_reachable(self) -> None:
-        """The client would retry a dead address until its timeout."""
+        """Fails at once if no address takes a connection, where a client would retry until its timeout."""
         servers = self.connection.bootstrap_servers
         for server in servers.split(","):
             address = re.fullmatch(r"(?:\w+://)?(\[[\w:%]+\]|[\w.-]+)(?::([0-9]{1,5}))?", server.strip())
             if not address or int(address[2] or 0) > 65535:
-                raise typer.BadParameter(f"a broker's address looks like HOST:PORT, not {server!r}")
+                raise BadAddressError(f"a broker's address looks like HOST:PORT, not {server!r}")
             with suppress(OSError, UnicodeError):
                 socket.create_connection((address[1].strip("[]"), int(address[2] or 9092)), CONNECT_TIMEOUT).close()
                 return
         raise CommandError(f"no broker at {servers}: start one with `emberlog up`, or give --bootstrap-servers")
 
+    def topics(self) -> dict[str, Any]:
+        with failing_as("list the topics"):
+            return dict(sorted(self.client.list_topics(timeout=REQUEST_TIMEOUT).topics.items()))
+
     def describe_topic(self, topic: str) -> Any:
         with failing_as(f"find topic {topic!r}"):
             return results(self.client.describe_topics(TopicCollection([topic])))[0]
 
-    def partitions(self, topic: str, only: Sequence[int] | None = None) -> list[Partition]:
+    def partitions(self, topic: str, only: Sequence[int] | None = None) -> list[TopicPartition]:
         count = len(self.describe_topic(topic).partitions)
         if only and max(only) >= count:
             raise CommandError(f"topic {topic!r} has partitions 0 to {count - 1}, and no {max(only)}")
-        return [Partition(topic, number) for number in sorted(set(only or range(count)))]
+        return [TopicPartition(topic, number) for number in sorted(set(only or range(count)))]
 
-    def with_leaders(self, partitions: Sequence[Partition]) -> list[Partition]:
-        with failing_as("list the topics"):
-            topics = self.client.list_topics(timeout=REQUEST_TIMEOUT).topics
-        led = {(name, one.id) for name, topic in topics.items() for one in topic.partitions.values() if one.leader >= 0}
-        return [one for one in partitions if (one.topic, one.number) in led]
+    def offsets_at(self, partitions: Sequence[TopicPartition], time: int, committed: bool = False) -> Offsets:
+        """`time` is EARLIEST, LATEST or milliseconds."""
+        impatient = replace(self.connection, patience=REQUEST_TIMEOUT)
+        with failing_as("list offsets"), Cluster(impatient, known_to_exist=True) as cluster:
+            return cluster.retrying(lambda: list_offsets(cluster, dict.fromkeys(partitions, time), committed))
 
-    def start_offsets(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
-        return self._offsets(partitions, OffsetSpec.earliest())
-
-    def end_offsets(self, partitions: Sequence[Partition], **options: Any) -> dict[Partition, int]:
-        return self._offsets(partitions, OffsetSpec.latest(), **options)
-
-    def committed_offsets(self, group: str) -> dict[Partition, int]:
+    def committed_offsets(self, group: str) -> Offsets:
         with failing_as(f"read the offsets of group {group!r}"):
             (found,) = results(self.client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
-        return {Partition(one.topic, one.partition): one.offset for one in found.topic_partitions if one.offset >= 0}
+        committed = (one for one in found.topic_partitions if one.offset >= 0)
+        return {TopicPartition(one.topic, one.partition): one.offset for one in committed}
 
     def locate(
         self,
-        partitions: Sequence[Partition],
-        position: Position,
-        *,
-        current: Mapping[Partition, int] | None = None,
+        partitions: Sequence[TopicPartition],
+        target: SeekTarget,
+        current: Offsets | None = None,
         past_end: bool = False,
-    ) -> dict[Partition, int]:
-        """The position's offset in each partition, kept within the log unless `past_end` lets it run over.
+    ) -> Offsets:
+        """Returns the target's offset in each partition, kept within the log unless `past_end` lets it run over.
 
         A shift counts from `current`; without one, forwards from the start or backwards from the end.
         """
-        starts, ends = self.start_offsets(partitions), self.end_offsets(partitions)
-        if position.kind == "time":
-            found = self._offsets(partitions, OffsetSpec.for_timestamp(position.number))
+        starts, ends = self.offsets_at(partitions, EARLIEST), self.offsets_at(partitions, LATEST)
+        if target.kind == "time":
+            found = self.offsets_at(partitions, target.number)
             wanted = {one: found[one] if found[one] >= 0 else ends[one] for one in partitions}
-        elif position.kind == "offset":
-            wanted = dict.fromkeys(partitions, position.number)
+        elif target.kind == "offset":
+            wanted = dict.fromkeys(partitions, target.number)
         else:
-            origins = ends if position.kind == "end" or position.number < 0 else starts
-            if position.kind == "shift":
+            origins = ends if target.kind == "end" or target.number < 0 else starts
+            if target.kind == "shift":
                 origins = {**origins, **(current or {})}
-            wanted = {one: origins[one] + position.number for one in partitions}
+            wanted = {one: origins[one] + target.number for one in partitions}
         return {one: max(starts[one], at if past_end else min(at, ends[one])) for one, at in wanted.items()}
-
-    def _offsets(self, partitions: Sequence[Partition], spec: Any, **options: Any) -> dict[Partition, int]:
-        if not partitions:
-            return {}
-        deadline = time.monotonic() + REQUEST_TIMEOUT
-        while True:
-            with failing_as("list offsets"):
-                futures = self.client.list_offsets({TopicPartition(*one): spec for one in partitions}, **options)
-                found = {Partition(one.topic, one.partition): future.result().offset for one, future in futures.items()}
-            # This is all that the client says of a leader that has moved.
-            unanswered = [one for one, offset in found.items() if offset == OFFSET_INVALID]
-            if not unanswered:
-                return found
-            if time.monotonic() > deadline:
-                raise CommandError(f"can't list offsets: {unanswered[0].topic}-{unanswered[0].number} has no leader")
-            time.sleep(0.2)

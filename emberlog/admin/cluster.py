@@ -2,11 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from emberlog.admin.placement import Placement
+from emberlog.admin.placement import Placement, balanced, drained
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.broker_socket import Address
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
@@ -14,10 +14,11 @@ from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.text import printable
 
 BROKER_COLUMNS = ("id", "address", "rack", "state", "leaders", "replicas")
 TROUBLE_COLUMNS = ("topic", "partition", "state", "leader", "replicas", "in_sync")
-POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _TIMEOUT_MS = 20_000
 _SETTLING_SECONDS = 10
 _ELECTION_OUTCOMES = (ErrorCode.election_not_needed, ErrorCode.preferred_leader_not_available)
@@ -37,12 +38,16 @@ class ClusterState:
         return {name: list(partition.replica_nodes) for name, partition in self.partitions.items()}
 
     @property
+    def topics(self) -> set[str]:
+        return {name.topic for name in self.partitions}
+
+    @property
     def racks(self) -> dict[int, str | None]:
         return {node_id: broker.rack for node_id, broker in self.brokers.items()}
 
     @property
     def down(self) -> list[int]:
-        """The brokers that hold replicas and are not running."""
+        """Lists the brokers that hold replicas and are not running."""
         return sorted({node for nodes in self.placement.values() for node in nodes} - self.brokers.keys())
 
     def trouble(self, name: TopicPartition) -> str | None:
@@ -112,6 +117,41 @@ def health_report(state: ClusterState) -> dict[str, Any]:
     }
 
 
+def wait_for_health(cluster: Cluster, seconds: float) -> ClusterState:
+    """Returns the first healthy state, or else the last one."""
+    deadline = time.monotonic() + seconds
+    while not (state := read_state(cluster)).healthy and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return state
+
+
+def plan_rebalance(state: ClusterState, topics: set[str], replicas: int | None) -> Placement:
+    _require_rest(state)
+    if state.down:
+        raise EmberlogError(f"broker {state.down[0]} is down: start it, or drain it if it is gone for good")
+    if unknown := topics - state.topics:
+        raise EmberlogError(f"topic {min(unknown)!r} does not exist")
+    return balanced(state.placement, state.racks, topics, dict.fromkeys(topics, replicas) if replicas else {})
+
+
+def plan_drain(state: ClusterState, broker: int) -> Placement:
+    _require_rest(state)
+    if broker not in (*state.brokers, *state.down):
+        raise EmberlogError(f"there is no broker {broker}: none runs with that id, and no replica names it")
+    changes = drained(state.placement, state.racks, broker)
+    if offline := [name for name in changes if state.trouble(name) == "offline"]:
+        raise EmberlogError(f"{offline[0]} has no leader to copy from: start one of its replicas first")
+    return changes
+
+
+def _require_rest(state: ClusterState) -> None:
+    if state.problems:
+        raise EmberlogError(printable(state.problems[0]))
+    if state.moving:
+        advice = "`emberlog cluster status --wait SECONDS` waits for it"
+        raise EmberlogError(f"{min(state.moving)} is still moving: {advice}")
+
+
 def move(cluster: Cluster, changes: Placement, report: Callable[[int], object] = lambda _: None) -> None:
     """Returns when every partition is in its new place. `report` is told how many are."""
     topics: dict[str, list[dict[str, Any]]] = {}
@@ -138,14 +178,15 @@ def move(cluster: Cluster, changes: Placement, report: Callable[[int], object] =
             last_moving = time.monotonic()
         elif time.monotonic() - last_moving > _SETTLING_SECONDS:
             raise EmberlogError(f"the move of {min(due)} was cancelled or changed by someone else")
-        time.sleep(POLL_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
-def elect_preferred(cluster: Cluster, partitions: Iterable[TopicPartition]) -> None:
-    """A preferred leader that is out of sync is left for the controller to bring back later."""
+def elect_preferred(cluster: Cluster, of_topics: Container[str]) -> None:
+    """Gives each partition its preferred leader. One that is out of sync is left for the controller to bring back."""
     topics: dict[str, list[int]] = {}
-    for topic, index in partitions:
-        topics.setdefault(topic, []).append(index)
+    for (topic, index), one in read_state(cluster).partitions.items():
+        if topic in of_topics and one.leader_id != one.replica_nodes[0]:
+            topics.setdefault(topic, []).append(index)
 
     def elect() -> None:
         request = {"topic_partitions": [{"topic": name, "partitions": indexes} for name, indexes in topics.items()]}

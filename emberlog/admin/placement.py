@@ -1,4 +1,4 @@
-"""Where replicas should lie. No I/O. A partition's first replica is its preferred leader."""
+"""Works out where replicas should lie, with no I/O. A partition's first replica is its preferred leader."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -7,8 +7,7 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import TopicPartition
 
 Placement = dict[TopicPartition, list[int]]
-Racks = Mapping[int, str | None]
-"""The brokers that may take replicas."""
+Racks = Mapping[int, str | None]  # the rack of each broker that may take replicas
 
 
 class _Load:
@@ -35,27 +34,23 @@ class _Load:
 
 
 def drained(current: Placement, racks: Racks, broker: int) -> Placement:
-    """The partitions that change when `broker` gives up its replicas."""
+    """Returns the partitions that change when `broker` gives up its replicas."""
     others = {node: rack for node, rack in racks.items() if node != broker}
     load, changes = _replica_load(current), {}
     for partition, replicas in current.items():
         if broker in replicas:
             kept = [node for node in replicas if node != broker]
             if not others.keys() - set(kept):
-                raise EmberlogError(
-                    f"{partition} is on every other running broker already: add a broker first"
-                    + (
-                        f", or run `emberlog cluster rebalance --replicas {len(kept)}`"
-                        if kept and broker in racks
-                        else ""
-                    )
-                )
+                advice = "add a broker first"
+                if kept and broker in racks:
+                    advice += f", or run `emberlog cluster rebalance --replicas {len(kept)}`"
+                raise EmberlogError(f"{partition} is on every other running broker already: {advice}")
             changes[partition] = _resized(partition.topic, kept, len(replicas), others, load)
     return changes
 
 
 def balanced(current: Placement, racks: Racks, topics: Collection[str], replicas: Mapping[str, int]) -> Placement:
-    """The partitions of `topics` that change to even out replicas and leaders. `replicas` gives new counts."""
+    """Returns the partitions of `topics` that change to even out the load. `replicas` gives new counts."""
     load = _replica_load(current)
     wanted = {
         partition: _resized(partition.topic, nodes, replicas.get(partition.topic, len(nodes)), racks, load)

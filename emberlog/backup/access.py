@@ -1,8 +1,9 @@
-"""What a backup keeps of a cluster's locks: the ACLs, and the users' names. No API gives out their passwords' keys."""
+"""A backup keeps the ACLs and the users' names. No API gives out the keys of their passwords."""
 
 import msgspec
 
-from emberlog_common.kafka.acls import ANY, Acl
+from emberlog.admin.access import on_the_wire
+from emberlog_common.kafka.acls import Acl, AclFilter
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.protocol.api import kafka_api
@@ -10,10 +11,6 @@ from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode
 
 _NEEDS = "Describe on the cluster"
-_EVERY_ACL = {
-    **dict.fromkeys(("resource_type_filter", "pattern_type_filter", "operation", "permission_type"), ANY),
-    **dict.fromkeys(("resource_name_filter", "principal_filter", "host_filter")),
-}
 
 
 class SavedAccess(msgspec.Struct):
@@ -37,7 +34,7 @@ def _users(cluster: Cluster) -> list[str]:
 
 
 def _acls(cluster: Cluster) -> list[Acl] | None:
-    answer = cluster.any_broker().call(kafka_api("describe_acls"), 2, _EVERY_ACL)
+    answer = cluster.any_broker().call(kafka_api("describe_acls"), 2, on_the_wire(AclFilter()))
     if answer.error_code == ErrorCode.security_disabled:
         return None
     raise_on_error(answer.error_code, "the ACLs", needs=_NEEDS)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from emberlog.backup.files import read_file, write_file
-from emberlog.backup.manifest import BackupError, File
+from emberlog.backup.manifest import BackupError, FileDigest
 from emberlog_connectors.spark_internals.checkpoint_layout import (
     LastBatches,
     commit_files,
@@ -37,9 +37,9 @@ def find_checkpoints(folders: Iterable[Path]) -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
-def copy_checkpoint(source: Path, batches: LastBatches, target: Path) -> dict[Path, File]:
+def copy_checkpoint(source: Path, batches: LastBatches, target: Path) -> dict[Path, FileDigest]:
     """A state folder is copied before its SSTs folder: Spark uploads a snapshot's SST files before the snapshot."""
-    copied: dict[Path, File] = {}
+    copied: dict[Path, FileDigest] = {}
     needed = commit_files(source, batches)
     for folder, inner, names in os.walk(source, onerror=_unless_gone):
         if not is_query(source):

@@ -28,7 +28,7 @@ _TURN = {"__consumer_offsets": 0, "_schemas": 2}
 class Cut(NamedTuple):
     topics: list[Message]  # as Metadata describes them
     ends: dict[TopicPartition, int]
-    positions: dict[str, tuple[Path, LastBatches]]
+    checkpoints: dict[str, tuple[Path, LastBatches]]
 
 
 def take_cut(cluster: Cluster, checkpoints: Sequence[Path]) -> Cut:
@@ -59,11 +59,11 @@ def _hold(cluster: Cluster, node_id: int, hold_id: UUID, duration_ms: int) -> li
 
 
 def _note(cluster: Cluster, checkpoints: Sequence[Path]) -> Cut:
-    positions = {name: (path, last_batches(path)) for name, path in find_checkpoints(checkpoints).items()}
+    batches = {name: (path, last_batches(path)) for name, path in find_checkpoints(checkpoints).items()}
     topics = cluster.metadata().topics
     ends: dict[TopicPartition, int] = {}
     for turn in range(3):
         due = [topic for topic in topics if _TURN.get(topic.name, 1) == turn]
         names = [TopicPartition(topic.name, one.partition_index) for topic in due for one in topic.partitions]
         ends |= list_offsets(cluster, dict.fromkeys(names, LATEST), committed=False)
-    return Cut(topics, ends, positions)
+    return Cut(topics, ends, batches)

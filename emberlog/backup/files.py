@@ -1,4 +1,4 @@
-"""Writing files with their checksums, reading them back checked, and folders that appear whole or not at all."""
+"""Writes files with their checksums, reads them back checked, and fills a folder whole or not at all."""
 
 import os
 import shutil
@@ -8,32 +8,32 @@ from pathlib import Path
 
 from crc32c import crc32c
 
-from emberlog.backup.manifest import BackupError, File
+from emberlog.backup.manifest import BackupError, FileDigest
 from emberlog_common.files import make_directory, open_private, sync
 from emberlog_common.kafka.records.compression import Buffer
 
-CHUNK_BYTES = 4 * 2**20
+_CHUNK_BYTES = 4 * 2**20
 
 
-def write_file(path: Path, chunks: Iterable[Buffer]) -> File:
+def write_file(path: Path, chunks: Iterable[Buffer]) -> FileDigest:
     make_directory(path.parent)
-    written = File(0, 0)
+    written = FileDigest(0, 0)
     with open_private(path, "wb") as file:
         for chunk in chunks:
             file.write(chunk)
-            written = File(written.size + len(chunk), crc32c(chunk, written.crc32c))
+            written = FileDigest(written.size + len(chunk), crc32c(chunk, written.crc32c))
         file.flush()
         if written.size:
             os.fsync(file.fileno())
     return written
 
 
-def read_file(path: Path, expected: File | None = None) -> Iterator[bytes]:
+def read_file(path: Path, expected: FileDigest | None = None) -> Iterator[bytes]:
     """A mismatch is raised after the last chunk."""
-    found = File(0, 0)
+    found = FileDigest(0, 0)
     with path.open("rb") as file:
-        while chunk := file.read(CHUNK_BYTES):
-            found = File(found.size + len(chunk), crc32c(chunk, found.crc32c))
+        while chunk := file.read(_CHUNK_BYTES):
+            found = FileDigest(found.size + len(chunk), crc32c(chunk, found.crc32c))
             yield chunk
     if expected is not None and found != expected:
         raise BackupError(f"{path} is damaged: its size or checksum is not the one in the manifest")
@@ -62,7 +62,7 @@ def sync_folders(root: Path) -> None:
 
 
 @contextmanager
-def failing_as(action: str) -> Iterator[None]:
+def reporting_os_errors(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

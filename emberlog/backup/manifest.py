@@ -20,7 +20,7 @@ class BackupError(EmberlogError):
     """A backup can't be made, or can't be restored."""
 
 
-class File(msgspec.Struct):
+class FileDigest(msgspec.Struct):
     size: _Natural
     crc32c: int
 
@@ -38,7 +38,7 @@ class SavedTopic(msgspec.Struct):
     partitions: Annotated[list[SavedPartition], msgspec.Meta(min_length=1)]
 
 
-class Manifest(msgspec.Struct):
+class BackupManifest(msgspec.Struct):
     version: int
     taken_ms: int
     next_producer_id: _Natural
@@ -46,7 +46,7 @@ class Manifest(msgspec.Struct):
     access: SavedAccess
     topics: list[SavedTopic]
     checkpoints: dict[str, int]  # each one's last committed batch, or -1
-    files: dict[str, File]  # by their path in the backup
+    files: dict[str, FileDigest]  # by their path in the backup
 
 
 class _Versioned(msgspec.Struct):
@@ -57,11 +57,11 @@ def log_file(topic: str, index: int) -> str:
     return f"logs/{topic}/{index}.log"
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
+def write_manifest(folder: Path, manifest: BackupManifest) -> None:
     write_atomically(folder / _FILE, msgspec.json.format(msgspec.json.encode(manifest)))
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> BackupManifest:
     path = folder / _FILE
     if not path.is_file():
         raise BackupError(f"{folder} is not a finished backup: it has no {_FILE}")
@@ -69,7 +69,7 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         if (version := msgspec.json.decode(data, type=_Versioned).version) != FORMAT_VERSION:
             raise BackupError(f"{folder} has format {version}, and this Emberlog reads {FORMAT_VERSION}: upgrade it")
-        manifest = msgspec.json.decode(data, type=Manifest)
+        manifest = msgspec.json.decode(data, type=BackupManifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BackupError(f"{path} is damaged: {error}") from None
     for name in manifest.files:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from emberlog.backup.files import failing_as, filling, read_file, sync_folders, write_file
-from emberlog.backup.manifest import BackupError, Manifest, SavedPartition, SavedTopic, log_file, read_manifest
+from emberlog.backup.files import filling, read_file, reporting_os_errors, sync_folders, write_file
+from emberlog.backup.manifest import BackupError, BackupManifest, SavedPartition, SavedTopic, log_file, read_manifest
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.log.errors import LogError
@@ -24,9 +24,9 @@ _KEEP_EVERYTHING = {"log.retention.ms": "-1", "log.cleaner.enable": "false"}
 _ADMIT_NOBODY = {"listeners": "PLAINTEXT://127.0.0.1:0", "authorizer.class.name": "StandardAuthorizer"}
 
 
-def restore(folder: Path, data_dir: Path, node_id: int, report: Callable[[int, int], object]) -> Manifest:
+def restore(folder: Path, data_dir: Path, node_id: int, report: Callable[[int, int], object]) -> BackupManifest:
     """`report` is told how many bytes are restored, and of how many."""
-    with failing_as("restore"):
+    with reporting_os_errors("restore"):
         manifest = read_manifest(folder)
         reader = _Reader(folder, manifest, report)
         with filling(data_dir):
@@ -45,7 +45,7 @@ def restore(folder: Path, data_dir: Path, node_id: int, report: Callable[[int, i
 
 
 class _Reader:
-    def __init__(self, folder: Path, manifest: Manifest, report: Callable[[int, int], object]) -> None:
+    def __init__(self, folder: Path, manifest: BackupManifest, report: Callable[[int, int], object]) -> None:
         self.folder, self._files, self._report = folder, manifest.files, report
         self._done, self._total = 0, sum(file.size for file in manifest.files.values())
 
@@ -87,7 +87,7 @@ def _fill(log: Log, saved: SavedPartition, chunks: Iterable[bytes]) -> None:
     log.advance_log_start_offset(saved.start_offset)
 
 
-async def _store_metadata(data_dir: Path, manifest: Manifest, node_id: int) -> None:
+async def _store_metadata(data_dir: Path, manifest: BackupManifest, node_id: int) -> None:
     store, here = EmbeddedStore(data_dir), (node_id,)
     await store.load()
     for topic in manifest.topics:

@@ -7,12 +7,12 @@ from pathlib import Path
 from emberlog.backup.access import read_access
 from emberlog.backup.checkpoints import copy_checkpoint
 from emberlog.backup.cut import take_cut
-from emberlog.backup.files import CHUNK_BYTES, failing_as, filling, sync_folders, write_file
+from emberlog.backup.files import filling, reporting_os_errors, sync_folders, write_file
 from emberlog.backup.manifest import (
     FORMAT_VERSION,
     BackupError,
-    File,
-    Manifest,
+    BackupManifest,
+    FileDigest,
     SavedPartition,
     SavedTopic,
     log_file,
@@ -20,44 +20,45 @@ from emberlog.backup.manifest import (
 )
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
-from emberlog_common.kafka.client.reading import EARLIEST, fetch, list_offsets
+from emberlog_common.kafka.client.reading import EARLIEST, list_offsets
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.codec import Message
-from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.ranges import OffsetsDeletedError, RangeReader
+from emberlog_common.kafka.topics import describe_settings
 from emberlog_connectors.spark_internals.checkpoint_layout import is_query
 
-_TOPIC, _BROKER = 2, 4  # kinds of resource
+_BROKER_RESOURCE = 4
 _SET_ON_TOPIC = 1
 _PRODUCER_ID_MARGIN = 1_000_000  # for the ids in use by producers that have yet to write
 
 
 def back_up(
     connection: Connection, folder: Path, checkpoints: Sequence[Path], report: Callable[[int, int], object]
-) -> Manifest:
+) -> BackupManifest:
     """`report` is told how many offsets are copied, and of how many."""
-    with failing_as("write the backup"), Cluster(connection) as cluster:
+    with reporting_os_errors("write the backup"), Cluster(connection) as cluster:
         if any(folder.resolve().is_relative_to(path.resolve()) for path in checkpoints):
             raise BackupError(f"{folder} lies among the checkpoints that it would hold")
         with filling(folder):
             taken_ms, cut = time.time_ns() // 1_000_000, take_cut(cluster, checkpoints)
             _refuse_hidden_topics(cluster, {topic.name for topic in cut.topics})
-            files: dict[str, File] = {}
-            for name, (path, position) in cut.positions.items():
-                copied = copy_checkpoint(path, position, folder / "checkpoints" / name)
+            files: dict[str, FileDigest] = {}
+            for name, (path, batches) in cut.checkpoints.items():
+                copied = copy_checkpoint(path, batches, folder / "checkpoints" / name)
                 files |= {copy.relative_to(folder).as_posix(): file for copy, file in copied.items()}
             logs = _LogCopier(cluster, folder, cut.ends, report)
             topics = logs.copy_all(cut.topics)
-            manifest = Manifest(
+            broker_settings = describe_settings(cluster, "", _BROKER_RESOURCE)
+            manifest = BackupManifest(
                 version=FORMAT_VERSION,
                 taken_ms=taken_ms,
                 next_producer_id=max(logs.last_producer_id, _last_producer_id(cluster)) + _PRODUCER_ID_MARGIN,
-                broker_configs={entry.name: entry.value for entry in _settings(cluster, _BROKER, "")},
+                broker_configs={name: entry.value for name, entry in broker_settings.items()},
                 access=read_access(cluster),
                 topics=topics,
                 checkpoints={
-                    name: position.committed for name, (path, position) in cut.positions.items() if is_query(path)
+                    name: batches.committed for name, (path, batches) in cut.checkpoints.items() if is_query(path)
                 },
                 files=files | logs.files,
             )
@@ -72,12 +73,12 @@ class _LogCopier:
     ) -> None:
         self._cluster, self._folder, self._ends, self._report = cluster, folder, ends, report
         self._done, self._total = 0, sum(ends.values())
-        self.files: dict[str, File] = {}
+        self.files: dict[str, FileDigest] = {}
         self.last_producer_id = 0
 
     def copy_all(self, topics: list[Message]) -> list[SavedTopic]:
         """Compacted topics go first, before the cleaner can drop a record for one that came after the cut."""
-        settings = {topic.name: _settings(self._cluster, _TOPIC, topic.name) for topic in topics}
+        settings = {topic.name: describe_settings(self._cluster, topic.name).values() for topic in topics}
 
         def is_compacted(topic: Message) -> bool:
             return any(one.name == "cleanup.policy" and "compact" in one.value for one in settings[topic.name])
@@ -90,7 +91,7 @@ class _LogCopier:
         return saved
 
     def _copy(self, topic: Message, partition: Message) -> SavedPartition:
-        name, start = TopicPartition(topic.name, partition.partition_index), 0
+        name = TopicPartition(topic.name, partition.partition_index)
         file, end = log_file(*name), self._ends[name]
         while True:
             start = min(self._earliest(name), end) if end else 0
@@ -98,8 +99,8 @@ class _LogCopier:
             try:
                 self.files[file] = write_file(self._folder / file, self._batches(topic, name, saved))
                 break
-            except ProtocolError as error:  # retention may have overtaken the copy
-                if error.code != ErrorCode.offset_out_of_range or self._earliest(name) <= start:
+            except OffsetsDeletedError:  # retention may have overtaken the copy
+                if self._earliest(name) <= start:
                     raise
         self._done += end
         return saved
@@ -108,26 +109,12 @@ class _LogCopier:
         return self._cluster.retrying(lambda: list_offsets(self._cluster, {name: EARLIEST}, committed=False))[name]
 
     def _batches(self, topic: Message, name: TopicPartition, saved: SavedPartition) -> Iterator[memoryview]:
-        offset = saved.start_offset
-
-        def read() -> memoryview:
-            chunk = fetch(self._cluster, name, topic.topic_id, offset, CHUNK_BYTES, committed=False)
-            if not len(chunk.batches) and chunk.readable_end < saved.end_offset:
-                raise ProtocolError(ErrorCode.offset_not_available, f"{name} has not reached offset {offset}")
-            return memoryview(chunk.batches)
-
-        while offset < saved.end_offset:
-            batches, length = self._cluster.retrying(read), 0
-            for position, header in iter_headers(batches):
-                if header.base_offset >= saved.end_offset:
-                    break
-                offset, length = header.last_offset + 1, position + header.size
-                saved.leader_epoch = max(saved.leader_epoch, header.partition_leader_epoch)
-                self.last_producer_id = max(self.last_producer_id, header.producer_id)
-            if not length:
-                return  # compaction left nothing in the rest
-            yield batches[:length]
-            self._report(self._done + offset, self._total)
+        reader = RangeReader.of(self._cluster, name, topic.topic_id, committed=False)
+        for header, batch in reader.batches(range(saved.start_offset, saved.end_offset)):
+            saved.leader_epoch = max(saved.leader_epoch, header.partition_leader_epoch)
+            self.last_producer_id = max(self.last_producer_id, header.producer_id)
+            yield batch
+            self._report(self._done + header.last_offset + 1, self._total)
 
 
 def _refuse_hidden_topics(cluster: Cluster, seen: set[str]) -> None:
@@ -140,16 +127,6 @@ def _refuse_hidden_topics(cluster: Cluster, seen: set[str]) -> None:
             cluster.topics({topic.name for folder in answer.results for topic in folder.topics} - seen)
 
     cluster.retrying(check)
-
-
-def _settings(cluster: Cluster, kind: int, name: str) -> list[Message]:
-    def describe() -> list[Message]:
-        request = {"resources": [{"resource_type": kind, "resource_name": name, "configuration_keys": None}]}
-        (result,) = cluster.any_broker().call(kafka_api("describe_configs"), 4, request).results
-        raise_on_error(result.error_code, f"the settings of {name or 'the brokers'}", result.error_message)
-        return list(result.configs)
-
-    return cluster.retrying(describe)
 
 
 def _last_producer_id(cluster: Cluster) -> int:

@@ -5,11 +5,10 @@ from importlib.metadata import entry_points
 
 import typer
 
-from emberlog.cli import connect, console, data_docs, init, options, passwd, registry, submit
+from emberlog.cli import options
 from emberlog.cli.admin import acl, backup, cluster, group, topic, user
 from emberlog.cli.data import consume, dlq, dump, forget, produce, schema, sql
-from emberlog.cli.run import broker, jobs
-from emberlog.cli.run import servers as up
+from emberlog.cli.run import broker, jobs, servers
 from emberlog_common.errors import EmberlogError
 from emberlog_common.logs import report_failure
 
@@ -21,13 +20,13 @@ def build() -> typer.Typer:
     def emberlog(client_config: options.ClientConfig = None) -> None:
         """Spark Structured Streaming with its own Kafka-compatible log."""
 
-    app.command()(init.init)
-    app.command()(up.up)
-    app.command(context_settings=submit.CONTEXT)(submit.submit)
+    app.command()(jobs.init)
+    app.command()(servers.up)
+    app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})(jobs.submit)
     app.command()(jobs.backtest)
     app.command()(jobs.retry)
     app.command()(broker.broker)
-    app.command()(registry.registry)
+    app.command()(servers.registry)
     app.add_typer(schema.app, name="schema")
     app.add_typer(topic.app, name="topic")
     app.add_typer(group.app, name="group")
@@ -38,14 +37,14 @@ def build() -> typer.Typer:
     app.command()(forget.forget)
     app.command()(dump.dump)
     app.command()(sql.sql)
-    app.command()(data_docs.data_docs)
+    app.command()(jobs.data_docs)
     app.command()(backup.backup)
     app.command()(backup.restore)
-    app.command()(passwd.passwd)
-    app.command()(console.console)
+    app.command()(user.passwd)
+    app.command()(servers.console)
     app.add_typer(user.app, name="user")
     app.add_typer(acl.app, name="acl")
-    app.command()(connect.connect)
+    app.command()(jobs.connect)
     for plugin in entry_points(group="emberlog.commands"):
         plugin.load()(app)
     return app

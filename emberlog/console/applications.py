@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from emberlog.console.log import Log, MissingError, Ranges
-from emberlog.console.sources import Sources
+from emberlog.console.backend import Backend
+from emberlog.console.topic_reader import MissingError, Ranges, TopicReader
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import TopicPartition
@@ -26,7 +26,7 @@ class Application(NamedTuple):
 
     @property
     def state(self) -> str:
-        """One that was killed, or cut off, could not say so."""
+        """An App that was killed or cut off could not say so, and shows as silent."""
         is_overdue = wall_clock_ms() - self.heard_ms > _SILENT_AFTER_MS
         return "silent" if self.graph.state == "running" and is_overdue else self.graph.state
 
@@ -54,13 +54,13 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-def list_applications(sources: Sources) -> dict[str, Any]:
+def list_applications(backend: Backend) -> dict[str, Any]:
     found, problems = [], []
-    with sources.log() as log:
-        for topic in log.topic_names():
+    with backend.reader() as reader:
+        for topic in reader.topic_names():
             if topic.startswith(_PREFIX) and topic[len(_PREFIX) :].endswith(_SUFFIX):
                 try:
-                    found.append(find(log, topic[len(_PREFIX) : -len(_SUFFIX)]).summary())
+                    found.append(find(reader, topic[len(_PREFIX) : -len(_SUFFIX)]).summary())
                 except MissingError:
                     continue  # it has made its topic, and is about to write
                 except EmberlogError as failure:
@@ -68,10 +68,10 @@ def list_applications(sources: Sources) -> dict[str, Any]:
     return {"applications": found, "problems": problems}
 
 
-def find(log: Log, name: str) -> Application:
+def find(reader: TopicReader, name: str) -> Application:
     topic = own_topic(name, description.PURPOSE)
-    ranges = log.topic_ranges(topic) if topic in log.topic_names() else {}
-    last = next((log.last_value(*each) for each in ranges.items()), None)
+    ranges = reader.topic_ranges(topic) if topic in reader.topic_names() else {}
+    last = next((reader.last_value(*each) for each in ranges.items()), None)
     if last is None:
         raise MissingError(f"no application named {name!r} has run here")
     try:
@@ -82,9 +82,9 @@ def find(log: Log, name: str) -> Application:
         raise EmberlogError(f"{topic} does not hold a description: {failure}") from None
 
 
-def position(log: Log, application: Application, notes: range) -> dict[TopicPartition, int] | None:
-    """How far a validation had read when it wrote the last of these batch notes."""
-    last = log.last_value(application.notes, notes)
+def offsets_read(reader: TopicReader, application: Application, notes: range) -> dict[TopicPartition, int] | None:
+    """Returns how far a validation had read when it wrote the last of these batch notes."""
+    last = reader.last_value(application.notes, notes)
     try:
         note = last and msgspec.json.decode(last[1], type=BatchNote)
     except msgspec.DecodeError:

@@ -3,16 +3,16 @@
 from typing import Any
 
 from emberlog.admin.cluster import health_report, read_state
-from emberlog.console.sources import Sources
+from emberlog.console.backend import Backend
 
 MOST_PARTITIONS = 2000
 
 _ORDER = {"offline": 0, "under-replicated": 1, "moving": 2, None: 3}
 
 
-def show_cluster(sources: Sources) -> dict[str, Any]:
-    with sources.log() as log:
-        state = read_state(log.cluster)
+def show_cluster(backend: Backend) -> dict[str, Any]:
+    with backend.reader() as reader:
+        state = read_state(reader.cluster)
     report = health_report(state)
     report["troubled"] = len(report.pop("troubled_partitions"))
     # Those in trouble come first, so that the limit leaves out only healthy ones.

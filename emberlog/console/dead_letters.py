@@ -5,13 +5,14 @@ from collections import Counter
 from itertools import islice
 from typing import Any
 
-from emberlog.cli.letters import Mailbox, Place, Selection, dead_letter_topics
-from emberlog.cli.redriving import Redrive
-from emberlog.console.log import Budget, MissingError
+from emberlog.console.backend import Backend
 from emberlog.console.paging import Page, Row, newest, read_page
 from emberlog.console.payloads import Presenter, plain
-from emberlog.console.sources import Sources
+from emberlog.console.topic_reader import MissingError, ReadBudget
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, LetterFilter, LetterId, dead_letter_topics
+from emberlog_pipelines.dead_letters.redriving import Redrive
 from emberlog_pipelines.schemas import DEAD_LETTER
 
 PAGE, COUNTED, MOST_REDRIVEN = 100, 1000, 10_000
@@ -20,12 +21,14 @@ _LONGEST_DETAIL = 2000
 _redriving = threading.Lock()
 
 
-def list_mailboxes(sources: Sources) -> dict[str, Any]:
-    mailboxes = []
-    for topic in dead_letter_topics(sources.admin()):
-        letters, page = _letters(sources, topic, COUNTED, None)
+def list_topics(backend: Backend) -> dict[str, Any]:
+    with backend.reader() as reader:
+        topics = dead_letter_topics(reader.cluster)
+    summaries = []
+    for topic in topics:
+        letters, page = _letters(backend, topic, COUNTED, None)
         waiting = Counter(letter["reason"] for letter in letters if not letter["redriven"])
-        mailboxes.append(
+        summaries.append(
             {
                 "topic": topic,
                 "waiting": waiting.total(),
@@ -35,50 +38,48 @@ def list_mailboxes(sources: Sources) -> dict[str, Any]:
                 "has_more": page.older is not None,
             }
         )
-    return {"mailboxes": mailboxes, "counted": COUNTED}
+    return {"mailboxes": summaries, "counted": COUNTED}
 
 
-def list_letters(sources: Sources, topic: str, before: str | None) -> dict[str, Any]:
-    letters, page = _letters(sources, topic, PAGE, before)
+def list_letters(backend: Backend, topic: str, before: str | None) -> dict[str, Any]:
+    letters, page = _letters(backend, topic, PAGE, before)
     return {"letters": letters, "older": page.older, "limited": page.limited}
 
 
-def show_letter(sources: Sources, topic: str, place: Place) -> dict[str, Any]:
-    with sources.log() as log:
+def show_letter(backend: Backend, topic: str, place: LetterId) -> dict[str, Any]:
+    with backend.reader() as reader:
         ranges = {
             each: range(place[1], place[1] + 1)
-            for each, offsets in log.topic_ranges(topic).items()
+            for each, offsets in reader.topic_ranges(topic).items()
             if each.partition == place[0] and place[1] in offsets
         }
-        rows = read_page(log, ranges, dict.fromkeys(ranges, place[1]), 1, Budget(), backwards=False).rows
-        letters = sources.decode(DEAD_LETTER, [row["value"] for row in rows]).drop_null().to_pylist()
+        rows = read_page(reader, ranges, dict.fromkeys(ranges, place[1]), 1, ReadBudget(), backwards=False).rows
+        letters = backend.decode(DEAD_LETTER, [row["value"] for row in rows]).drop_null().to_pylist()
         if not letters:
             raise MissingError("{!r} has no letter {}:{}".format(topic, *place))
-        return {"key": plain(letters[0]["key"]), "value": Presenter(sources).payloads([letters[0]["value"]])[0]}
+        return {"key": plain(letters[0]["key"]), "value": Presenter(backend).payloads([letters[0]["value"]])[0]}
 
 
-def redrive(sources: Sources, topic: str, places: list[Place] | None) -> dict[str, Any]:
-    """Without `places`, every waiting letter, up to MOST_REDRIVEN."""
+def redrive(backend: Backend, topic: str, places: list[LetterId] | None) -> dict[str, Any]:
+    """Without `places`, sends every waiting letter, up to MOST_REDRIVEN."""
     if not _redriving.acquire(blocking=False):
         raise EmberlogError("another redrive is running: try again when it has ended")
     try:
-        admin = sources.admin()
-        mailbox = Mailbox(admin, topic)
-        selected = mailbox.letters(Selection(frozenset(places or ()), (), None, "", None, None))
-        waiting = (letter for letter in selected if not letter.redriven)
-        sent = max(Redrive(admin, mailbox).send(islice(waiting, MOST_REDRIVEN)), default=0)
-        return {"sent": sent, "has_more": next(waiting, None) is not None}
+        with Cluster(backend.admin().connection) as cluster:
+            dead = DeadLetterTopic(cluster, topic)
+            waiting = dead.waiting(LetterFilter(frozenset(places or ())))
+            sent = max(Redrive(dead).send(islice(waiting, MOST_REDRIVEN)), default=0)
+            return {"sent": sent, "has_more": next(waiting, None) is not None}
     finally:
         _redriving.release()
 
 
-def _letters(sources: Sources, topic: str, limit: int, before: str | None) -> tuple[list[Row], Page]:
-    mailbox = Mailbox(sources.admin(), topic)
-    with sources.log() as log:
-        page = newest(log, topic, limit, before)
-        decoded = sources.decode(DEAD_LETTER, [row["value"] for row in page.rows]).to_pylist()
-    found = {(row["partition"], row["offset"]): one for row, one in zip(page.rows, decoded, strict=True) if one}
-    redriven = mailbox.redriven(among=set(found)) if found else set()
+def _letters(backend: Backend, topic: str, limit: int, before: str | None) -> tuple[list[Row], Page]:
+    with backend.reader() as reader:
+        dead, page = DeadLetterTopic(reader.cluster, topic), newest(reader, topic, limit, before)
+        decoded = backend.decode(DEAD_LETTER, [row["value"] for row in page.rows]).to_pylist()
+        found = {(row["partition"], row["offset"]): one for row, one in zip(page.rows, decoded, strict=True) if one}
+        redriven = dead.redriven(among=set(found)) if found else set()
     letters = [
         {name: letter[name] for name in ("topic", "partition", "offset", "timestamp_ms", "reason")}
         | {"place": place, "redriven": place in redriven, "detail": letter["detail"][:_LONGEST_DETAIL]}

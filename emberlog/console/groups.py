@@ -5,16 +5,16 @@ from typing import Any
 
 from emberlog.admin import groups
 from emberlog.admin.client import Admin, CommandError
-from emberlog.console.log import Budget, MissingError, OfflineError
-from emberlog.console.sources import Sources
+from emberlog.console.backend import Backend
+from emberlog.console.topic_reader import MissingError, OfflineError, ReadBudget
 
 _SECONDS = 5  # for measuring lag; the groups that are left are listed without it
 
 
-def list_groups(sources: Sources) -> dict[str, Any]:
-    admin = sources.admin()
-    rows: list[dict[str, Any]] = [{"name": name, "state": state} for name, state in _states(sources)]
-    budget = Budget(seconds=_SECONDS)
+def list_groups(backend: Backend) -> dict[str, Any]:
+    admin = backend.admin()
+    rows: list[dict[str, Any]] = [{"name": name, "state": state} for name, state in _states(backend)]
+    budget = ReadBudget(seconds=_SECONDS)
     for row in rows:
         if budget.is_spent:
             return {"groups": rows, "limited": True}
@@ -24,20 +24,20 @@ def list_groups(sources: Sources) -> dict[str, Any]:
     return {"groups": rows, "limited": False}
 
 
-def show_group(sources: Sources, name: str) -> dict[str, Any]:
-    admin = sources.admin()
-    if name not in dict(_states(sources)):
+def show_group(backend: Backend, name: str) -> dict[str, Any]:
+    admin = backend.admin()
+    if name not in dict(_states(backend)):
         raise MissingError(f"there is no group {name!r}")
     return _report(admin, name)
 
 
-def _states(sources: Sources) -> list[tuple[str, str]]:
+def _states(backend: Backend) -> list[tuple[str, str]]:
     """Every broker is asked for its groups, and the client would wait half a minute for one that was just killed."""
-    with sources.log() as log:
-        listed = log.cluster.retrying(lambda: log.cluster.metadata([])).brokers
-        if silent := log.silent(broker.node_id for broker in listed):
+    with backend.reader() as reader:
+        listed = reader.cluster.retrying(lambda: reader.cluster.metadata([])).brokers
+        if silent := reader.silent(broker.node_id for broker in listed):
             raise OfflineError(f"can't list the groups: broker {min(silent)} does not answer")
-    return groups.states(sources.admin())
+    return groups.states(backend.admin())
 
 
 def _report(admin: Admin, name: str) -> dict[str, Any]:

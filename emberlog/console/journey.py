@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from emberlog.console import applications
 from emberlog.console.applications import Application
-from emberlog.console.log import MIB, Budget, Log, Ranges
+from emberlog.console.backend import Backend
 from emberlog.console.paging import Filter, Row, newest, within
 from emberlog.console.payloads import Presenter
-from emberlog.console.sources import Sources
+from emberlog.console.topic_reader import MIB, Ranges, ReadBudget, TopicReader
 from emberlog_common.errors import EmberlogError
 from emberlog_pipelines.api.records import field_as_text
 from emberlog_pipelines.planning.plan import InputTopic
@@ -29,30 +29,30 @@ _BATCH_MS = 3_600_000  # no batch takes longer to write
 _SKEW_MS = 10_000
 
 
-def recent(sources: Sources, name: str) -> dict[str, Any]:
-    with sources.log() as log:
-        page = newest(log, _status_topic(applications.find(log, name)), _RECENT)
-        return {"statuses": _decoded(sources, STATUS, page.rows)}
+def recent(backend: Backend, name: str) -> dict[str, Any]:
+    with backend.reader() as reader:
+        page = newest(reader, _status_topic(applications.find(reader, name)), _RECENT)
+        return {"statuses": _decoded(backend, STATUS, page.rows)}
 
 
-def trace(sources: Sources, name: str, id: str) -> dict[str, Any]:
+def trace(backend: Backend, name: str, id: str) -> dict[str, Any]:
     def keyed(table: pa.Table) -> pa.Table:
         return table.filter(pc.equal(table["key"], pa.scalar(id.encode())))
 
-    with sources.log() as log:
-        application = applications.find(log, name)
-        search = _Search(log)
-        rows = search.back(log.topic_ranges(_status_topic(application)), keyed)
-        status = next(iter(_decoded(sources, STATUS, rows)), None)
+    with backend.reader() as reader:
+        application = applications.find(reader, name)
+        search = _Search(reader)
+        rows = search.back(reader.topic_ranges(_status_topic(application)), keyed)
+        status = next(iter(_decoded(backend, STATUS, rows)), None)
         verdicts: dict[str, Row] = {}
         if status:
-            ranges = log.topic_ranges(application.topic("verdicts") or "")
-            starts, ends = (log.offsets_at(ranges, status["timestamp"] + ms) for ms in (-_BATCH_MS, _SKEW_MS))
+            ranges = reader.topic_ranges(application.topic("verdicts") or "")
+            starts, ends = (reader.offsets_at(ranges, status["timestamp"] + ms) for ms in (-_BATCH_MS, _SKEW_MS))
             rows = search.back({each: range(starts[each], ends[each]) for each in ranges}, keyed, finish=True)
-            for verdict in _decoded(sources, VERDICT, rows):
+            for verdict in _decoded(backend, VERDICT, rows):
                 verdicts.setdefault(verdict["check"], verdict)
-        rows = search.back(_read_by(log, application, status), _having_id(sources, application, id))
-        records = Presenter(sources).records(application.topic("source") or "", rows[:1])
+        rows = search.back(_read_by(reader, application, status), _having_id(backend, application, id))
+        records = Presenter(backend).records(application.topic("source") or "", rows[:1])
     return {
         "application": application.summary(),
         "record": next(iter(records), None),
@@ -63,15 +63,15 @@ def trace(sources: Sources, name: str, id: str) -> dict[str, Any]:
 
 
 class _Search:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, reader: TopicReader) -> None:
+        self._reader = reader
         self.limited: list[str] = []  # the topics whose older records were not searched
 
     def back(self, ranges: Ranges, keep: Filter, finish: bool = False) -> list[Row]:
-        """The first matches, newest first. With `finish`, one more window is read, as they may straddle two."""
-        budget, found = Budget(SEARCH_BYTES), list[Row]()
-        readers = [self._log.backwards(each, offsets, budget, True) for each, offsets in ranges.items()]
-        for windows in zip_longest(*readers):
+        """Returns the first matches, newest first. `finish` reads one more window, as they may straddle two."""
+        budget, found = ReadBudget(SEARCH_BYTES), list[Row]()
+        partitions = [self._reader.backwards(each, offsets, budget, True) for each, offsets in ranges.items()]
+        for windows in zip_longest(*partitions):
             had_some = bool(found)
             for table, _ in filter(None, windows):
                 found += keep(table)[-_MOST_MATCHES:].to_pylist()
@@ -88,21 +88,21 @@ def _status_topic(application: Application) -> str:
     raise EmberlogError(f"{application.name} validates nothing, so its records have no verdicts")
 
 
-def _read_by(log: Log, application: Application, status: Row | None) -> Ranges:
-    """The source, up to where the job had read soon after it gave the status."""
-    ranges, notes = log.topic_ranges(application.topic("source") or ""), log.topic_ranges(application.notes.topic)
+def _read_by(reader: TopicReader, application: Application, status: Row | None) -> Ranges:
+    """Returns the source's ranges, up to where the job had read soon after it gave the status."""
+    ranges, notes = reader.topic_ranges(application.topic("source") or ""), reader.topic_ranges(application.notes.topic)
     if status is None or application.notes not in notes:
         return ranges
-    end = log.offsets_at(notes, status["timestamp"] + _SKEW_MS)[application.notes]
-    read = applications.position(log, application, range(notes[application.notes].start, end)) or {}
+    end = reader.offsets_at(notes, status["timestamp"] + _SKEW_MS)[application.notes]
+    read = applications.offsets_read(reader, application, range(notes[application.notes].start, end)) or {}
     return {each: range(some.start, within(some, read.get(each, some.stop))) for each, some in ranges.items()}
 
 
-def _having_id(sources: Sources, application: Application, id: str) -> Filter:
+def _having_id(backend: Backend, application: Application, id: str) -> Filter:
     graph, topic = application.graph, application.topic("source") or ""
     if graph.source_format is None or graph.id_field is None:
         return lambda table: table[:0]
-    decoders = Decoders.of([InputTopic(topic, graph.source_format)], sources.connection)
+    decoders = Decoders.of([InputTopic(topic, graph.source_format)], backend.connection)
     field = graph.id_field
 
     def keep(table: pa.Table) -> pa.Table:
@@ -112,8 +112,8 @@ def _having_id(sources: Sources, application: Application, id: str) -> Filter:
     return keep
 
 
-def _decoded(sources: Sources, schema: dict[str, Any], rows: list[Row]) -> list[Row]:
-    values = sources.decode(schema, [row["value"] for row in rows]).to_pylist()
+def _decoded(backend: Backend, schema: dict[str, Any], rows: list[Row]) -> list[Row]:
+    values = backend.decode(schema, [row["value"] for row in rows]).to_pylist()
     return [
         value | {name: row[name] for name in ("partition", "offset", "timestamp")}
         for row, value in zip(rows, values, strict=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from emberlog.console.log import Budget, Log, Ranges
+from emberlog.console.topic_reader import Ranges, ReadBudget, TopicReader
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import TopicPartition
 
@@ -28,7 +28,7 @@ class Page(NamedTuple):
 
 
 def parse_cursor(text: str, ranges: Ranges) -> Offsets:
-    """A partition that it does not name is newer than the cursor."""
+    """A partition that the cursor does not name is all newer than the cursor."""
     if not re.fullmatch(r"[0-9]{1,9}:[0-9]{1,18}(,[0-9]{1,9}:[0-9]{1,18})*", text):
         raise EmberlogError("a cursor looks like 0:17,1:4")
     given = {int(index): int(offset) for index, offset in (pair.split(":") for pair in text.split(","))}
@@ -39,18 +39,18 @@ def within(offsets: range, offset: int) -> int:
     return min(max(offset, offsets.start), offsets.stop)
 
 
-def newest(log: Log, topic: str, limit: int, before: str | None = None) -> Page:
-    ranges = log.topic_ranges(topic)
+def newest(reader: TopicReader, topic: str, limit: int, before: str | None = None) -> Page:
+    ranges = reader.topic_ranges(topic)
     origin = parse_cursor(before, ranges) if before else {each: offsets.stop for each, offsets in ranges.items()}
-    return read_page(log, ranges, origin, limit, Budget(), backwards=True)
+    return read_page(reader, ranges, origin, limit, ReadBudget(), backwards=True)
 
 
 def read_page(
-    log: Log,
+    reader: TopicReader,
     ranges: Ranges,
     origin: Offsets,
     limit: int,
-    budget: Budget,
+    budget: ReadBudget,
     *,
     backwards: bool,
     keep: Filter = lambda table: table,
@@ -60,7 +60,7 @@ def read_page(
     for partition, offsets in ranges.items():
         rows = found[partition] = []
         unread = range(offsets.start, origin[partition]) if backwards else range(origin[partition], offsets.stop)
-        for table, offset in (log.backwards if backwards else log.forwards)(partition, unread, budget, True):
+        for table, offset in (reader.backwards if backwards else reader.forwards)(partition, unread, budget, True):
             # One more than can be shown, which marks where the next page starts.
             kept, wanted = keep(table), limit + 1 - len(rows)
             rows += kept[-wanted:].to_pylist()[::-1] if backwards else kept[:wanted].to_pylist()

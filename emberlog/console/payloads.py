@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from emberlog.console.backend import Backend
 from emberlog.console.paging import Row
-from emberlog.console.sources import Sources
 from emberlog.records.decoding import RecordDecoder, schema_id_of
 from emberlog_common.errors import EmberlogError
 
@@ -18,11 +18,11 @@ _HEADER_CHARACTERS = 1024
 
 
 class Presenter:
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, backend: Backend) -> None:
         self.problem: str | None = None  # why nothing is decoded
         self._decoder: RecordDecoder | None = None
         try:
-            self._decoder = RecordDecoder(sources.connection)
+            self._decoder = RecordDecoder(backend.connection)
         except EmberlogError as failure:
             self.problem = str(failure)
 
@@ -72,7 +72,7 @@ def plain(data: bytes | None, most: int = MOST_CHARACTERS) -> Payload:
 
 
 def indented(text: str) -> str | None:
-    """Keeps each number as it was spelt. None if the text is not JSON."""
+    """Keeps each number as it was spelt. Returns None if the text is not JSON."""
     try:
         return msgspec.json.format(text, indent=2)
     except (ValueError, msgspec.DecodeError, RecursionError):

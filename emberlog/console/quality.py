@@ -4,10 +4,10 @@ import json
 from importlib.resources import files
 from typing import Any
 
-from emberlog.cli.letters import topics_holding
+from emberlog.console.backend import Backend
 from emberlog.console.paging import Row, newest
 from emberlog.console.payloads import indented
-from emberlog.console.sources import Sources
+from emberlog_pipelines.dead_letters.letters import topics_holding
 
 BATCHES = 60
 
@@ -15,13 +15,13 @@ BATCHES = 60
 SCHEMA = json.loads(files("emberlog_pipelines").joinpath("quality/batch_results.avsc").read_text())
 
 
-def list_suites(sources: Sources) -> dict[str, Any]:
+def list_suites(backend: Backend) -> dict[str, Any]:
     suites: list[dict[str, Any]] = []
-    for topic in topics_holding(SCHEMA["name"], sources.admin()):
-        with sources.log() as log:
-            page = newest(log, topic, BATCHES)
+    with backend.reader() as reader:
+        pages = {topic: newest(reader, topic, BATCHES) for topic in topics_holding(reader.cluster, SCHEMA["name"])}
+    for topic, page in pages.items():
         by_check: dict[str, list[Row]] = {}
-        decoded = sources.decode(SCHEMA, [row["value"] for row in page.rows]).to_pylist()
+        decoded = backend.decode(SCHEMA, [row["value"] for row in page.rows]).to_pylist()
         for row, batch in zip(page.rows, decoded, strict=True):
             if batch:
                 by_check.setdefault(batch["check"], []).insert(0, batch | {"timestamp": row["timestamp"]})

@@ -4,16 +4,16 @@ import difflib
 from contextlib import suppress
 from typing import Any
 
+from emberlog.console.backend import Backend
 from emberlog.console.payloads import indented
-from emberlog.console.sources import Sources
 from emberlog_registry.client import NotFoundError, RegisteredSchema
 
 DETAILED = 300  # subjects whose latest version is looked up for the list
 MOST_COMPARED_LINES = 3000  # that differ: comparing takes time by their square
 
 
-def list_subjects(sources: Sources) -> dict[str, Any]:
-    with sources.registry() as registry:
+def list_subjects(backend: Backend) -> dict[str, Any]:
+    with backend.registry() as registry:
         subjects: list[dict[str, Any]] = [{"name": name} for name in sorted(registry.subjects())]
         for subject in subjects[:DETAILED]:
             with suppress(NotFoundError):  # deleted meanwhile
@@ -21,8 +21,8 @@ def list_subjects(sources: Sources) -> dict[str, Any]:
     return {"subjects": subjects, "detailed": DETAILED}
 
 
-def show_subject(sources: Sources, name: str, version: int | None, against: int | None) -> dict[str, Any]:
-    with sources.registry() as registry:
+def show_subject(backend: Backend, name: str, version: int | None, against: int | None) -> dict[str, Any]:
+    with backend.registry() as registry:
         versions, shown = registry.versions(name), registry.version(name, version or "latest")
         lines = _lines(shown)
         changes = None if against is None else compare(_lines(registry.version(name, against)), lines)
@@ -36,7 +36,7 @@ def show_subject(sources: Sources, name: str, version: int | None, against: int 
 
 
 def compare(old: list[str], new: list[str]) -> dict[str, Any]:
-    """Each line as (mark, old number, new number, text). A comma that only a neighbour's change added is no change."""
+    """Gives each line as (mark, old number, new number, text). A comma that a new neighbour added is no change."""
     before, after = ([line.removesuffix(",") for line in lines] for lines in (old, new))
     shortest = min(len(old), len(new))
     head = next((at for at in range(shortest) if before[at] != after[at]), shortest)

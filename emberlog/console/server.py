@@ -87,9 +87,9 @@ class _Site:
 
     def _build(self) -> ASGIApp:
         from emberlog.console.api import build_api
-        from emberlog.console.sources import Sources
+        from emberlog.console.backend import Backend
 
-        return build_api(Sources(self._connection))
+        return build_api(Backend(self._connection))
 
 
 def _file(method: str, path: str) -> Response:

@@ -1,4 +1,4 @@
-"""Framed records as JSON, each in the shape of the schema that it was written with."""
+"""Turns framed records into JSON, each in the shape of the schema that it was written with."""
 
 import base64
 import json
@@ -11,8 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from emberlog.cli.output import json_bytes
+from emberlog_common.defaults import INTERACTIVE_PATIENCE
 from emberlog_common.kafka.connection import Connection
+from emberlog_common.text import json_bytes
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats import Decoder, Format
@@ -20,7 +21,6 @@ from emberlog_connectors.formats.framed_json import FRAME_SIZE, UNFRAMED
 from emberlog_connectors.formats.shape import ValueShape
 from emberlog_registry.client import NotFoundError, RegistryClient
 
-PATIENCE = 3.0  # seconds that a command waits for the registry
 RECURSION_DEPTH = 5
 
 Decoded = tuple[Any, str | None]
@@ -30,7 +30,7 @@ class RecordDecoder:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._codec = cache(self._new_codec)
-        with RegistryClient(connection, PATIENCE) as registry:
+        with RegistryClient(connection, INTERACTIVE_PATIENCE) as registry:
             self.subjects = frozenset(registry.subjects())
 
     def decode(self, records: Sequence[bytes | None]) -> list[Decoded]:
@@ -46,7 +46,7 @@ class RecordDecoder:
         return decoded
 
     def as_text(self, data: bytes, decoded: Any) -> str:
-        """A decoded record as JSON text. JSON that hides nothing is given as stored, with every digit."""
+        """Returns a decoded record as JSON text. JSON with no personal field is given as stored, with every digit."""
         json_shape, _ = self._codec(schema_id_of(data))
         if json_shape is None or json_shape.holds_personal:
             return json.dumps(decoded, ensure_ascii=False)
@@ -82,7 +82,7 @@ def _shown(json_shape: ValueShape | None, data: bytes, value: pa.Scalar) -> Deco
 
 
 def _revealed(shape: ValueShape, stored: Any, decoded: Any) -> Any:
-    """The stored JSON, with the properties that no column holds, and with its personal fields as they were decoded."""
+    """Returns the stored JSON with its personal fields decoded. It keeps the properties that no column holds."""
     if shape.personal:
         return decoded
     if not shape.holds_personal or stored is None:

@@ -1,12 +1,15 @@
-"""A consumer that can stop at the end of its partitions, and commits only what was printed."""
+"""Follows topics with a consumer that can stop at the end of its partitions, and commits only what was printed."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException
 
-from emberlog.admin.client import Admin, Partition, failing_as
-from emberlog.cli.positions import Position
+from emberlog.admin.client import REQUEST_TIMEOUT, Admin, SeekTarget, failing_as
+from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_common.kafka.client.reading import LATEST
+from emberlog_common.kafka.confluent import new_consumer
 
 _BATCH = 1000
 _PATIENCE = 0.1  # seconds that a batch may take to fill
@@ -16,36 +19,35 @@ class Receiver:
     def __init__(
         self,
         admin: Admin,
-        partitions: Sequence[Partition],
-        position: Position,
+        partitions: Sequence[TopicPartition],
+        start: SeekTarget,
         group: str | None,
         *,
         until_end: bool,
         uncommitted: bool,
     ) -> None:
         self._admin, self._group = admin, group
-        isolation = IsolationLevel.READ_UNCOMMITTED if uncommitted else IsolationLevel.READ_COMMITTED
         # Fixed now, so that a busy topic can't keep the command running.
-        self._ends = admin.end_offsets(partitions, isolation_level=isolation) if until_end else None
-        self._unfinished: set[Partition] | None = None  # None until the group has assigned partitions
+        self._ends = admin.offsets_at(partitions, LATEST, committed=not uncommitted) if until_end else None
+        self._unfinished: set[TopicPartition] | None = None  # None until the group has assigned partitions
         settings = {
-            "group.id": group or "emberlog",  # the client wants one even if it never joins
             "enable.auto.commit": group is not None,
             "enable.auto.offset.store": False,
             "enable.partition.eof": until_end,
-            "auto.offset.reset": "latest" if group and position.kind == "end" else "earliest",
-            "isolation.level": isolation.name.lower(),
-            "check.crcs": True,
+            "auto.offset.reset": "latest" if group and start.kind == "end" else "earliest",
+            "isolation.level": "read_uncommitted" if uncommitted else "read_committed",
+            "socket.timeout.ms": REQUEST_TIMEOUT * 1000,
             "fetch.wait.max.ms": 100,
             "error_cb": self._client_failed,
         }
-        starts = None if group else admin.locate(partitions, position)
+        starts = None if group else admin.locate(partitions, start)
         with failing_as("consume"):
-            self._consumer: Any = Consumer(admin.settings | settings)
+            # The client wants a group even if it never joins one.
+            self._consumer: Any = new_consumer(admin.connection, group or "emberlog", settings)
             if starts is None:
                 self._consumer.subscribe(sorted({one.topic for one in partitions}), on_assign=self._assigned)
             else:
-                self._consumer.assign([TopicPartition(*one, offset) for one, offset in starts.items()])
+                self._consumer.assign([confluent_kafka.TopicPartition(*one, offset) for one, offset in starts.items()])
                 self._unfinished = set(partitions)
         self._brokers_down = False
 
@@ -78,7 +80,7 @@ class Receiver:
             raise KafkaException(error)
         if self._ends is None:
             return True
-        partition = Partition(message.topic(), message.partition())
+        partition = TopicPartition(message.topic(), message.partition())
         end = self._ends.get(partition, 0)
         if self._unfinished and (error or message.offset() + 1 >= end):
             self._unfinished.discard(partition)
@@ -92,8 +94,8 @@ class Receiver:
                 if error.args[0].code() != KafkaError._STATE:  # the partition has just moved to another member
                     raise
 
-    def _assigned(self, _: object, partitions: list[TopicPartition]) -> None:
-        self._unfinished = {Partition(one.topic, one.partition) for one in partitions}
+    def _assigned(self, _: object, partitions: list[Any]) -> None:
+        self._unfinished = {TopicPartition(one.topic, one.partition) for one in partitions}
 
     def _client_failed(self, error: KafkaError) -> None:
         self._brokers_down |= error.code() == KafkaError._ALL_BROKERS_DOWN

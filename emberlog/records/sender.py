@@ -1,35 +1,68 @@
-"""An idempotent producer that knows which line of the input each record came from."""
+"""Sends lines of input as records, and knows which line each record came from."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Self
+from io import BufferedReader
+from itertools import count
+from typing import Any, NamedTuple, Self
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException
 
-from emberlog.admin.client import REQUEST_TIMEOUT, Admin, CommandError, explain
+from emberlog.admin.client import REQUEST_TIMEOUT, CommandError
 from emberlog_common.kafka.client.errors import DENIED
+from emberlog_common.kafka.confluent import explain_error, new_producer
+from emberlog_common.kafka.connection import Connection
 
+MAX_LINE_BYTES = 100 * 2**20  # a broker's default limit on a request; the topic's own limit is usually lower
+_READ_BYTES = 2**20
 _AFTERMATH = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
+
+
+class InputLine(NamedTuple):
+    number: int
+    key: bytes | None
+    value: bytes | None
+
+
+def read_lines(
+    source: BufferedReader, key: bytes | None, separator: str | None, tombstone: bool
+) -> Iterator[list[InputLine]]:
+    """Yields the lines that have arrived, so that a slow writer's lines do not wait for more."""
+    numbers = count(1)
+    while chunk := source.read1(_READ_BYTES):
+        if not chunk.endswith(b"\n"):
+            chunk += source.readline(MAX_LINE_BYTES + 1)
+        lines: list[InputLine] = []
+        for value, number in zip(chunk.removesuffix(b"\n").split(b"\n"), numbers, strict=False):
+            problem = f"is longer than {MAX_LINE_BYTES:,} bytes" if len(value) > MAX_LINE_BYTES else None
+            if separator and not problem:
+                key, found, value = value.partition(os.fsencode(separator))
+                problem = None if found else f"has no {separator!r} after its key"
+            if problem:
+                yield lines
+                raise CommandError(f"line {number} {problem}")
+            lines.append(InputLine(number, key, None if tombstone and not value else value))
+        yield lines
 
 
 class Sender:
     """Leaving the context waits for every record's answer, and reports a failure with the number stored."""
 
-    def __init__(self, admin: Admin, topic: str, compression: str, max_bytes: int) -> None:
+    def __init__(self, connection: Connection, topic: str, compression: str) -> None:
         self._topic = topic
         self._failure: tuple[int, Any] | None = None
         self.delivered = 0
         settings = {
-            "partitioner": "murmur2_random",
-            "enable.idempotence": True,
             "compression.type": compression,
-            "message.max.bytes": max_bytes,
+            "message.max.bytes": MAX_LINE_BYTES,
             "message.timeout.ms": REQUEST_TIMEOUT * 1000,
-            "queue.buffering.max.kbytes": max_bytes // 1024 + 1024,
+            "socket.timeout.ms": REQUEST_TIMEOUT * 1000,
+            "queue.buffering.max.kbytes": MAX_LINE_BYTES // 1024 + 1024,
             "topic.metadata.propagation.max.ms": 2000,  # how long a missing topic is given to be created
         }
-        self._producer = Producer(admin.settings | settings)
+        self._producer = new_producer(connection, settings)
 
     def __enter__(self) -> Self:
         return self
@@ -43,9 +76,8 @@ class Sender:
         if self._failure:
             line, refusal = self._failure
             # One who may write to no topic is refused a producer id, which the client blames on the cluster.
-            reason = (
-                "not authorized: no ACL allows Write on the topic" if refusal.code() in DENIED else explain(refusal)
-            )
+            denied = refusal.code() in DENIED
+            reason = "not authorized: no ACL allows Write on the topic" if denied else explain_error(refusal)
             problem = f"can't produce line {line} to {self._topic!r}: {reason}"
         if problem:
             raise CommandError(f"{problem} (records stored: {self.delivered:,})") from None

@@ -8,6 +8,7 @@ import logging
 import re
 import socket
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import Self
 
 from emberlog.admin.cluster import elect_preferred, move, read_state
 from emberlog.admin.placement import balanced
-from emberlog.stack.security import OWN_LISTENER, Locks
+from emberlog.stack.security import OWN_LISTENER, StackSecurity
 from emberlog.stack.zookeeper import LocalZooKeeper
 from emberlog_broker.security.gate import ACLS_ARE_OFF
 from emberlog_common import logs
@@ -39,7 +40,7 @@ def is_cluster(data_dir: Path) -> bool:
 
 
 def broker_count(data_dir: Path) -> int:
-    """How many brokers the directory was last used with."""
+    """Returns how many brokers the directory was last used with."""
     folders = (re.fullmatch(r"broker-([0-9]+)", path.name) for path in (data_dir / "cluster").glob("broker-*"))
     return max((int(folder[1]) for folder in folders if folder), default=1)
 
@@ -49,11 +50,11 @@ class LocalCluster:
     own_connection: Connection  # for the stack's own parts
     metrics_urls: list[str]
 
-    def __init__(self, data_dir: Path, port: int, metrics_ports: Sequence[int | None], locks: Locks) -> None:
+    def __init__(self, data_dir: Path, port: int, metrics_ports: Sequence[int | None], security: StackSecurity) -> None:
         """It has a broker for each of `metrics_ports`."""
         self._data_dir, self._folder = data_dir, data_dir / "cluster"
-        self._count, self._host, self._port = len(metrics_ports), locks.host, port
-        self._metrics_ports, self._locks = metrics_ports, locks
+        self._count, self._host, self._port = len(metrics_ports), security.host, port
+        self._metrics_ports, self._security = metrics_ports, security
         self._replicas = min(self._count, _MAX_REPLICAS)
         self.brokers: list[Child] = []
 
@@ -67,7 +68,7 @@ class LocalCluster:
         with ExitStack() as running:
             self._lock(running)
             ports = self._ports()
-            if self._locks.is_exposed:  # a broker's own warning goes to its file
+            if self._security.is_exposed:  # a broker's own warning goes to its file
                 logger.warning("the brokers listen on %s with no authentication: anyone there can use them", self._host)
             self.zookeeper = running.enter_context(LocalZooKeeper(self._folder / "zookeeper"))
             running.callback(self._stop_brokers)
@@ -78,7 +79,8 @@ class LocalCluster:
                     _address_of(self.brokers[0])
             self.bootstrap_servers = ",".join(map(_address_of, self.brokers))
             said = "".join(broker.output() for broker in self.brokers)
-            self.own_connection = self._locks.as_stack(",".join(_OWN_ADDRESS.findall(said)) or self.bootstrap_servers)
+            own_servers = ",".join(_OWN_ADDRESS.findall(said)) or self.bootstrap_servers
+            self.own_connection = self._security.own_connection(own_servers)
             self.metrics_urls = _METRICS.findall(said)
             if ACLS_ARE_OFF in said:
                 logger.warning("%s: the cluster has ACLs, but only --admin turns them on", ACLS_ARE_OFF)
@@ -90,8 +92,20 @@ class LocalCluster:
     def __exit__(self, *_: object) -> None:
         self._running.close()
 
+    def watch(self, stop: threading.Event) -> None:
+        """Returns when `stop` is set. A broker that ends is only reported, as long as another goes on."""
+        running = list(self.brokers)
+        while not stop.wait(0.2):
+            if not self.zookeeper.child.running:
+                raise EmberlogError(f"ZooKeeper has stopped; see {self.zookeeper.child.log}")
+            for broker in [broker for broker in running if not broker.running]:
+                running.remove(broker)
+                logger.warning("%s has stopped; see %s", broker.name, broker.log)
+            if not running:
+                raise EmberlogError("every broker has stopped")
+
     def _lock(self, running: ExitStack) -> None:
-        """ZooKeeper has no lock of its own."""
+        """Keeps a second cluster out of the directory, which ZooKeeper would not do."""
         try:
             make_directory(self._data_dir)
             make_directory(self._folder)
@@ -121,13 +135,13 @@ class LocalCluster:
         settings = {
             "node.id": node_id,
             "log.dirs": self._data_dir if node_id == 1 else self._folder / f"broker-{node_id}",
-            **self._locks.broker(port, self._metrics_ports[node_id - 1]),
-            **self._locks.zookeeper(self._folder / "zookeeper.secret"),
+            **self._security.broker_settings(port, self._metrics_ports[node_id - 1]),
+            **self._security.zookeeper_settings(self._folder / "zookeeper.secret"),
             "zookeeper.connect": self.zookeeper.address,
             "default.replication.factor": self._replicas,
             "min.insync.replicas": max(self._replicas - 1, 1),  # writes go on with one broker down
         }
-        arguments = self._locks.hide(settings, self._folder / f"broker-{node_id}.properties")
+        arguments = self._security.broker_arguments(settings, self._folder / f"broker-{node_id}.properties")
         command = [sys.executable, "-P", "-m", "emberlog", "broker", *arguments, *logs.flags_for_child()]
         return Child(f"broker {node_id}", command, self._folder / f"broker-{node_id}.log")
 
@@ -137,10 +151,10 @@ class LocalCluster:
             self.brokers[0].wait_until(lambda: len(read_state(cluster).brokers) == self._count)
             state = read_state(cluster)
             thin = {name.topic for name, nodes in state.placement.items() if len(nodes) < self._replicas}
-            topics = {name.topic for name in state.partitions} - {name.topic for name in state.moving}
+            topics = state.topics - {name.topic for name in state.moving}
             if changes := balanced(state.placement, state.racks, topics, dict.fromkeys(thin, self._replicas)):
                 move(cluster, changes)
-                elect_preferred(cluster, changes)
+                elect_preferred(cluster, {name.topic for name in changes})
 
     def _stop_brokers(self) -> None:
         for broker in self.brokers:
@@ -150,7 +164,7 @@ class LocalCluster:
 
 
 def _address_of(broker: Child) -> str:
-    """Waits until it serves."""
+    """Waits until the broker serves."""
     announcement = re.compile(r"is listening on (\S+),")
     broker.wait_until(lambda: bool(announcement.search(broker.output())))
     return str(announcement.findall(broker.output())[0])

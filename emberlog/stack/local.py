@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from emberlog.stack.cluster import MAX_BROKERS, LocalCluster, broker_count, is_cluster
-from emberlog.stack.security import OWN_LISTENER, Locks
+from emberlog.stack.security import OWN_LISTENER, StackSecurity
 from emberlog_broker.server.running import BrokerThread
 from emberlog_common.errors import EmberlogError
 from emberlog_common.http.serving import Serving
@@ -68,7 +68,7 @@ class LocalStack:
 
     def _start(self, running: ExitStack) -> None:
         self.data_dir = Path(self._wanted_dir or _temporary_folder(running)).absolute()
-        self._locks = Locks(self._serving, self._admins, lambda: _temporary_folder(running))
+        self._security = StackSecurity(self._serving, self._admins, lambda: _temporary_folder(running))
         self.bootstrap_servers = self._start_brokers(running)
         registry = RegistryThread(self._own_connection, self._registry_port, self._serving)
         self._registry = running.enter_context(registry)
@@ -78,14 +78,16 @@ class LocalStack:
         count = self._brokers or broker_count(self.data_dir)
         metrics_ports = self._metrics_ports(count)
         if count > 1 or is_cluster(self.data_dir):
-            self._cluster = running.enter_context(LocalCluster(self.data_dir, self._port, metrics_ports, self._locks))
+            self._cluster = running.enter_context(
+                LocalCluster(self.data_dir, self._port, metrics_ports, self._security)
+            )
             self._metrics_urls = self._cluster.metrics_urls
             self._own_connection = self._cluster.own_connection
             return self._cluster.bootstrap_servers
-        settings = {"log.dirs": str(self.data_dir), **self._locks.broker(self._port, metrics_ports[0])}
+        settings = {"log.dirs": str(self.data_dir), **self._security.broker_settings(self._port, metrics_ports[0])}
         thread = running.enter_context(BrokerThread(settings))
         self._metrics_urls = [thread.broker.meter.url] if metrics_ports[0] is not None and thread.broker.meter else []
-        self._own_connection = self._locks.as_stack(thread.addresses.get(OWN_LISTENER, thread.address))
+        self._own_connection = self._security.own_connection(thread.addresses.get(OWN_LISTENER, thread.address))
         return thread.address
 
     def _metrics_ports(self, count: int) -> Sequence[int | None]:

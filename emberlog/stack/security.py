@@ -1,4 +1,4 @@
-"""How a local stack is locked.
+"""How a local stack is secured.
 
 Users come in through TLS and their passwords. The stack's own parts reach each other on loopback, with an account that
 lasts for one run, so they need nobody's password and no trust in the certificate's authority.
@@ -25,7 +25,7 @@ _MECHANISM = "PLAIN"
 OWN_LISTENER = "STACK"
 
 
-class Locks:
+class StackSecurity:
     """`admins` turns ACLs on. `make_scratch` gives a private folder that goes when the stack has stopped."""
 
     def __init__(self, serving: Serving, admins: Sequence[str], make_scratch: Callable[[], Path]) -> None:
@@ -64,7 +64,7 @@ class Locks:
         write_users(self._scratch / "own-users", {_ACCOUNT: new_hashes(self._password)})
         return Serving(credentials=self._scratch / "own-users")
 
-    def as_stack(self, bootstrap_servers: str) -> Connection:
+    def own_connection(self, bootstrap_servers: str) -> Connection:
         login = {
             "security.protocol": self._inner_protocol,
             "sasl.mechanism": _MECHANISM,
@@ -74,7 +74,7 @@ class Locks:
         }
         return Connection(bootstrap_servers, credentials=Credentials.from_properties(login if self.has_logins else {}))
 
-    def broker(self, port: int, metrics_port: int | None) -> dict[str, str]:
+    def broker_settings(self, port: int, metrics_port: int | None) -> dict[str, str]:
         settings = {"listeners": f"{self.protocol}://{Address(self._serving.host, port)}"}
         if not self.is_open:
             protocols = f"{self.protocol}:{self.protocol},{OWN_LISTENER}:{self._inner_protocol}"
@@ -82,16 +82,16 @@ class Locks:
             settings |= {"listener.security.protocol.map": protocols, "inter.broker.listener.name": OWN_LISTENER}
         return settings | self._tls() | self._logins() | ({} if metrics_port is None else self._metrics(metrics_port))
 
-    def zookeeper(self, file: Path) -> dict[str, str]:
-        """Znodes that were closed once stay closed, so this password is kept."""
+    def zookeeper_settings(self, file: Path) -> dict[str, str]:
+        """Znodes that were once protected by this password stay so, and so it is kept in `file`."""
         if self.has_logins and not file.exists():
             write_atomically(file, secrets.token_urlsafe(32).encode())
         if not file.exists():
             return {}
         return {"zookeeper.auth.username": "emberlog", "zookeeper.auth.password": file.read_text().strip()}
 
-    def hide(self, settings: Mapping[str, object], file: Path) -> list[str]:
-        """A broker's arguments. Anyone can read those, so secrets go in the file."""
+    def broker_arguments(self, settings: Mapping[str, object], file: Path) -> list[str]:
+        """Anyone can read a process's arguments, so the secret settings go in the file."""
         arguments = [f"--override={name}={value}" for name, value in settings.items() if not is_secret(name)]
         if hidden := "".join(f"{name}={value}\n" for name, value in settings.items() if is_secret(name)):
             write_atomically(file, hidden.encode(), durable=False)

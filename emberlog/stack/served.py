@@ -1,4 +1,4 @@
-"""What `emberlog up` runs: a local stack with its console, its metrics and its locks."""
+"""What `emberlog up` runs: a local stack with its console, its metrics, TLS and logins."""
 
 import socket
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class ServedStack(LocalStack):
 
     @property
     def protocol(self) -> str:
-        return self._locks.protocol
+        return self._security.protocol
 
     @property
     def metrics_urls(self) -> list[str]:
@@ -49,13 +49,13 @@ class ServedStack(LocalStack):
 
     def _start(self, running: ExitStack) -> None:
         super()._start(running)
-        locks, registry_url = self._locks, self.registry_url
-        if not locks.is_open:
-            registry_url = running.enter_context(self._registry.listener(locks.for_own_use())).url
+        security, registry_url = self._security, self.registry_url
+        if not security.is_open:
+            registry_url = running.enter_context(self._registry.listener(security.for_own_use())).url
 
         def start_console(port: int) -> str:
             connection = replace(self._own_connection, registry_url=registry_url)
-            return running.enter_context(web_server(connection, locks.for_console, port)).url
+            return running.enter_context(web_server(connection, security.for_console, port)).url
 
         try:
             self.console_url = start_console(CONSOLE_PORT if self._ports.console is None else self._ports.console)

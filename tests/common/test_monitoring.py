@@ -154,7 +154,7 @@ def test_a_broker_logs_json_on_request_and_loads_no_web_framework(tmp_path):
     (entry,) = map(json.loads, log.splitlines())
     assert (entry["level"], entry.keys()) == ("WARNING", {"time", "level", "logger", "message"})
     assert 'no."such' in entry["message"]
-    assert not {"fastapi", "starlette", "pyarrow"} & set(modules.split())
+    assert not {"fastapi", "starlette", "pyarrow", "pyspark", "confluent_kafka", "httpx"} & set(modules.split())
 
 
 def test_a_program_logs_json_only_if_the_environment_asks(monkeypatch, capsys):

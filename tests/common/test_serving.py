@@ -1,4 +1,4 @@
-"""The locks and probes that every HTTP server has."""
+"""The TLS, logins and probes that every HTTP server has."""
 
 import json
 import logging
@@ -215,9 +215,9 @@ def test_listening_beyond_loopback_warns_unless_it_is_locked(users, pems, monkey
         def getsockname(self):
             return "0.0.0.0", super().getsockname()[1]
 
-    def warnings(**locks):
+    def warnings(**security):
         caplog.clear()
-        with caplog.at_level(logging.WARNING), Serving(**locks).server(app, name="shop"):
+        with caplog.at_level(logging.WARNING), Serving(**security).server(app, name="shop"):
             return " ".join(caplog.messages)
 
     assert warnings() == ""
@@ -241,15 +241,15 @@ def test_the_pages_example_serves(users, monkeypatch):
     assert answers == [{"user": "ann"}]
 
 
-def test_the_registry_command_takes_the_locks(broker, users, pems, monkeypatch):
+def test_the_registry_command_takes_the_security_flags(broker, users, pems, monkeypatch):
     def ask(server, _):
         with httpx.Client(verify=ssl.create_default_context(cafile=pems / "ca"), timeout=60) as client:
             statuses.extend(client.get(f"{server.url}/subjects", auth=auth).status_code for auth in (None, ANN))
 
     statuses = []
     monkeypatch.setattr(WebServer, "wait", ask)
-    locks = ["--tls-cert", pems / "cert", "--tls-key", pems / "key", "--credentials", users]
-    Commands(broker.address).run("registry", "--port", 0, *locks)
+    flags = ["--tls-cert", pems / "cert", "--tls-key", pems / "key", "--credentials", users]
+    Commands(broker.address).run("registry", "--port", 0, *flags)
     assert statuses == [401, 200]
 
 

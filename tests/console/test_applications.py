@@ -6,8 +6,8 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import AdminClient
 
 from emberlog import App, Console
-from emberlog.console import activity, applications, dead_letters, journey, quality, tally
-from emberlog.console.log import Budget, Log
+from emberlog.console import activity, applications, dead_letters, journey, quality, status_counts
+from emberlog.console.topic_reader import ReadBudget, TopicReader
 from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.runtime.description import announced, describe
@@ -67,7 +67,7 @@ def test_activity_counts_each_status_once_and_shows_the_lag(api, job):
 
 def test_a_rate_counts_neither_markers_nor_aborted_records(api, job, monkeypatch):
     monkeypatch.setattr(activity, "_RATE_MS", 1_000_000)
-    monkeypatch.setattr(activity, "Budget", lambda *_, **__: Budget(seconds=120))
+    monkeypatch.setattr(activity, "ReadBudget", lambda *_, **__: ReadBudget(seconds=120))
     producer = Producer({"bootstrap.servers": job.address, "transactional.id": job.name})
     producer.init_transactions(60)
     for end in (producer.commit_transaction, producer.abort_transaction, producer.commit_transaction):
@@ -81,7 +81,7 @@ def test_a_rate_counts_neither_markers_nor_aborted_records(api, job, monkeypatch
 
 def test_a_broker_that_does_not_answer_is_named_and_no_figure_is_guessed(api, job, monkeypatch):
     node = api.get("cluster")["brokers"][0]["id"]
-    monkeypatch.setattr(Log, "_answers", lambda *_: False)
+    monkeypatch.setattr(TopicReader, "_answers", lambda *_: False)
     cause = f"broker {node} does not answer"
     offline = f"partition 0 of {own_topic(job.name, 'description')} is offline: {cause}"
     assert api.refusal("application", name=job.name) == (503, offline)
@@ -94,8 +94,8 @@ def test_a_broker_that_does_not_answer_is_named_and_no_figure_is_guessed(api, jo
 
 def test_no_decoder_is_left_waiting_for_a_registry_that_is_down(job, monkeypatch):
     job.decide({"a": None}, read=0)
-    monkeypatch.setattr("emberlog.console.sources.PATIENCE", 0)
-    monkeypatch.setattr("emberlog.console.sources.Format", None)
+    monkeypatch.setattr("emberlog.console.backend.INTERACTIVE_PATIENCE", 0)
+    monkeypatch.setattr("emberlog.console.backend.Format", None)
     with Console(job.address, f"http://127.0.0.1:{free_port()}") as console, httpx.Client(timeout=120) as http:
         http.base_url = console.url
         status, message = Api(http).refusal("application", name=job.name)
@@ -104,14 +104,14 @@ def test_no_decoder_is_left_waiting_for_a_registry_that_is_down(job, monkeypatch
 
 
 def test_counting_is_bounded_and_says_so(api, job, monkeypatch):
-    monkeypatch.setattr(tally, "MOST_OFFSETS", 10)
-    monkeypatch.setattr(tally, "MOST_REASONS", 3)
+    monkeypatch.setattr(status_counts, "MOST_OFFSETS", 10)
+    monkeypatch.setattr(status_counts, "MOST_REASONS", 3)
     job.decide({str(number): f"reason-{number}" for number in range(30)}, read=0)
     found = api.get("application", name=job.name)
     assert sum(found["statuses"]["FAILED"]) == 10
     assert found["counted_since_ms"] > found["start_ms"]
     assert [each["total"] for each in found["reasons"]] == [7, 1, 1, 1]
-    assert found["reasons"][0]["reason"] == tally.OTHER_REASONS
+    assert found["reasons"][0]["reason"] == status_counts.OTHER_REASONS
 
 
 def test_a_stream_job_has_its_groups_lag(api, broker, topic):

@@ -7,11 +7,12 @@ from confluent_kafka import Producer
 
 from emberlog import Console
 from emberlog.console import topics
-from emberlog.console.log import Budget
+from emberlog.console.topic_reader import ReadBudget
 from emberlog_registry.client import RegistryClient
 from tests.support import avro
 from tests.support.confluent import create_topic, produce
 from tests.support.console import Api
+from tests.support.logs import flip_a_bit
 from tests.support.waiting import free_port
 
 COUNT = 90
@@ -64,7 +65,7 @@ def test_seeks_by_time_offset_and_text(api, numbers):
 
 @pytest.mark.parametrize("start", ["oldest", "newest"])
 def test_a_spent_budget_is_shown_and_the_next_page_goes_on(api, numbers, monkeypatch, start):
-    monkeypatch.setattr(topics, "Budget", lambda: Budget(max_bytes=300))
+    monkeypatch.setattr(topics, "ReadBudget", lambda: ReadBudget(max_bytes=300))
     found = pages(api, numbers, start, text="1", limit=100)
     assert found[0]["limited"]
     assert sorted(number for page in found for number in values(page)) == [n for n in range(COUNT) if "1" in str(n)]
@@ -145,8 +146,16 @@ def test_a_wrong_request_is_refused_with_its_cause(api, numbers, query, status, 
     assert "nowhere" not in [each["name"] for each in api.get("topics")["topics"]]
 
 
+@pytest.mark.parametrize("start", ["oldest", "newest"])
+def test_a_batch_that_fails_its_checksum_is_not_shown(api, broker, topic, start):
+    produce(broker.address, topic, [(None, "value")])
+    flip_a_bit(broker.broker.directory.path, topic, b"value")
+    status, message = api.refusal("records", topic=topic, start=start)
+    assert (status, message.startswith(f"{topic}-0 can't be read"), "checksum" in message) == (400, True, True)
+
+
 def test_records_are_shown_undecoded_while_the_registry_is_down(broker, numbers, monkeypatch):
-    monkeypatch.setattr("emberlog.records.decoding.PATIENCE", 0)
+    monkeypatch.setattr("emberlog.records.decoding.INTERACTIVE_PATIENCE", 0)
     with Console(broker.address, f"http://127.0.0.1:{free_port()}") as console, httpx.Client(timeout=120) as http:
         http.base_url = console.url
         page = Api(http).get("records", topic=numbers, limit=1)

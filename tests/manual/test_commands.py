@@ -102,7 +102,7 @@ def test_a_locked_registry(blocks, reader, trust):
 
 
 @pytest.mark.slow
-def test_a_locked_stack(blocks, reader, trust):
+def test_a_secured_stack(blocks, reader, trust):
     announced = reader.shell(*blocks, typed="secret\n")[-1].split()
     assert statuses(announced[announced.index("Registry") + 1], trust) == [401, 200]
     assert "security.protocol=SASL_SSL," in announced

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from emberlog.cli.run.jobs import load_app
+from emberlog.project import load_app
 from emberlog.testing import Harness
 from tests.support.avro import record
 from tests.support.waiting import wait_for

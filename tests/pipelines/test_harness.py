@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from emberlog import PASS, App, ColumnValidator, EmberlogError, Lookup, Validator, fail
-from emberlog.cli.init import init
+from emberlog.project import write_template
 from emberlog.testing import Harness, Outcome
 from tests.support.payments import PAYMENT, Credit, Positive, TwiceAtMost, payment
 
@@ -93,7 +93,7 @@ def test_the_project_from_init_passes_its_tests_with_no_java(tmp_path):
 
 
 def test_the_job_from_init_gives_a_mistake_in_one_line(tmp_path):
-    init(tmp_path)
+    write_template(tmp_path)
     wrong = {"EMBERLOG_BOOTSTRAP_SERVERS": "nonsense"}
     job = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, env=wrong, capture_output=True, text=True)
     assert job.stderr.splitlines()[1:] == ["error: a broker's address is HOST:PORT, not 'nonsense'"]

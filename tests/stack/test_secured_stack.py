@@ -1,4 +1,4 @@
-"""`emberlog up` with its console, metrics and locks, and the modes of what it writes."""
+"""`emberlog up` with its console, metrics, TLS and logins, and the modes of what it writes."""
 
 import os
 import re
@@ -48,7 +48,7 @@ def up(folder, *options):
 
 
 @pytest.mark.parametrize("brokers", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_one_command_locks_every_door(tmp_path, monkeypatch, brokers):
+def test_one_command_secures_every_door(tmp_path, monkeypatch, brokers):
     def log_in(user, password):
         lines = f"sasl.username={user}\nsasl.password={password}\nbasic.auth.credentials.source=SASL_INHERIT\n"
         file = tmp_path / f"{user}-{password}.properties"
@@ -60,9 +60,9 @@ def test_one_command_locks_every_door(tmp_path, monkeypatch, brokers):
     (tmp_path / "server.key").write_text(key)
     (tmp_path / "server.pem").write_text(mark + chain)
     Commands("").run("passwd", "users.json", ANN[0], stdin=ANN[1])
-    locks = ["--tls-cert", "server.pem", "--tls-key", "server.key", "--credentials", "users.json", "--admin", "ann"]
+    flags = ["--tls-cert", "server.pem", "--tls-key", "server.key", "--credentials", "users.json", "--admin", "ann"]
     with (
-        up(tmp_path, *locks, "--brokers", brokers) as (family, said),
+        up(tmp_path, *flags, "--brokers", brokers) as (family, said),
         httpx.Client(verify=ssl.create_default_context(cafile=authority.ca_file), timeout=60) as http,
     ):
         commands, metrics = Commands(said["Broker"]), said["Metrics"].split(",")
@@ -99,7 +99,7 @@ def test_one_command_locks_every_door(tmp_path, monkeypatch, brokers):
             assert "every client may do everything" in family.output
 
 
-def test_a_mistake_in_the_locks_starts_nothing(tmp_path):
+def test_a_mistake_in_the_security_flags_starts_nothing(tmp_path):
     Commands("").run("passwd", "users.json", "ann", stdin="x")
     for serving, admins, cause in (
         (Serving(), ["ann"], "--admin needs --credentials"),

@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import Consumer, KafkaError, Producer
 from confluent_kafka.admin import AdminClient
 
+from emberlog_common.kafka.client.errors import DENIED
 from emberlog_common.kafka.client.security import Tls
 from emberlog_common.kafka.connection import Connection
+from emberlog_common.text import printable
 
 Settings = Mapping[str, Any] | None  # librdkafka's, which go before ours
 
@@ -43,6 +45,14 @@ def new_consumer(connection: Connection, group: str, settings: Settings = None) 
     """It checks checksums, commits only when told to, and starts at the earliest offset if the group has none."""
     own = {"group.id": group, "check.crcs": True, "enable.auto.commit": False, "auto.offset.reset": "earliest"}
     return Consumer(_merged(connection, own, settings))
+
+
+def explain_error(error: object) -> str:
+    """Returns a `KafkaError`, or anything else that a client fails with, as one line for a user."""
+    if isinstance(error, KafkaError):
+        resource = DENIED.get(error.code())
+        error = f"not authorized: no ACL on the {resource} allows this" if resource else error.str()
+    return printable(str(error).removeprefix("Broker: ").removeprefix("Local: "))
 
 
 def _merged(connection: Connection, own: Mapping[str, Any], given: Settings) -> dict[str, Any]:

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.options import AsJson, Broker
-from emberlog.cli.output import print_rows, require_text
+from emberlog.cli.options import AsJson, Broker, find_connection, require_text
+from emberlog.cli.output import print_rows
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.connection import Connection
 
 if TYPE_CHECKING:
-    from emberlog_common.kafka.acls import AclFilter, Operation, Resource
+    from emberlog_common.kafka.acls import Acl, Operation, Resource
 
 app = typer.Typer(no_args_is_help=True, help="Say who may do what on the brokers.")
 
@@ -49,7 +48,7 @@ def create(
     host: Host = None,
     servers: Broker = None,
 ) -> None:
-    from emberlog.cli.access_admin import call, check
+    from emberlog.admin.access import create_acls
     from emberlog_common.kafka.acls import OPERATIONS_OF, WILDCARD, Acl, Operation, Permission
 
     resources, operations = _resources(topic, group, transactional_id, cluster), _operations(operation)
@@ -67,9 +66,7 @@ def create(
     if bare := {kind for kind, _ in resources} - {acl.resource for acl in acls}:
         known = ", ".join(map(_word, OPERATIONS_OF[min(bare)]))
         raise typer.BadParameter(f"a {_word(min(bare))} has none of these operations, only {known}")
-    fields = ("resource_type", "resource_name", "resource_pattern_type", "principal", "host", "operation")
-    creations = [dict(zip((*fields, "permission_type"), acl, strict=True)) for acl in acls]
-    check("create the ACLs", call(Connection.find(servers), "create_acls", 2, {"creations": creations}).results)
+    create_acls(find_connection(servers), acls)
     _print(acls, as_json=False)
 
 
@@ -84,16 +81,13 @@ def list_acls(
     as_json: AsJson = False,
 ) -> None:
     """List the ACLs: all, or those of a user, or those that bear on some resources."""
-    from emberlog.cli.access_admin import call, check
+    from emberlog.admin.access import find_acls
     from emberlog_common.kafka.acls import ANY, MATCH, AclFilter
 
-    found = set()
     resources: Sequence[tuple[int, str | None]] = _resources(topic, group, transactional_id, cluster)
-    for kind, name in resources or [(ANY, None)]:
-        wanted = AclFilter(kind, name, MATCH, None if user is None else _principal(user))
-        check("list the ACLs", [answer := call(Connection.find(servers), "describe_acls", 2, _on_the_wire(wanted))])
-        found |= {_received(resource, entry) for resource in answer.resources for entry in resource.acls}
-    _print(found, as_json)
+    who = None if user is None else _principal(user)
+    filters = [AclFilter(kind, name, MATCH, who) for kind, name in resources or [(ANY, None)]]
+    _print({acl for wanted in filters for acl in find_acls(find_connection(servers), wanted)}, as_json)
 
 
 @app.command()
@@ -110,7 +104,7 @@ def delete(
     servers: Broker = None,
 ) -> None:
     """Delete the allows that match all that is given, and list them."""
-    from emberlog.cli.access_admin import call, check
+    from emberlog.admin.access import delete_acls
     from emberlog_common.kafka.acls import ANY, AclFilter, Pattern, Permission
 
     resources = _resources(topic, group, transactional_id, cluster)
@@ -122,15 +116,11 @@ def delete(
     ]
     who, permission = None if user is None else _principal(user), Permission.DENY if deny else Permission.ALLOW
     filters = [
-        _on_the_wire(AclFilter(*pattern, who, host, one, permission))
+        AclFilter(*pattern, who, host, one, permission)
         for pattern in patterns or [(ANY, None, Pattern.PREFIXED if prefixed else ANY)]
         for one in operations or [ANY]
     ]
-    check(
-        "delete the ACLs",
-        results := call(Connection.find(servers), "delete_acls", 2, {"filters": filters}).filter_results,
-    )
-    if not (deleted := {_received(acl, acl) for result in results for acl in result.matching_acls}):
+    if not (deleted := delete_acls(find_connection(servers), filters)):
         raise EmberlogError(f"no {_word(permission)} matches: `emberlog acl list` shows them all")
     _print(deleted, as_json=False)
 
@@ -167,19 +157,7 @@ def _principal(user: str) -> str:
     return user if user.startswith("User:") else f"User:{user}"
 
 
-def _on_the_wire(wanted: "AclFilter") -> dict[str, Any]:
-    filters = (f"{name}_filter" for name in ("resource_type", "resource_name", "pattern_type", "principal", "host"))
-    return dict(zip((*filters, "operation", "permission_type"), wanted, strict=True))
-
-
-def _received(resource: Any, entry: Any) -> tuple[Any, ...]:
-    from emberlog_common.kafka.acls import Operation, Pattern, Permission, Resource
-
-    what = Resource(resource.resource_type), resource.resource_name, Pattern(resource.pattern_type)
-    return *what, entry.principal, entry.host, Operation(entry.operation), Permission(entry.permission_type)
-
-
-def _print(acls: Iterable[Sequence[Any]], as_json: bool) -> None:
+def _print(acls: Iterable["Acl"], as_json: bool) -> None:
     rows = [
         (principal, _word(permission), _word(operation), _word(kind), name, _word(pattern), host)
         for kind, name, pattern, principal, host, operation, permission in acls

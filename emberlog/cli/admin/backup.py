@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emberlog.cli.options import Broker
-from emberlog.cli.output import printable
-from emberlog.cli.progress import progress_bar
+from emberlog.cli.options import Broker, find_connection
+from emberlog.cli.output import progress_bar
 from emberlog_common.defaults import DATA_DIRECTORY
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.connection import Connection
+from emberlog_common.text import printable
 
 if TYPE_CHECKING:
     from emberlog.backup.access import SavedAccess
-    from emberlog.backup.manifest import Manifest
+    from emberlog.backup.manifest import BackupManifest
 
 
 def backup(
@@ -36,8 +35,8 @@ def backup(
             raise EmberlogError(f"the checkpoints are at {usual}, and only local ones can be backed up")
         checkpoints = [Path(usual)] if Path(usual).is_dir() else []
     with progress_bar("Copying") as show:
-        manifest = back_up(Connection.find(servers), folder, checkpoints, show)
-    _tell(f"Backed up to {folder}", manifest)
+        manifest = back_up(find_connection(servers), folder, checkpoints, show)
+    _print_outcome(f"Backed up to {folder}", manifest)
     if users := manifest.access.users:
         print(printable(f"It holds no passwords, so a restore needs new ones for: {', '.join(users)}"))
 
@@ -52,11 +51,11 @@ def restore(
 
     with progress_bar("Restoring") as show:
         manifest = restoring.restore(folder, data_dir.absolute(), node_id, show)
-    _tell(f"Restored to {data_dir}", manifest)
-    _warn_of_locks(manifest.access)
+    _print_outcome(f"Restored to {data_dir}", manifest)
+    _warn_of_missing_security(manifest.access)
 
 
-def _tell(outcome: str, manifest: "Manifest") -> None:
+def _print_outcome(outcome: str, manifest: "BackupManifest") -> None:
     size = sum(file.size for file in manifest.files.values())
     acls = "" if manifest.access.acls is None else f"{len(manifest.access.acls)} ACLs, "
     print(printable(f"{outcome}: {len(manifest.topics)} topics, {acls}{size / 2**20:,.1f} MiB"))
@@ -66,13 +65,13 @@ def _tell(outcome: str, manifest: "Manifest") -> None:
         print("The backup holds no checkpoint.")
 
 
-def _warn_of_locks(access: "SavedAccess") -> None:
-    """They are in a broker's settings, which a data directory does not have."""
-    locks = [access.protocol] * (access.protocol != "PLAINTEXT") + ["ACLs"] * (access.acls is not None)
+def _warn_of_missing_security(access: "SavedAccess") -> None:
+    """TLS, logins and ACLs are turned on in a broker's settings, which a data directory does not hold."""
+    security = [access.protocol] * (access.protocol != "PLAINTEXT") + ["ACLs"] * (access.acls is not None)
     warnings = []
-    if locks:
+    if security:
         warnings.append(
-            f"the cluster had {' and '.join(locks)}. A broker on this directory is open to every client "
+            f"the cluster had {' and '.join(security)}. A broker on this directory is open to every client "
             "unless you give it the same security settings (docs/security.md)"
         )
     if access.users:

@@ -1,18 +1,15 @@
 """`emberlog cluster ...`."""
 
-import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emberlog.cli.options import AsJson, Broker
-from emberlog.cli.output import print_json, print_rows, print_summary, print_table, printable, require_text
-from emberlog.cli.progress import progress_bar
+from emberlog.cli.options import AsJson, Broker, find_connection, require_text
+from emberlog.cli.output import print_json, print_rows, print_summary, print_table, progress_bar
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.connection import Connection
+from emberlog_common.text import printable
 
 if TYPE_CHECKING:
-    from emberlog.admin.cluster import ClusterState
     from emberlog.admin.placement import Placement
     from emberlog_common.kafka.client.cluster import Cluster
 
@@ -30,12 +27,10 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show the brokers, and each partition that is offline, under-replicated or moving."""
-    from emberlog.admin.cluster import BROKER_COLUMNS, POLL_SECONDS, TROUBLE_COLUMNS, health_report, read_state
+    from emberlog.admin.cluster import BROKER_COLUMNS, TROUBLE_COLUMNS, health_report, wait_for_health
 
-    deadline = time.monotonic() + (wait or 0)
-    with Cluster(Connection.find(servers)) as cluster:
-        while not (state := read_state(cluster)).healthy and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
+    with _cluster(servers) as cluster:
+        state = wait_for_health(cluster, wait or 0)
     report = health_report(state)
     if as_json:
         print_json(report)
@@ -64,23 +59,14 @@ def rebalance(
     as_json: AsJson = False,
 ) -> None:
     """Spread replicas and leaders evenly over the running brokers, while traffic flows."""
-    from emberlog.admin.cluster import elect_preferred, read_state
-    from emberlog.admin.placement import balanced
+    from emberlog.admin.cluster import elect_preferred, plan_rebalance, read_state
 
-    with Cluster(Connection.find(servers)) as cluster:
-        state = _at_rest(read_state(cluster))
-        if state.down:
-            raise EmberlogError(f"broker {state.down[0]} is down: start it, or drain it if it is gone for good")
-        known = {name.topic for name in state.partitions}
-        if unknown := set(topic or ()) - known:
-            raise EmberlogError(f"topic {min(unknown)!r} does not exist")
-        topics = set(topic or known)
-        changes = balanced(state.placement, state.racks, topics, dict.fromkeys(topics, replicas) if replicas else {})
-        _carry_out(cluster, state, changes, dry_run, as_json)
+    with _cluster(servers) as cluster:
+        state = read_state(cluster)
+        topics = set(topic or state.topics)
+        _carry_out(cluster, state.placement, plan_rebalance(state, topics, replicas), dry_run, as_json)
         if not dry_run:
-            partitions = read_state(cluster).partitions.items()
-            astray = [name for name, one in partitions if one.leader_id != one.replica_nodes[0]]
-            elect_preferred(cluster, [name for name in astray if name.topic in topics])
+            elect_preferred(cluster, topics)
 
 
 @app.command()
@@ -91,39 +77,27 @@ def drain(
     as_json: AsJson = False,
 ) -> None:
     """Move every replica off a broker, running or dead, so that it can be retired."""
-    from emberlog.admin.cluster import read_state
-    from emberlog.admin.placement import drained
+    from emberlog.admin.cluster import plan_drain, read_state
 
-    with Cluster(Connection.find(servers)) as cluster:
-        state = _at_rest(read_state(cluster))
-        if broker not in (*state.brokers, *state.down):
-            raise EmberlogError(f"there is no broker {broker}: none runs with that id, and no replica names it")
-        changes = drained(state.placement, state.racks, broker)
-        if offline := [name for name in changes if state.trouble(name) == "offline"]:
-            raise EmberlogError(f"{offline[0]} has no leader to copy from: start one of its replicas first")
-        _carry_out(cluster, state, changes, dry_run, as_json)
+    with _cluster(servers) as cluster:
+        state = read_state(cluster)
+        _carry_out(cluster, state.placement, plan_drain(state, broker), dry_run, as_json)
 
 
-def _at_rest(state: "ClusterState") -> "ClusterState":
-    if state.problems:
-        raise EmberlogError(printable(state.problems[0]))
-    if state.moving:
-        raise EmberlogError(
-            f"{min(state.moving)} is still moving: `emberlog cluster status --wait SECONDS` waits for it"
-        )
-    return state
+def _cluster(servers: str | None) -> "Cluster":
+    from emberlog_common.kafka.client.cluster import Cluster
+
+    return Cluster(find_connection(servers))
 
 
-def _carry_out(cluster: "Cluster", state: "ClusterState", changes: "Placement", dry_run: bool, as_json: bool) -> None:
+def _carry_out(cluster: "Cluster", before: "Placement", changes: "Placement", dry_run: bool, as_json: bool) -> None:
     from emberlog.admin.cluster import move
 
     if changes and not dry_run:
         with progress_bar("Moving partitions") as show:
             move(cluster, changes, lambda done: show(done, len(changes)))
     if changes or as_json:
-        before = state.placement
-        print_rows(
-            ("topic", "partition", "from", "to"), [(*one, before[one], changes[one]) for one in changes], as_json
-        )
+        rows = [(*one, before[one], changes[one]) for one in changes]
+        print_rows(("topic", "partition", "from", "to"), rows, as_json)
     else:
         print("No replica needs to move.")

@@ -1,16 +1,12 @@
-"""`emberlog topic ...`. The Kafka client is imported on use, which keeps `--help` quick."""
+"""`emberlog topic ...`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from emberlog.cli import positions
-from emberlog.cli.options import AsJson, Broker
-from emberlog.cli.output import Row, print_json, print_rows, print_summary, print_table, printable, require_text
-from emberlog_common.kafka.connection import Connection
-
-if TYPE_CHECKING:
-    from emberlog.admin.client import Admin
+from emberlog.cli.options import POSITION_HELP, AsJson, Broker, Partitions, connect_admin, parse_position, require_text
+from emberlog.cli.output import print_json, print_rows, print_summary, print_table
+from emberlog_common.text import printable
 
 app = typer.Typer(no_args_is_help=True, help="Create, list, describe, change and delete topics.")
 
@@ -18,8 +14,6 @@ Topic = Annotated[str, typer.Argument(metavar="TOPIC", callback=require_text)]
 Topics = Annotated[list[str], typer.Argument(metavar="TOPIC...", callback=require_text)]
 
 _MAX_PARTITIONS = 100_000  # the client's limit
-_CONFIG_COLUMNS = ("name", "value", "source")
-_SOURCES = {1: "topic", 2: "broker", 3: "broker", 4: "broker"}
 
 
 @app.command()
@@ -39,23 +33,12 @@ def create(
     servers: Broker = None,
 ) -> None:
     """Create topics."""
-    from confluent_kafka import KafkaError
-    from confluent_kafka.admin import NewTopic
+    from emberlog.admin.topics import create
 
-    from emberlog.admin.client import Admin, failing_as
-
-    config, admin = _pairs(settings), Admin(Connection.find(servers)).client
-    for topic in topics:
-        with failing_as(f"create topic {topic!r}"):
-            (created,) = admin.create_topics(
-                [NewTopic(topic, partitions or -1, replicas or -1, config=config)]
-            ).values()
-            error = created.exception()
-            if if_not_exists and error and error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
-                print(f"Topic {topic} already exists")
-            else:
-                created.result()
-                print(f"Created topic {topic}")
+    config, admin = _pairs(settings), connect_admin(servers)
+    for name in topics:
+        is_new = create(admin, name, partitions or -1, replicas or -1, config, if_not_exists)
+        print(f"Created topic {name}" if is_new else f"Topic {name} already exists")
 
 
 @app.command("list")
@@ -65,13 +48,9 @@ def list_topics(
     as_json: AsJson = False,
 ) -> None:
     """List the topics."""
-    from emberlog.admin.client import REQUEST_TIMEOUT, Admin, failing_as
-
-    with failing_as("list the topics"):
-        topics = Admin(Connection.find(servers)).client.list_topics(timeout=REQUEST_TIMEOUT).topics
     rows = [
         (name, len(topic.partitions), max((len(one.replicas) for one in topic.partitions.values()), default=0))
-        for name, topic in sorted(topics.items())
+        for name, topic in connect_admin(servers).topics().items()
         if internal or not name.startswith("__")
     ]
     print_rows(("name", "partitions", "replicas"), rows, as_json)
@@ -80,47 +59,29 @@ def list_topics(
 @app.command()
 def describe(topic: Topic, servers: Broker = None, as_json: AsJson = False) -> None:
     """Show a topic's partitions, their offsets, and the settings that the topic overrides."""
-    from emberlog.admin.client import Admin, Partition
+    from emberlog.admin import topics
 
-    admin = Admin(Connection.find(servers))
-    found = admin.describe_topic(topic)
-    online = [Partition(topic, one.id) for one in found.partitions if one.leader]
-    starts, ends = admin.start_offsets(online), admin.end_offsets(online)
-    partitions = [
-        {
-            "partition": one.id,
-            "leader": one.leader.id if one.leader else None,
-            "replicas": [node.id for node in one.replicas],
-            "in_sync": [node.id for node in one.isr],
-            "log_start_offset": starts.get(Partition(topic, one.id)),
-            "high_watermark": ends.get(Partition(topic, one.id)),
-        }
-        for one in sorted(found.partitions, key=lambda one: one.id)
-    ]
-    overrides = [row for row in _settings(admin, topic) if row["source"] == "topic"]
-    topic_id = str(found.topic_id).replace("+", "-").replace("/", "_")  # the alphabet that Kafka's tools print
-    summary = {"name": topic, "id": topic_id, "partitions": partitions}
+    found = topics.describe(connect_admin(servers), topic)
     if as_json:
-        print_json(summary | {"config": {row["name"]: row["value"] for row in overrides}})
+        print_json(found)
         return
-    print_summary(summary, "name", "id")
+    print_summary(found, "name", "id")
     print()
-    print_table(list(partitions[0]), partitions)
-    if overrides:
+    print_table(list(found["partitions"][0]), found["partitions"])
+    if found["config"]:
         print()
-        print_table(("name", "value"), overrides)
+        print_rows(("name", "value"), list(found["config"].items()), as_json=False)
 
 
 @app.command()
 def delete(topics: Topics, servers: Broker = None) -> None:
     """Delete topics and all their records."""
-    from emberlog.admin.client import Admin, failing_as, results
+    from emberlog.admin.topics import delete
 
-    admin = Admin(Connection.find(servers)).client
-    for topic in topics:
-        with failing_as(f"delete topic {topic!r}"):
-            results(admin.delete_topics([topic]))
-        print(f"Deleted topic {topic}")
+    admin = connect_admin(servers)
+    for name in topics:
+        delete(admin, name)
+        print(f"Deleted topic {name}")
 
 
 @app.command()
@@ -130,13 +91,9 @@ def grow(
     servers: Broker = None,
 ) -> None:
     """Add partitions. Old records stay where they are, so a key's new records may go to another partition."""
-    from confluent_kafka.admin import NewPartitions
+    from emberlog.admin import topics
 
-    from emberlog.admin.client import Admin, failing_as, results
-
-    admin = Admin(Connection.find(servers)).client
-    with failing_as(f"grow topic {topic!r}"):
-        results(admin.create_partitions([NewPartitions(topic, partitions)]))
+    topics.grow(connect_admin(servers), topic, partitions)
     print(f"Topic {topic} has {partitions} partitions")
 
 
@@ -154,24 +111,16 @@ def config(
     as_json: AsJson = False,
 ) -> None:
     """List a topic's settings, or change some of them."""
-    from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
-
-    from emberlog.admin.client import Admin, failing_as, results
+    from emberlog.admin import topics
 
     values: dict[str, Any] = _pairs(changes)
     if both := values.keys() & set(removals or ()):
         raise typer.BadParameter(f"{min(both)!r} is both set and deleted")
     values |= dict.fromkeys(removals or ())
-    admin = Admin(Connection.find(servers))
     if not values:
-        print_rows(_CONFIG_COLUMNS, [list(row.values()) for row in _settings(admin, topic)], as_json)
+        print_rows(("name", "value", "source"), topics.settings(connect_admin(servers), topic), as_json)
         return
-    with failing_as(f"configure topic {topic!r}"):
-        resource = ConfigResource("topic", topic)
-        for key, value in values.items():
-            operation = AlterConfigOpType.DELETE if value is None else AlterConfigOpType.SET
-            resource.add_incremental_config(ConfigEntry(key, value, incremental_operation=operation))
-        results(admin.client.incremental_alter_configs([resource]))
+    topics.configure(connect_admin(servers), topic, values)
     if as_json:
         print_json([{"name": key, "value": value} for key, value in values.items()])
         return
@@ -182,38 +131,17 @@ def config(
 @app.command()
 def trim(
     topic: Topic,
-    before: Annotated[str, typer.Option(metavar="POSITION", help=positions.HELP)],
-    only: positions.Partitions = None,
+    before: Annotated[str, typer.Option(metavar="POSITION", help=POSITION_HELP)],
+    only: Partitions = None,
     servers: Broker = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete the records before a position, for good."""
-    from confluent_kafka import TopicPartition
+    from emberlog.admin import topics
 
-    from emberlog.admin.client import Admin, CommandError, failing_as, results
-
-    position, admin = positions.parse_position(before), Admin(Connection.find(servers))
-    partitions = admin.partitions(topic, only)
-    cuts, ends = admin.locate(partitions, position, past_end=True), admin.end_offsets(partitions)
-    for one in partitions:
-        if cuts[one] > ends[one]:
-            raise CommandError(f"nothing trimmed: partition {one.number} ends at {ends[one]}, before {cuts[one]}")
-    with failing_as(f"trim topic {topic!r}"):
-        results(admin.client.delete_records([TopicPartition(*one, cuts[one]) for one in partitions]))
-    print_rows(("partition", "log_start_offset"), [(one.number, cuts[one]) for one in partitions], as_json)
-
-
-def _settings(admin: "Admin", topic: str) -> list[Row]:
-    from confluent_kafka.admin import ConfigResource
-
-    from emberlog.admin.client import failing_as, results
-
-    with failing_as(f"read the settings of topic {topic!r}"):
-        (entries,) = results(admin.client.describe_configs([ConfigResource("topic", topic)]))
-    return [
-        {"name": name, "value": entry.value, "source": _SOURCES.get(entry.source, "default")}
-        for name, entry in sorted(entries.items())
-    ]
+    target = parse_position(before)
+    starts = topics.trim(connect_admin(servers), topic, target, only)
+    print_rows(("partition", "log_start_offset"), [(one.partition, at) for one, at in starts.items()], as_json)
 
 
 def _pairs(settings: list[str] | None) -> dict[str, str]:

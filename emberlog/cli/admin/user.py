@@ -1,18 +1,16 @@
-"""`emberlog user ...`. A password is hashed here, so not even the broker sees it."""
+"""`emberlog user ...`, for the brokers' users, and `emberlog passwd`, for a file of users."""
 
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from emberlog.cli.options import AsJson, Broker
-from emberlog.cli.output import print_rows, require_text
-from emberlog.cli.password import read_password
+from emberlog.cli.options import AsJson, Broker, find_connection, require_text
+from emberlog.cli.output import print_rows
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.connection import Connection
 
-if TYPE_CHECKING:
-    from emberlog_broker.security.access import AccessControl
+_MAX_PASSWORD_LENGTH = 1024
 
 app = typer.Typer(no_args_is_help=True, help="Create, list and delete the users who log in to brokers.")
 
@@ -41,9 +39,10 @@ def set_password(name: Name, servers: Broker = None, offline: Offline = None) ->
 @app.command("list")
 def list_users(servers: Broker = None, as_json: AsJson = False) -> None:
     """List the users."""
+    from emberlog.admin import access
     from emberlog_common.kafka.scram import MECHANISM_BY_NUMBER
 
-    users = _users(Connection.find(servers), "list the users")
+    users = access.list_users(find_connection(servers))
     rows = [(name, [MECHANISM_BY_NUMBER.get(number) for number in users[name]]) for name in sorted(users)]
     print_rows(("name", "mechanisms"), rows, as_json)
 
@@ -51,60 +50,47 @@ def list_users(servers: Broker = None, as_json: AsJson = False) -> None:
 @app.command()
 def delete(name: Name, servers: Broker = None) -> None:
     """Delete a user, and end its connections. Its ACLs stay."""
-    from emberlog.cli.access_admin import call, check
+    from emberlog.admin import access
 
-    users = _users(Connection.find(servers), action := f"delete user {name!r}")
-    _check_existence(name, name in users, is_new=False)
-    deletions = [{"name": name, "mechanism": number} for number in users[name]]
-    check(action, call(Connection.find(servers), "alter_user_scram_credentials", 0, {"deletions": deletions}).results)
+    access.delete_user(find_connection(servers), name)
     print(f"Deleted user {name}")
+
+
+def passwd(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Made if it does not exist.")],
+    user: Annotated[str, typer.Argument(metavar="USER")],
+    delete: Annotated[bool, typer.Option("--delete", help="Remove the user.")] = False,
+) -> None:
+    """Set a password in a file for --credentials. It is asked for, or read from standard input."""
+    from emberlog_common.http.credentials import check_name, new_hashes, read_users, write_users
+
+    check_name(user)
+    users = read_users(file) if delete or file.exists() else {}
+    if not delete:
+        users[user] = new_hashes(_read_password())
+    elif users.pop(user, None) is None:
+        raise EmberlogError(f"{file} has no user {user}")
+    write_users(file, users)
+    print(f"Removed {user} from {file}" if delete else f"Set the password of {user} in {file}")
 
 
 def _set_password(name: str, servers: str | None, offline: Path | None, *, is_new: bool) -> str:
     """Returns the end of the sentence that says so."""
-    from emberlog.cli.access_admin import call, check
-    from emberlog_common.kafka import scram as credentials
+    from emberlog.admin import access
+    from emberlog_common.properties import read_properties
 
-    credentials.check_user_name(name)
     if offline:
-        return f" in {_set_offline(name, offline, is_new=is_new)}"
-    action = f"create user {name!r}" if is_new else f"set the password of {name!r}"
-    _check_existence(name, name in _users(Connection.find(servers), action), is_new=is_new)
-    password, iterations, upsertions = read_password().encode(), credentials.DEFAULT_ITERATIONS, []
-    for number, mechanism in credentials.MECHANISM_BY_NUMBER.items():
-        salted = credentials.salted(mechanism, password, salt := credentials.new_salt(), iterations)
-        upsertions.append({"mechanism": number, "iterations": iterations, "salt": salt, "salted_password": salted})
-    request = {"upsertions": [{"name": name, **upsertion} for upsertion in upsertions]}
-    check(action, call(Connection.find(servers), "alter_user_scram_credentials", 0, request).results)
+        return f" in {access.set_password_offline(read_properties(offline), name, _read_password, is_new)}"
+    access.set_password(find_connection(servers), name, _read_password, is_new)
     return ""
 
 
-def _set_offline(name: str, settings_file: Path, *, is_new: bool) -> str:
-    from emberlog_broker.metadata.offline import alter_access
-    from emberlog_common.kafka.scram import HASHES, Credential
-    from emberlog_common.properties import read_properties
-
-    settings, password = read_properties(settings_file), read_password().encode()
-    credentials = tuple(Credential.from_password(mechanism, password) for mechanism in HASHES)
-
-    def change(access: "AccessControl") -> "AccessControl":
-        _check_existence(name, name in access.users, is_new=is_new)
-        return access.with_users({name: credentials})
-
-    return alter_access(settings, change)
-
-
-def _users(connection: Connection, action: str) -> dict[str, list[int]]:
-    """With the numbers of their mechanisms."""
-    from emberlog.cli.access_admin import call, check
-
-    answer = call(connection, "describe_user_scram_credentials", 0, {"users": None})
-    check(action, [answer, *answer.results])
-    return {result.user: [info.mechanism for info in result.credential_infos] for result in answer.results}
-
-
-def _check_existence(name: str, exists: bool, *, is_new: bool) -> None:
-    if exists and is_new:
-        raise EmberlogError(f"user {name!r} already exists: `emberlog user set-password` changes the password")
-    if not (exists or is_new):
-        raise EmberlogError(f"user {name!r} does not exist")
+def _read_password() -> str:
+    """Reads the terminal or standard input, since anyone can see a command's arguments."""
+    if sys.stdin.isatty():
+        password = str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
+    else:
+        password = sys.stdin.buffer.readline(8 * _MAX_PASSWORD_LENGTH).decode(errors="surrogateescape").rstrip("\r\n")
+    if not (0 < len(password) <= _MAX_PASSWORD_LENGTH and password.isprintable()):
+        raise EmberlogError(f"a password is one line of 1 to {_MAX_PASSWORD_LENGTH} printable characters, in UTF-8")
+    return password

@@ -4,14 +4,24 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli import positions
-from emberlog.cli.options import AsJson, Broker, Registry
-from emberlog.cli.output import json_bytes, printable, require_text
-from emberlog_common.kafka.connection import Connection
+from emberlog.cli.options import (
+    POSITION_HELP,
+    AsJson,
+    Broker,
+    Partitions,
+    Registry,
+    connect_admin,
+    parse_position,
+    require_text,
+)
+from emberlog_common.text import json_bytes, printable
+
+if TYPE_CHECKING:
+    from emberlog.admin.client import Admin
 
 Renderer = Callable[[list[Any]], Iterator[bytes]]
 
@@ -19,9 +29,9 @@ Renderer = Callable[[list[Any]], Iterator[bytes]]
 def consume(
     topics: Annotated[list[str], typer.Argument(metavar="TOPIC...", callback=require_text)],
     offset: Annotated[
-        str, typer.Option("--offset", "-o", metavar="POSITION", help=f"Where to begin: {positions.HELP}")
+        str, typer.Option("--offset", "-o", metavar="POSITION", help=f"Where to begin: {POSITION_HELP}")
     ] = "start",
-    only: positions.Partitions = None,
+    only: Partitions = None,
     group: Annotated[
         str | None,
         typer.Option(
@@ -43,15 +53,14 @@ def consume(
     as_json: AsJson = False,
 ) -> None:
     """Print each record's value on a line. With --json, print the whole record as a JSON object on a line."""
-    from emberlog.admin.client import Admin
     from emberlog.records.receiver import Receiver
 
-    position = positions.parse_position(offset)
+    position = parse_position(offset)
     if group == "" or (group and (only or position.kind not in ("start", "end"))):
         raise typer.BadParameter("--group takes a name, no --partition, and only start or end as its --offset")
-    admin = Admin(Connection.find(servers, url))
+    admin = connect_admin(servers, url)
     partitions = [one for topic in dict.fromkeys(topics) for one in admin.partitions(topic, only)]
-    render = _decoding(admin.connection, as_json) if decode else _plain(as_json)
+    render = _decoding(admin, as_json) if decode else _plain(as_json)
     receiver = Receiver(admin, partitions, position, group, until_end=until_end, uncommitted=uncommitted)
     with suppress(KeyboardInterrupt), receiver:
         for messages in receiver.batches(count):
@@ -72,10 +81,10 @@ def _plain(as_json: bool) -> Renderer:
     return lambda messages: map(render, messages)
 
 
-def _decoding(connection: Connection, as_json: bool) -> Renderer:
+def _decoding(admin: "Admin", as_json: bool) -> Renderer:
     from emberlog.records.decoding import RecordDecoder
 
-    decoder = RecordDecoder(connection)
+    decoder = RecordDecoder(admin.connection)
 
     def render(messages: list[Any]) -> Iterator[bytes]:
         # Plain keys, such as numbers, may look framed. So only the topics that have a key schema are tried.

@@ -11,13 +11,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.options import AsJson, Broker, Registry
-from emberlog.cli.output import json_bytes, print_json, print_rows, print_summary, print_table, require_text
-from emberlog.cli.positions import parse_position
-from emberlog_common.kafka.connection import Connection
+from emberlog.cli.options import (
+    AsJson,
+    Broker,
+    Registry,
+    connect_admin,
+    parse_position,
+    require_text,
+)
+from emberlog.cli.output import print_json, print_rows, print_summary, print_table
+from emberlog_common.text import json_bytes
 
 if TYPE_CHECKING:
-    from emberlog.cli.letters import Letter, Selection
+    from emberlog_common.kafka.client.cluster import Cluster
+    from emberlog_pipelines.dead_letters.letters import Letter, LetterFilter
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Inspect dead letters, and send them back.")
 
@@ -51,21 +58,19 @@ def list_letters(
     as_json: AsJson = False,
 ) -> None:
     """List a topic's waiting letters. With no topic, count the letters of every dead-letter topic."""
-    from emberlog.admin.client import Admin
-    from emberlog.cli.letters import Mailbox, dead_letter_topics
+    from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, dead_letter_topics
 
-    selection = _selection(None, reasons, source, match, since, until)
-    admin = Admin(Connection.find(servers, url))
-    if topic is None:
-        counts: Counter[tuple[str, str, bool]] = Counter()
-        for name in dead_letter_topics(admin):
-            counts.update((name, one.reason, one.redriven) for one in Mailbox(admin, name).letters(selection))
-        kinds = sorted({(name, reason) for name, reason, _ in counts})
-        totals = [(*kind, counts[(*kind, False)], counts[(*kind, True)]) for kind in kinds]
-        print_rows(("topic", "reason", "waiting", "redriven"), totals, as_json)
-        return
-    found = (one for one in Mailbox(admin, topic).letters(selection) if everything or not one.redriven)
-    rows = list(map(_describe, islice(found, count)))
+    wanted = _filter(None, reasons, source, match, since, until)
+    with _cluster(servers, url) as cluster:
+        if topic is None:
+            topics = (DeadLetterTopic(cluster, name) for name in dead_letter_topics(cluster))
+            counts = Counter((each.name, one.reason, one.redriven) for each in topics for one in each.letters(wanted))
+            kinds = sorted({(name, reason) for name, reason, _ in counts})
+            totals = [(*kind, counts[(*kind, False)], counts[(*kind, True)]) for kind in kinds]
+            print_rows(("topic", "reason", "waiting", "redriven"), totals, as_json)
+            return
+        dead = DeadLetterTopic(cluster, topic)
+        rows = list(map(_describe, islice(dead.letters(wanted) if everything else dead.waiting(wanted), count)))
     if as_json:
         print_json(rows)
         return
@@ -83,17 +88,16 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show one letter, with its record's key and value."""
-    from emberlog.admin.client import Admin
-    from emberlog.cli.letters import Mailbox
     from emberlog.records.decoding import RecordDecoder
+    from emberlog_pipelines.dead_letters.letters import DeadLetterTopic
 
-    selection = _selection([id])
-    connection = Connection.find(servers, url)
-    (letter,) = Mailbox(Admin(connection), topic).letters(selection)
+    wanted = _filter([id])
+    with _cluster(servers, url) as cluster:
+        (letter,) = DeadLetterTopic(cluster, topic).letters(wanted)
     if raw:
         typer.echo(letter.value or b"", nl=False)
         return
-    ((decoded, problem),) = RecordDecoder(connection).decode([letter.value])
+    ((decoded, problem),) = RecordDecoder(cluster.connection).decode([letter.value])
     record = {"key": json_bytes(letter.key), "value": json_bytes(letter.value), "decoded": None if problem else decoded}
     if as_json:
         print_json(_describe(letter) | record)
@@ -119,40 +123,42 @@ def redrive(
     """Send letters back to the topics that they came from, each at most once."""
     from rich.console import Console
 
-    from emberlog.admin.client import Admin
-    from emberlog.cli.letters import Mailbox
-    from emberlog.cli.redriving import Redrive
+    from emberlog_pipelines.dead_letters.letters import DeadLetterTopic
+    from emberlog_pipelines.dead_letters.redriving import Redrive
 
-    selection = _selection(ids, reasons, source, match, since, until)
-    admin = Admin(Connection.find(servers, url))
-    mailbox = Mailbox(admin, topic)
-    # Lazy: what is waiting is read only once the run has shut out every other.
-    waiting = islice((letter for letter in mailbox.letters(selection) if not letter.redriven), count)
-    if dry_run:
-        total = sum(1 for _ in waiting)
-    else:
-        run = Redrive(admin, mailbox)
-        with Console(stderr=True).status("Sending letters back") as status:
-            for sent in run.send(waiting):
-                status.update(f"Sent {sent:,} letters back")
-        total = run.sent
+    wanted, total = _filter(ids, reasons, source, match, since, until), 0
+    with _cluster(servers, url) as cluster:
+        dead = DeadLetterTopic(cluster, topic)
+        waiting = islice(dead.waiting(wanted), count)
+        if dry_run:
+            total = sum(1 for _ in waiting)
+        else:
+            with Console(stderr=True).status("Sending letters back") as status:
+                for total in Redrive(dead).send(waiting):
+                    status.update(f"Sent {total:,} letters back")
     print(f"{'Would send' if dry_run else 'Sent'} {total:,} letter{'s' * (total != 1)} back")
 
 
-def _selection(
+def _cluster(servers: str | None, url: str | None) -> Cluster:
+    from emberlog_common.kafka.client.cluster import Cluster
+
+    return Cluster(connect_admin(servers, url).connection)
+
+
+def _filter(
     ids: list[str] | None,
     reasons: list[str] | None = None,
     source: str | None = None,
     match: str | None = None,
     since: str | None = None,
     until: str | None = None,
-) -> Selection:
-    from emberlog.cli.letters import Selection
+) -> LetterFilter:
+    from emberlog_pipelines.dead_letters.letters import LetterFilter
 
-    return Selection(frozenset(map(_place, ids or ())), reasons or (), source, match or "", _time(since), _time(until))
+    return LetterFilter(frozenset(map(_id, ids or ())), reasons or (), source, match or "", _time(since), _time(until))
 
 
-def _place(id: str) -> tuple[int, int]:
+def _id(id: str) -> tuple[int, int]:
     if not (parts := re.fullmatch(r"([0-9]{1,9}):([0-9]{1,18})", id)):
         raise typer.BadParameter(f"a letter's id looks like 0:17, not {id!r}")
     return int(parts[1]), int(parts[2])
@@ -168,7 +174,7 @@ def _time(text: str | None) -> int | None:
 def _describe(letter: Letter) -> dict[str, Any]:
     moment = datetime.fromtimestamp(letter.timestamp_ms / 1000, UTC) if 0 <= letter.timestamp_ms < _LAST_MS else None
     return {
-        "id": "{}:{}".format(*letter.place),
+        "id": "{}:{}".format(*letter.id),
         "topic": letter.topic,
         "partition": letter.partition,
         "offset": letter.offset,

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from emberlog.cli.options import Broker
-from emberlog.cli.output import printable, require_text
-from emberlog_common.kafka.connection import Connection
+from emberlog.cli.options import Broker, connect_admin, require_text
+from emberlog_common.text import printable
 
 
 def forget(
@@ -17,12 +16,10 @@ def forget(
     """Make a person's personal fields unreadable for good, tell views to drop them, and wait until the key is gone."""
     from rich.console import Console
 
-    from emberlog.admin.client import Admin
     from emberlog_connectors.personal import notices
     from emberlog_connectors.personal.forgetting import await_erasure, delete_keys
 
-    connection = Connection.find(servers)
-    Admin(connection)  # says what to do if there is no broker
+    connection = connect_admin(servers).connection
     notices.ensure_topic(connection)
     found = delete_keys(connection, people)
     notices.announce(connection, set(people))

@@ -1,36 +1,20 @@
 """`emberlog produce`."""
 
-from __future__ import annotations
-
 import os
 import sys
-from collections.abc import Iterator
 from enum import StrEnum
-from itertools import chain, count
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, cast
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from emberlog.cli.options import Broker, Registry
-from emberlog.cli.output import require_text
-from emberlog_common.kafka.connection import Connection
+from emberlog.cli.options import Broker, Registry, connect_admin, require_text
 
 if TYPE_CHECKING:
     from io import BufferedReader
 
-    from emberlog.records.encoding import LineEncoder
 
-MAX_LINE_BYTES = 100 * 2**20  # a broker's default limit on a request; the topic's own limit is usually lower
-_READ_BYTES = 2**20
-
-
-class Line(NamedTuple):
-    number: int
-    key: bytes | None
-    value: bytes | None
-
-
-class Codec(StrEnum):
+class CompressionType(StrEnum):
     NONE = "none"
     GZIP = "gzip"
     SNAPPY = "snappy"
@@ -50,7 +34,7 @@ def produce(
     partition: Annotated[
         int | None, typer.Option("--partition", "-p", min=0, max=2**31 - 1, help="Default: by the key's murmur2 hash.")
     ] = None,
-    compression: Annotated[Codec, typer.Option("--compression", "-z")] = Codec.NONE,
+    compression: Annotated[CompressionType, typer.Option("--compression", "-z")] = CompressionType.NONE,
     tombstone: Annotated[bool, typer.Option("--tombstone", "-Z", help="Send an empty value as null.")] = False,
     encode: Annotated[
         bool, typer.Option("--encode", "-e", help="Take JSON, and write it with the topic's Avro or JSON schema.")
@@ -62,8 +46,7 @@ def produce(
     url: Registry = None,
 ) -> None:
     """Send each line of standard input as a record, and stop at the first that fails."""
-    from emberlog.admin.client import Admin
-    from emberlog.records.sender import Sender
+    from emberlog.records.sender import Sender, read_lines
 
     if separator == "" or (separator and key is not None):
         raise typer.BadParameter("give --key or a --key-separator that is not empty, but not both")
@@ -73,63 +56,13 @@ def produce(
         "headers": [(name, os.fsencode(value)) for name, value in (header.split("=", 1) for header in headers or ())],
         "partition": -1 if partition is None else partition,
     }
-    admin = Admin(Connection.find(servers, url))
-    batches = _records(None if key is None else os.fsencode(key), separator, tombstone)
+    connection, stdin = connect_admin(servers, url).connection, cast("BufferedReader", sys.stdin.buffer)
+    batches = read_lines(stdin, None if key is None else os.fsencode(key), separator, tombstone)
     if encode or subject:
-        batches = _encoded(batches, *_encoders(topic, subject or f"{topic}-value", admin.connection))
-    with Sender(admin, topic, compression, MAX_LINE_BYTES) as sender:
+        from emberlog.records.encoding import encode_lines
+
+        batches = encode_lines(batches, connection, topic, subject or f"{topic}-value")
+    with Sender(connection, topic, compression) as sender:
         for line in chain.from_iterable(batches):
             sender.send(line.number, key=line.key, value=line.value, **shared)
     print(f"Produced {sender.delivered:,} record{'s' * (sender.delivered != 1)} to {topic}")
-
-
-def _records(key: bytes | None, separator: str | None, tombstone: bool) -> Iterator[list[Line]]:
-    """A batch is what has arrived, so that a slow writer's lines do not wait for more."""
-    from emberlog.admin.client import CommandError
-
-    numbers = count(1)
-    for texts in _lines():
-        lines: list[Line] = []
-        for value, number in zip(texts, numbers, strict=False):
-            problem = f"is longer than {MAX_LINE_BYTES:,} bytes" if len(value) > MAX_LINE_BYTES else None
-            if separator and not problem:
-                key, found, value = value.partition(os.fsencode(separator))
-                problem = None if found else f"has no {separator!r} after its key"
-            if problem:
-                yield lines
-                raise CommandError(f"line {number} {problem}")
-            lines.append(Line(number, key, None if tombstone and not value else value))
-        yield lines
-
-
-def _lines() -> Iterator[list[bytes]]:
-    stdin = cast("BufferedReader", sys.stdin.buffer)
-    while chunk := stdin.read1(_READ_BYTES):
-        if not chunk.endswith(b"\n"):
-            chunk += stdin.readline(MAX_LINE_BYTES + 1)
-        yield chunk.removesuffix(b"\n").split(b"\n")
-
-
-def _encoders(topic: str, subject: str, connection: Connection) -> tuple[LineEncoder | None, LineEncoder]:
-    """Keys stay text unless the topic has a key schema."""
-    from emberlog.admin.client import CommandError
-    from emberlog.records.encoding import LineEncoder
-
-    values = LineEncoder.of_subject(subject, connection)
-    if values is None:
-        raise CommandError(f"there is no schema to encode with: emberlog schema register {subject} FILE")
-    return LineEncoder.of_subject(f"{topic}-key", connection), values
-
-
-def _encoded(batches: Iterator[list[Line]], keys: LineEncoder | None, values: LineEncoder) -> Iterator[list[Line]]:
-    from emberlog.admin.client import CommandError
-
-    for lines in filter(None, batches):
-        given = [line.key for line in lines]
-        new_keys, key_problem = keys.encode(given) if keys else (given, None)
-        new_values, value_problem = values.encode([line.value for line in lines])
-        good = [Line(line.number, *pair) for line, *pair in zip(lines, new_keys, new_values, strict=False)]
-        yield good
-        if len(good) < len(lines):
-            problem = value_problem if len(good) == len(new_values) else f"key: {key_problem}"
-            raise CommandError(f"line {lines[len(good)].number} does not fit the schema: {problem}")

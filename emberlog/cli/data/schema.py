@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.options import AsJson, Registry
-from emberlog.cli.output import print_json
-from emberlog_common.kafka.connection import Connection
+from emberlog.cli.options import AsJson, Registry, find_connection
+from emberlog.cli.output import print_json, printable_json
+from emberlog_common.defaults import INTERACTIVE_PATIENCE
 from emberlog_registry.errors import Code, RegistryError, RegistryUnavailableError
 from emberlog_registry.model import Level, Reference, Schema
 
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from emberlog_registry.client import RegisteredSchema, RegistryClient
 
 app = typer.Typer(no_args_is_help=True, help="Register, check, list, show and delete schemas.")
-
-_PATIENCE = 3.0  # seconds; a person would rather hear that the registry is down
 
 
 class SchemaType(StrEnum):
@@ -57,10 +55,7 @@ def register(
                 raise RegistryError(f"nothing registered, because {subject!r} would be refused: {'; '.join(problems)}")
         ids = {subject: client.register(subject, s.text, s.type, s.references) for subject, s in schemas.items()}
     rows = [{"subject": subject, "id": schema_id} for subject, schema_id in ids.items()]
-    _print(
-        rows if as_json else [f"Registered {subject} with id {schema_id}" for subject, schema_id in ids.items()],
-        as_json,
-    )
+    _print(rows if as_json else [f"Registered {row['subject']} with id {row['id']}" for row in rows], as_json)
 
 
 @app.command()
@@ -190,11 +185,11 @@ def compatibility(
 def _client(url: str | None) -> Iterator["RegistryClient"]:
     from emberlog_registry.client import RegistryClient
 
-    with RegistryClient(Connection.find(registry_url=url), _PATIENCE) as client:
+    with RegistryClient(find_connection(None, url), INTERACTIVE_PATIENCE) as client:
         try:
             yield client
         except RegistryError as error:
-            raise type(error)(_printable(str(error)), error.code) from None
+            raise type(error)(printable_json(str(error)), error.code) from None
 
 
 def _read(target: str, file: Path | None, schema_type: str | None, references: list[str] | None) -> dict[str, Schema]:
@@ -236,9 +231,4 @@ def _print(content: Any, as_json: bool = False) -> None:
         print_json(content)
     else:
         for line in content:
-            print(_printable(line))
-
-
-def _printable(text: str) -> str:
-    """JSON's escapes for whatever a terminal might obey, so a printed schema stays the same schema."""
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
+            print(printable_json(line))

@@ -1,21 +1,16 @@
 """`emberlog sql`."""
 
-import json
-import logging
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emberlog.cli.options import Broker, Registry
-from emberlog.cli.output import printable, require_text
-from emberlog_common.kafka.connection import Connection
+from emberlog.cli.options import Broker, Registry, connect_admin, find_connection, require_text
+from emberlog.cli.output import printable_json
+from emberlog_common.text import printable
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import DataFrame
 
 _MOST_ROWS = 10_000  # a table is held in memory, to line up its columns
 
@@ -45,23 +40,21 @@ def sql(
     as_json: Annotated[bool, typer.Option("--json", help="Print each row as a JSON object on a line.")] = False,
 ) -> None:
     """Query topics as tables."""
-    from emberlog.admin.client import Admin, failing_as
-
     if key and not into:
         raise typer.BadParameter("--key goes with --into")
     if (name or complete) and not (follow and into):
         raise typer.BadParameter("--name and --complete go with --follow --into")
     query = require_text(sys.stdin.read()) if query == "-" else query
-    with failing_as("list topics"):
-        topics = set(Admin(Connection.find(servers)).client.list_topics(timeout=30).topics)
+    topics = set(connect_admin(servers).topics())
 
     from emberlog_pipelines.sql.binding import topic_named
     from emberlog_pipelines.sql.runner import Runner
+    from emberlog_pipelines.sql.session import query_session
 
     latest = {topic_named(table, topics) for table in tables or ()}
     show = _print_json if as_json else _print_table
-    with _session() as spark:
-        runner = Runner(spark, Connection.find(servers, url), topics, latest, skip_bad_records)
+    with query_session() as spark:
+        runner = Runner(spark, find_connection(servers, url), topics, latest, skip_bad_records)
         if follow and into:
             runner.follow_into(query, into, key, name or f"sql-{into}"[:100], complete).run()
         elif follow:
@@ -72,24 +65,9 @@ def sql(
             runner.once(query, show)
 
 
-@contextmanager
-def _session() -> Iterator["SparkSession"]:
-    """One that leaves no files behind, and whose answers don't depend on the machine's time zone."""
-    from emberlog_connectors.spark.session import register, session
-
-    logging.getLogger("SQLQueryContextLogger").disabled = True  # it would repeat each error, with a stack trace
-    with tempfile.TemporaryDirectory(prefix="emberlog-sql-") as folder:
-        spark = session(
-            "emberlog sql", conf={"spark.sql.warehouse.dir": folder}, log=f"{folder}/spark.log"
-        ).newSession()
-        spark.conf.set("spark.sql.session.timeZone", "UTC")
-        spark.conf.set("spark.sql.shuffle.partitions", spark.sparkContext.defaultParallelism)
-        yield register(spark)
-
-
 def _print_json(rows: "DataFrame") -> None:
     for (line,) in rows.selectExpr("to_json(struct(*), map('ignoreNullFields', 'false'))").toLocalIterator():
-        print(line if line.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line))
+        print(printable_json(line))
     sys.stdout.flush()
 
 

@@ -1,24 +1,44 @@
-"""`emberlog retry` and `emberlog backtest`: commands about a user's App."""
+"""`emberlog init`, `submit`, `retry`, `backtest`, `connect` and `data-docs`."""
 
-from __future__ import annotations
-
-import runpy
-import sys
+import logging
+import shlex
 from collections import Counter
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.options import AsJson, Broker
-from emberlog.cli.output import print_json, print_table
+from emberlog.cli.options import AsJson, Broker, Registry, connect_admin, find_connection, require_text
+from emberlog.cli.output import print_json, print_table, progress_bar
+from emberlog_common.defaults import DATA_DIRECTORY
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.connection import Connection
+from emberlog_common.text import printable
 
 if TYPE_CHECKING:
-    from emberlog_pipelines.app import App
     from emberlog_pipelines.backtest import ExplainedStatus
+
+_SPARK_LOG = DATA_DIRECTORY / "spark.log"
+
+
+def init(directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty directory.")]) -> None:
+    """Write a small project to start from: a schema, validators, their test and a job."""
+    from emberlog.project import write_template
+
+    print(f"Wrote {', '.join(write_template(directory))}.")
+    print(f"Next: cd {shlex.quote(str(directory))}, and follow README.md.")
+
+
+def submit(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(metavar="[SPARK OPTIONS] JOB.py [ARGUMENTS]", help="As for spark-submit.", show_default=False),
+    ],
+    log: Annotated[Path, typer.Option(metavar="FILE", help="Where Spark's own output goes.")] = _SPARK_LOG,
+) -> None:
+    """Run a job with spark-submit, on this installation's Python and Spark."""
+    from emberlog.project import spark_submit
+
+    raise typer.Exit(spark_submit(arguments, log))
 
 
 def retry(
@@ -30,7 +50,7 @@ def retry(
     """Have an App judge its ERROR records again, once its code is mended."""
     from emberlog_pipelines.dead_letters.retry import retry
 
-    counts = retry(app, Connection.find(bootstrap_servers), dry_run=dry_run)
+    counts = retry(app, find_connection(bootstrap_servers), dry_run=dry_run)
     rows = [{"check": check, "error": error, "records": count} for (check, error), count in sorted(counts.items())]
     if as_json:
         print_json(rows)
@@ -48,16 +68,13 @@ def backtest(
     as_json: AsJson = False,
 ) -> None:
     """Run a job's validators over its topic's history, and show which outcomes would change. Writes nothing."""
-    from rich.console import Console
-    from rich.progress import Progress
-
+    from emberlog.project import load_app
     from emberlog_pipelines.backtest import backtest
 
     app = load_app(job, arguments or [])
     judged, changes, listed = 0, Counter[tuple[str, str]](), list[dict[str, Any]]()
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        task = progress.add_task("Judging", total=None)
-        for id, before, after in backtest(app, lambda done, total: progress.update(task, completed=done, total=total)):
+    with progress_bar("Judging") as show:
+        for id, before, after in backtest(app, show):
             judged += 1
             if before != after:
                 changes[_text(before), _text(after)] += 1
@@ -73,34 +90,38 @@ def backtest(
         print_table(list(table[0]), table)
 
 
-class _Found(BaseException):
-    """Not an Exception, so that the job's own handlers let it through."""
+def connect(
+    file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The connector: a [source] and a [sink].")],
+    once: Annotated[bool, typer.Option("--once", help="Stop after what is in the source now.")] = False,
+) -> None:
+    """Copy a folder, a SQL table or a topic to Parquet, a SQL table, a search index or a topic."""
+    from emberlog_connectors.connect.config import load
+
+    for name in ("py4j", "SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)  # each would repeat an error, with a stack trace
+    load(file).run(once=once)
 
 
-def load_app(job: Path, arguments: list[str]) -> App:
-    """Runs the job's file as far as its App's `run`."""
-    from emberlog_pipelines.app import instead_of_running
+def data_docs(
+    topic: Annotated[str, typer.Argument(metavar="TOPIC", help="Such as orders-quality.", callback=require_text)],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the site goes.")] = Path("data-docs"),
+    last: Annotated[int, typer.Option(min=1, help="How many of the latest results to show.")] = 20,
+    servers: Broker = None,
+    url: Registry = None,
+) -> None:
+    """Build Great Expectations' Data Docs from a topic of expectation results."""
+    from emberlog.records.quality_results import latest_results
+    from emberlog_pipelines.quality.data_docs import build_data_docs
 
-    def stop_at(app: App) -> None:
-        raise _Found(app)
-
-    if not job.is_file():
-        raise EmberlogError(f"{job}: there is no such file")
-    token, argv, sys.argv = instead_of_running.set(stop_at), sys.argv, [str(job), *arguments]
-    sys.path.insert(0, str(job.resolve().parent))
+    results = latest_results(connect_admin(servers, url), topic, last)
     try:
-        with redirect_stdout(sys.stderr):
-            runpy.run_path(str(job), run_name="__main__")
-    except _Found as found:
-        app: App = found.args[0]
-        return app
-    finally:
-        sys.argv = argv
-        instead_of_running.reset(token)
-    raise EmberlogError(f"{job} never calls an App's run()")
+        out.mkdir(parents=True, exist_ok=True)
+        print(printable(str(build_data_docs(results, out))))
+    except OSError as failure:
+        raise EmberlogError(printable(f"can't write to {out}: {failure.strerror}")) from None
 
 
-def _text(result: ExplainedStatus | None) -> str:
+def _text(result: "ExplainedStatus | None") -> str:
     if result is None:
         return "(no status)"
     return f"{result.status} ({', '.join(result.reasons)})" if result.reasons else result.status

@@ -1,19 +1,16 @@
-"""`emberlog up`."""
+"""`emberlog up`, `registry` and `console`."""
 
-import logging
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from emberlog.cli.options import Broker, Registry, connect_admin, find_connection
 from emberlog_common.defaults import DATA_DIRECTORY
-from emberlog_common.errors import EmberlogError
 from emberlog_common.http.serving import Serving
 from emberlog_common.signals import stop_requests
 
 if TYPE_CHECKING:
-    from emberlog.stack.cluster import LocalCluster
     from emberlog.stack.served import ServedStack
 
 
@@ -52,8 +49,40 @@ def up(
         with ServedStack(data_dir, ports, brokers, serving, admin or ()) as stack:
             _announce(stack)
             if stack.cluster:
-                _watch(stack.cluster, stop)
+                stack.cluster.watch(stop)
             stop.wait()
+
+
+@Serving.flags
+def registry(
+    serving: Serving,
+    bootstrap_servers: Broker = None,
+    port: Annotated[int, _port("0 picks a free port.")] = 8081,
+) -> None:
+    """Serve the schema registry, which keeps its schemas in the broker."""
+    from emberlog_registry.server import RegistryThread
+
+    connection = find_connection(bootstrap_servers)
+    with RegistryThread(connection, port, serving) as running:
+        running.server.wait(f"Schema registry at {running.url}, storing in {connection.bootstrap_servers}")
+
+
+@Serving.flags
+def console(
+    serving: Serving,
+    servers: Broker = None,
+    url: Registry = None,
+    port: Annotated[int, _port("0 picks a free port.")] = 8080,
+) -> None:
+    """Serve the web console: applications, records, topics, groups, schemas, dead letters and brokers."""
+    from emberlog.console.server import web_server
+    from emberlog_registry.client import RegistryClient
+
+    # A wrong address or password is refused here, and not on each page.
+    connection = connect_admin(servers, url).connection
+    RegistryClient(connection).close()
+    with web_server(connection, serving, port) as server:
+        server.wait(f"Console at {server.url}")
 
 
 def _announce(stack: "ServedStack") -> None:
@@ -72,16 +101,3 @@ def _announce(stack: "ServedStack") -> None:
     for name, value in lines.items():
         print(f"{name:<9} {value}")
     print("Ready. Press Ctrl-C to stop.", flush=True)
-
-
-def _watch(cluster: "LocalCluster", stop: threading.Event) -> None:
-    """The others go on when a broker ends: that is what a cluster is for."""
-    running = list(cluster.brokers)
-    while not stop.wait(0.2):
-        if not cluster.zookeeper.child.running:
-            raise EmberlogError(f"ZooKeeper has stopped; see {cluster.zookeeper.child.log}")
-        for broker in [broker for broker in running if not broker.running]:
-            running.remove(broker)
-            logging.warning("%s has stopped; see %s", broker.name, broker.log)
-        if not running:
-            raise EmberlogError("every broker has stopped")

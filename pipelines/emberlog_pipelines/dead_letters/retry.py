@@ -4,13 +4,13 @@ from collections import Counter
 from contextlib import closing
 from itertools import islice
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaException, Producer, TopicPartition
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import DENIED, AccessError
 from emberlog_common.kafka.client.groups import check_group
-from emberlog_common.kafka.confluent import kafka_settings
+from emberlog_common.kafka.confluent import new_consumer, new_producer
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import partition_counts
 from emberlog_pipelines.planning.plan import LARGE_RECORDS, own_topic
@@ -22,34 +22,31 @@ _PER_TRANSACTION = 10_000
 
 
 def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[str, str]]:
-    """Counts by check and error. The copies and the mark of how far they got are committed together."""
+    """Returns their number by check and error. A group's offset marks how far it got, and commits with the copies."""
     errors, retries = own_topic(app, "errors"), own_topic(app, "retries")
     if not partition_counts(connection, [errors]):
         raise EmberlogError(f"no App named {app} validates anything at {connection.bootstrap_servers}")
     with Cluster(connection) as cluster:
         check_group(cluster, retries)
-    client = kafka_settings(connection) | {"log_level": 0, "log.queue": True}
     counts: Counter[tuple[str, str]] = Counter()
     try:
-        with closing(Consumer({**client, "group.id": retries, "enable.auto.commit": False})) as mark:
-            producer = None if dry_run else _producer(client, retries)
-            topic, (reached,) = (
-                OwnTopic(connection, errors),
-                mark.committed([TopicPartition(errors, 0)], _TIMEOUT),
-            )
+        with closing(new_consumer(connection, retries)) as mark:
+            producer = None if dry_run else _fencing_producer(connection, retries)
+            topic = OwnTopic(connection, errors)
+            (reached,) = mark.committed([TopicPartition(errors, 0)], _TIMEOUT)
             waiting = topic.values(max(reached.offset, 0), topic.end())
             while some := list(islice(waiting, _PER_TRANSACTION)):
                 records = [(ErrorRecord.decode(value), value) for _, value in some]
                 counts.update(
                     (each.check, each.reason or "")
-                    for erred, _ in records
-                    for each in erred.findings
+                    for record, _ in records
+                    for each in record.findings
                     if each.result == "ERROR"
                 )
                 if producer is not None:
                     producer.begin_transaction()
-                    for erred, value in records:
-                        producer.produce(retries, value, erred.id)
+                    for record, value in records:
+                        producer.produce(retries, value, record.id)
                     next_offset = [TopicPartition(errors, 0, some[-1][0] + 1)]
                     producer.send_offsets_to_transaction(next_offset, mark.consumer_group_metadata(), _TIMEOUT)
                     producer.commit_transaction(_TIMEOUT)
@@ -63,9 +60,9 @@ def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[s
     return counts
 
 
-def _producer(client: dict[str, object], id: str) -> Producer:
+def _fencing_producer(connection: Connection, id: str) -> Producer:
     """Fences any other retry of this App, before the mark is read."""
     sizes = {"message.max.bytes": LARGE_RECORDS["max.message.bytes"], "batch.size": 1_000_000}
-    producer = Producer({**client, **sizes, "transactional.id": id})
+    producer = new_producer(connection, {**sizes, "transactional.id": id})
     producer.init_transactions(_TIMEOUT)
     return producer

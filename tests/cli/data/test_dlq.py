@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -5,20 +6,22 @@ import pytest
 
 from emberlog import EmberlogError
 from emberlog.admin.client import Admin
-from emberlog.cli.letters import Mailbox, Selection
-from emberlog.cli.redriving import Redrive
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
+from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, LetterFilter
+from emberlog_pipelines.dead_letters.redriving import Redrive
 from emberlog_pipelines.schemas import DEAD_LETTER
 from tests.support import avro
 from tests.support.confluent import consume, produce
-
-ALL = Selection(frozenset(), (), None, "", None, None)
+from tests.support.logs import flip_a_bit
 
 CRASH_IN_THE_SECOND_TRANSACTION = """
 import os, sys
 from confluent_kafka import Producer
-from emberlog.cli import main, redriving
+from emberlog.cli import main
+from emberlog_common.kafka import confluent
+from emberlog_pipelines.dead_letters import redriving
 
 class Crashing(Producer):
     commits = 0
@@ -29,7 +32,7 @@ class Crashing(Producer):
             os._exit(9)
         super().commit_transaction(timeout)
 
-redriving.Producer, redriving._LETTERS_PER_TRANSACTION = Crashing, 1
+confluent.Producer, redriving._LETTERS_PER_TRANSACTION = Crashing, 1
 main.build()(sys.argv[2:])
 """
 
@@ -101,13 +104,30 @@ def test_each_letter_goes_back_once(cli, dead):
     assert cli.run(*dead.command("redrive")) == "Sent 1 letter back\n", "a new topic's offsets start again"
 
 
+def test_the_ledger_spells_a_topics_id_as_librdkafka_does(cli, dead):
+    topic_id = str(Admin(Connection(cli.address)).describe_topic(dead.topic).topic_id)
+    ledger = f"_emberlog_redriven_{dead.topic}"
+    cli.run("topic", "create", ledger)
+    cli.run("produce", ledger, stdin=json.dumps({"version": 1, "topic_id": topic_id, "places": [[0, 0], [0, 2]]}))
+    assert [row["id"] for row in cli.json(*dead.command("list"))] == ["0:1"]
+
+
+def test_a_damaged_letter_is_neither_shown_nor_sent(cli, dead, quick_broker):
+    flip_a_bit(quick_broker.broker.directory.path, dead.topic, b"bad_id")
+    for command in (["list"], ["show", "0:1"], ["redrive"]):
+        error = cli.failure(*dead.command(*command))
+        assert error.startswith(f"{dead.topic}-0 can't be read")
+        assert "fails its checksum" in error
+    assert dead.returned() == []
+
+
 def test_a_later_run_fences_one_that_is_still_going(cli, dead):
-    connection = Admin(Connection(cli.address, dead.url))
-    mailbox = Mailbox(connection, dead.topic)
-    slow, waiting = Redrive(connection, mailbox), list(mailbox.letters(ALL))
-    cli.run(*dead.command("redrive"))
-    with pytest.raises(EmberlogError, match="another redrive"):
-        list(slow.send(waiting))
+    with Cluster(Connection(cli.address, dead.url)) as cluster:
+        topic = DeadLetterTopic(cluster, dead.topic)
+        slow, waiting = Redrive(topic), list(topic.letters(LetterFilter()))
+        cli.run(*dead.command("redrive"))
+        with pytest.raises(EmberlogError, match="another redrive"):
+            list(slow.send(waiting))
     assert dead.returned() == [b"\xffa", b"b", b"c"]
 
 

@@ -9,11 +9,12 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka import KafkaError, KafkaException
 
-from emberlog.admin.client import REQUEST_TIMEOUT, Admin, CommandError, explain, failing_as, results
-from emberlog.cli.letters import Letter, Mailbox
+from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.confluent import explain_error, new_producer
+from emberlog_common.kafka.topics import ensure_topics
+from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, Letter, find_topic
 
 HEADER = "emberlog.redrive"
 
@@ -23,62 +24,58 @@ _MAX_RECORD_BYTES = 100 * 2**20
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
 _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)  # what an abort does to records, and never its cause
 _LEDGER_SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-_ANY = -1
+_ANY_PARTITION = -1
+_TIMEOUT = 30
 
 
 class Redrive:
-    def __init__(self, admin: Admin, mailbox: Mailbox) -> None:
-        self._mailbox, self.sent = mailbox, 0
-        self._partition_count = cache(lambda topic: len(admin.partitions(topic)))
-        settings = {
-            "transactional.id": mailbox.ledger,
-            "partitioner": "murmur2_random",
-            "message.max.bytes": _MAX_RECORD_BYTES,
-            "socket.timeout.ms": REQUEST_TIMEOUT * 1000,
-        }
-        with failing_as("start the redrive"):
-            try:
-                results(admin.client.create_topics([NewTopic(mailbox.ledger, 1, _ANY, config=_LEDGER_SETTINGS)]))
-            except KafkaException as refusal:
-                if refusal.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise
-            self._producer: Any = Producer(admin.settings | settings)
-            self._producer.init_transactions(2 * REQUEST_TIMEOUT)
+    def __init__(self, topic: DeadLetterTopic) -> None:
+        self._topic, self.sent, connection = topic, 0, topic.cluster.connection
+        self._partition_count = cache(lambda name: len(find_topic(topic.cluster, name).leaders))
+        ensure_topics(connection, {topic.ledger: _LEDGER_SETTINGS}, partitions=1)
+        limits = {"message.max.bytes": _MAX_RECORD_BYTES, "socket.timeout.ms": _TIMEOUT * 1000}
+        try:
+            self._producer: Any = new_producer(connection, {"transactional.id": topic.ledger, **limits})
+            self._producer.init_transactions(2 * _TIMEOUT)
+        except KafkaException as failure:
+            raise EmberlogError(f"can't start the redrive: {explain_error(failure.args[0])}") from None
 
     def send(self, letters: Iterable[Letter]) -> Iterator[int]:
         """Yields the running total after each commit."""
         try:
-            for some in _groups(letters):
+            for some in _transactions(letters):
                 self._commit(some)
                 self.sent += len(some)
                 yield self.sent
-        except CommandError as error:
-            raise CommandError(f"{error} (letters sent back: {self.sent:,}; a new run sends only the rest)") from None
+        except EmberlogError as error:
+            raise EmberlogError(f"{error} (letters sent back: {self.sent:,}; a new run sends only the rest)") from None
 
     def _commit(self, letters: list[Letter]) -> None:
         producer, refusals = self._producer, list[str]()
-        partitions = [one.partition if one.partition < self._partition_count(one.topic) else _ANY for one in letters]
+        partitions = [
+            one.partition if one.partition < self._partition_count(one.topic) else _ANY_PARTITION for one in letters
+        ]
 
         def note(error: KafkaError | None, message: Any) -> None:
             if error and error.code() not in _PURGED:
-                refusals.append(f"can't write to {message.topic()!r}: {explain(error)}")
+                refusals.append(f"can't write to {message.topic()!r}: {explain_error(error)}")
 
         try:
             producer.begin_transaction()
             for one, partition in zip(letters, partitions, strict=True):
                 producer.produce(one.topic, one.value, one.key, partition, note, headers=[(HEADER, one.reason)])
-            producer.produce(self._mailbox.ledger, self._mailbox.entry(letters), on_delivery=note)
-            producer.commit_transaction(2 * REQUEST_TIMEOUT)
+            producer.produce(self._topic.ledger, self._topic.ledger_entry(letters), on_delivery=note)
+            producer.commit_transaction(2 * _TIMEOUT)
         except (KafkaException, SystemError) as failure:  # the latter wraps a fatal error among delivery reports
             error = (failure.__cause__ or failure).args[0]
             with suppress(KafkaException, SystemError):  # an open transaction would hold up the topic's readers
-                producer.abort_transaction(REQUEST_TIMEOUT)
-            if (isinstance(error, KafkaError) and error.code() in _FENCED) or "fenced" in explain(error):
-                raise CommandError(f"another redrive of {self._mailbox.topic!r} has taken over") from None
-            raise CommandError(refusals[0] if refusals else f"can't redrive: {explain(error)}") from None
+                producer.abort_transaction(_TIMEOUT)
+            if (isinstance(error, KafkaError) and error.code() in _FENCED) or "fenced" in explain_error(error):
+                raise EmberlogError(f"another redrive of {self._topic.name!r} has taken over") from None
+            raise EmberlogError(refusals[0] if refusals else f"can't redrive: {explain_error(error)}") from None
 
 
-def _groups(letters: Iterable[Letter]) -> Iterator[list[Letter]]:
+def _transactions(letters: Iterable[Letter]) -> Iterator[list[Letter]]:
     group, size = list[Letter](), 0
     for letter in letters:
         group.append(letter)

@@ -1,7 +1,7 @@
 """Reads committed records as Arrow tables, forwards or backwards, within a budget."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
@@ -9,7 +9,8 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client import reading
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.protocol.errors import ProtocolError
-from emberlog_common.kafka.records.columns import AbortedTransactions, Columns, decode_columns
+from emberlog_common.kafka.ranges import RangeReader
+from emberlog_common.kafka.records.columns import Columns, decode_columns
 from emberlog_connectors.source.rows import binary, numbers
 
 Ranges = dict[TopicPartition, range]
@@ -28,8 +29,8 @@ class OfflineError(EmberlogError):
     """What a page asked for is on a broker that is down."""
 
 
-class Budget:
-    """What one request may read. The clock is there for topics of very many small partitions."""
+class ReadBudget:
+    """Limits what one request may read. The clock is there for topics of very many small partitions."""
 
     def __init__(self, max_bytes: int = 64 * MIB, seconds: float = 10) -> None:
         self.bytes_left, self._deadline = max_bytes, time.monotonic() + seconds
@@ -39,7 +40,7 @@ class Budget:
         return self.bytes_left <= 0 or time.monotonic() > self._deadline
 
 
-class Log:
+class TopicReader:
     """A table has the columns partition, offset, timestamp (in ms), key and value, and headers if asked."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -49,7 +50,7 @@ class Log:
         return sorted(topic.name for topic in self.cluster.retrying(self.cluster.metadata).topics)
 
     def partitions(self, topics: Iterable[str]) -> list[TopicPartition]:
-        """Of the topics that exist. One that is offline is an error, as figures without it would be wrong."""
+        """Leaves out topics that don't exist. An offline partition is an error, as figures without it are wrong."""
         leaders = self._leaders(topics)
         silent = self.silent(leaders.values())
         if offline := next((each for each, leader in leaders.items() if leader in silent), None):
@@ -58,57 +59,56 @@ class Log:
         return list(leaders)
 
     def online_partitions(self, topics: Iterable[str]) -> list[TopicPartition]:
-        """For a page that says which were left out."""
+        """Leaves out the offline partitions too, for a page that names them."""
         leaders = self._leaders(topics)
         silent = self.silent(leaders.values())
         return [each for each, leader in leaders.items() if leader not in silent]
 
     def silent(self, brokers: Iterable[int]) -> set[int]:
-        """Those that take no connection. One that was killed is still listed, and leads, until its session ends."""
+        """Returns the brokers that take no connection. A killed one is listed, and leads, until its session ends."""
         return {node for node in set(brokers) if node < 0 or not self._answers(node)}
 
     def ranges(self, partitions: Iterable[TopicPartition]) -> Ranges:
-        partitions = list(partitions)
-        starts, ends = (self._offsets(dict.fromkeys(partitions, at)) for at in (reading.EARLIEST, reading.LATEST))
-        return {each: range(starts[each], max(starts[each], ends[each])) for each in partitions}
+        return reading.offset_ranges(self.cluster, list(partitions))
 
     def topic_ranges(self, topic: str) -> Ranges:
         return self.ranges(self.partitions([topic]))
 
     def offsets_at(self, ranges: Ranges, time_ms: int) -> dict[TopicPartition, int]:
-        """Of each partition's first record at or after the time, or else its end."""
-        found = self._offsets(dict.fromkeys(ranges, max(time_ms, 0)))
+        """Returns the offset of each partition's first record at or after the time, or else its end."""
+        times = dict.fromkeys(ranges, max(time_ms, 0))
+        found = self.cluster.retrying(lambda: reading.list_offsets(self.cluster, times, committed=True))
         return {each: min(at, ranges[each].stop) if at >= 0 else ranges[each].stop for each, at in found.items()}
 
     def forwards(
-        self, partition: TopicPartition, offsets: range, budget: Budget, headers: bool = False
+        self, partition: TopicPartition, offsets: range, budget: ReadBudget, headers: bool = False
     ) -> Iterator[tuple[pa.Table, int]]:
-        """Tables, each with the offset to go on from. Ends early if the budget is spent."""
-        offset = offsets.start
-        while offset < offsets.stop and not budget.is_spent:
-            chunk = self._fetch(partition, offset, min((offsets.stop - offset) * _FETCH_BYTES_PER_OFFSET, MIB))
-            rest, aborted, first = memoryview(chunk.batches), AbortedTransactions(chunk.aborted), offset
-            while offset < offsets.stop and (offset == first or not budget.is_spent):
-                columns = decode_columns(rest, offset, offsets.stop, aborted=aborted, include_headers=headers)
-                if not columns.consumed and columns.next_offset == offset:
-                    break
-                table = _table(partition.partition, columns)
-                budget.bytes_left -= max(columns.consumed, table.nbytes)
-                rest, offset = rest[columns.consumed :], columns.next_offset
-                yield table, offset
-            if offset == first:  # compaction left nothing in the rest
-                yield _table(partition.partition, decode_columns(b"", 0, 0, include_headers=headers)), offsets.stop
+        """Yields tables, each with the offset to go on from. Ends early if the budget is spent."""
+
+        def read(rest: range) -> reading.Chunk | None:
+            size = min(len(rest) * _FETCH_BYTES_PER_OFFSET, MIB)
+            return reading.read_chunk(self.cluster, partition, None, rest, size, committed=True)
+
+        if not offsets or budget.is_spent:
+            return
+        for columns in RangeReader(partition, read, self.cluster.connection.patience).columns(offsets, headers):
+            table = _table(partition.partition, columns)
+            budget.bytes_left -= max(columns.consumed, table.nbytes)
+            yield table, columns.next_offset
+            if budget.is_spent or columns.next_offset >= offsets.stop:
                 return
+        # Compaction left nothing in the rest.
+        yield _table(partition.partition, decode_columns(b"", 0, 0, include_headers=headers)), offsets.stop
 
     def backwards(
-        self, partition: TopicPartition, offsets: range, budget: Budget, headers: bool = False
+        self, partition: TopicPartition, offsets: range, budget: ReadBudget, headers: bool = False
     ) -> Iterator[tuple[pa.Table, int]]:
-        """Ever older tables, each in log order and with the offset that it starts from."""
+        """Yields ever older tables, each in log order and with the offset that it starts from."""
         end, width = offsets.stop, _FIRST_WINDOW
         while end > offsets.start and not budget.is_spent:
             window, before = range(max(end - width, offsets.start), end), budget.bytes_left
             # The first window is read whatever its size, so that every request gets somewhere.
-            allowed = Budget(1024 * MIB) if end == offsets.stop else budget
+            allowed = ReadBudget(1024 * MIB) if end == offsets.stop else budget
             parts = list(self.forwards(partition, window, allowed, headers))
             if not parts or parts[-1][1] < end:
                 return
@@ -119,15 +119,15 @@ class Log:
             width = max(min(width * 8, width * _WINDOW_BYTES // max(table.nbytes, 1), _WIDEST_WINDOW), 1)
 
     def last_value(self, partition: TopicPartition, offsets: range) -> tuple[int, bytes] | None:
-        """With its timestamp."""
-        for table, _ in self.backwards(partition, offsets, Budget()):
+        """Returns the timestamp and the value of the last record that has a value."""
+        for table, _ in self.backwards(partition, offsets, ReadBudget()):
             for row in reversed(table.select(["timestamp", "value"]).to_pylist()):
                 if row["value"] is not None:
                     return row["timestamp"], row["value"]
         return None
 
-    def count(self, partition: TopicPartition, offsets: range, budget: Budget) -> int:
-        """Committed records, so without transactions' markers. What the budget leaves unread counts by its offsets."""
+    def count(self, partition: TopicPartition, offsets: range, budget: ReadBudget) -> int:
+        """Counts committed records, and no markers. What the budget leaves unread counts by its offsets."""
         records, reached = 0, offsets.start
         for table, offset in self.forwards(partition, offsets, budget):
             records, reached = records + table.num_rows, offset
@@ -148,12 +148,6 @@ class Log:
         except (OSError, ProtocolError):
             return False
         return True
-
-    def _offsets(self, times: Mapping[TopicPartition, int]) -> dict[TopicPartition, int]:
-        return self.cluster.retrying(lambda: reading.list_offsets(self.cluster, times, committed=True))
-
-    def _fetch(self, partition: TopicPartition, offset: int, size: int) -> reading.Chunk:
-        return self.cluster.retrying(lambda: reading.fetch(self.cluster, partition, None, offset, size, committed=True))
 
 
 def _table(partition: int, columns: Columns) -> pa.Table:

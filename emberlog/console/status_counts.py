@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emberlog.console.log import MIB, Budget, Log, Ranges
-from emberlog.console.sources import Sources
+from emberlog.console.backend import Backend
+from emberlog.console.topic_reader import MIB, Ranges, ReadBudget, TopicReader
 from emberlog_pipelines.schemas import STATUS
 
 SLOT_MS = 5000
@@ -18,44 +18,44 @@ MOST_OFFSETS = 1_000_000  # in one request
 MOST_REASONS = 200
 OTHER_REASONS = "(other reasons)"
 
-Kind = tuple[str, ...]  # (status,) or (result, check, reason)
+CountKey = tuple[str, ...]  # (status,) or (result, check, reason)
 
 _FINDINGS = {"failed_checks": "FAIL", "errors": "ERROR", "warnings": "WARN"}
 _LONGEST_REASON = 200
 
 
-class Tally:
-    def __init__(self, sources: Sources, topic: str) -> None:
-        self._sources, self._topic, self._lock = sources, topic, threading.Lock()
+class StatusCounts:
+    def __init__(self, backend: Backend, topic: str) -> None:
+        self._backend, self._topic, self._lock = backend, topic, threading.Lock()
         self._forget(None)
 
-    def counts(self, log: Log, since_ms: int, now_ms: int) -> tuple[dict[int, Counter[Kind]], int]:
-        """By each slot's start, and the time before which records were too many to be counted."""
+    def counts(self, reader: TopicReader, since_ms: int, now_ms: int) -> tuple[dict[int, Counter[CountKey]], int]:
+        """Returns the counts by each slot's start, and the time before which records were too many to count."""
         with self._lock:
-            self._catch_up(log, now_ms)
+            self._catch_up(reader, now_ms)
             return {at: some.copy() for at, some in self._slots.items() if at >= since_ms}, self._complete_since
 
     def _forget(self, topic_id: object) -> None:
         self._topic_id, self._complete_since = topic_id, 0
-        self._slots: dict[int, Counter[Kind]] = {}
-        self._reasons: set[Kind] = set()
+        self._slots: dict[int, Counter[CountKey]] = {}
+        self._reasons: set[CountKey] = set()
         self._read: Ranges = {}
 
-    def _catch_up(self, log: Log, now_ms: int) -> None:
-        topic = log.cluster.retrying(lambda: log.cluster.topics([self._topic])).get(self._topic)
+    def _catch_up(self, reader: TopicReader, now_ms: int) -> None:
+        topic = reader.cluster.retrying(lambda: reader.cluster.topics([self._topic])).get(self._topic)
         if (topic and topic.id) != self._topic_id:
             self._forget(topic and topic.id)
-        ranges = log.topic_ranges(self._topic)
+        ranges = reader.topic_ranges(self._topic)
         self._slots = {at: some for at, some in self._slots.items() if at >= now_ms - KEPT_MS}
-        oldest = log.offsets_at(ranges, now_ms - KEPT_MS)
+        oldest = reader.offsets_at(ranges, now_ms - KEPT_MS)
         share = max(MOST_OFFSETS // max(len(ranges), 1), 1)
         for partition, offsets in ranges.items():
             start = max(oldest[partition], self._read.get(partition, range(0)).stop)
             # Newest first, so that what a limit leaves out is the oldest.
             reached, earliest = offsets.stop, now_ms
-            budget = Budget(256 * MIB // len(ranges), max(10 / len(ranges), 0.5))
+            budget = ReadBudget(256 * MIB // len(ranges), max(10 / len(ranges), 0.5))
             try:
-                for table, offset in log.backwards(partition, range(max(start, reached - share), reached), budget):
+                for table, offset in reader.backwards(partition, range(max(start, reached - share), reached), budget):
                     reached = offset
                     if table.num_rows:
                         self._count(table)
@@ -68,7 +68,7 @@ class Tally:
             self._read[partition] = offsets
 
     def _count(self, table: pa.Table) -> None:
-        statuses = self._sources.decode(STATUS, table["value"].combine_chunks())
+        statuses = self._backend.decode(STATUS, table["value"].combine_chunks())
         slots = pa.array(table["timestamp"].to_numpy() // SLOT_MS * SLOT_MS).filter(statuses.is_valid())
         statuses = statuses.drop_null()
         for slot, status, count in _grouped(slots, statuses.field("status")):

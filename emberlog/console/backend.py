@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from emberlog.admin.client import Admin
-from emberlog.console.log import Log
-from emberlog.records.decoding import PATIENCE
+from emberlog.console.topic_reader import TopicReader
+from emberlog_common.defaults import INTERACTIVE_PATIENCE
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
@@ -20,7 +20,7 @@ _REQUEST_SECONDS, _RETRY_SECONDS = 15, 1
 _READERS = 4  # requests that read at once, each with its own budget of memory
 
 
-class Sources:
+class Backend:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._impatient = replace(
@@ -31,9 +31,9 @@ class Sources:
         self._readers, self._connecting = threading.Semaphore(_READERS), threading.Lock()
 
     @contextmanager
-    def log(self) -> Iterator[Log]:
+    def reader(self) -> Iterator[TopicReader]:
         with self._readers, Cluster(self._impatient) as cluster:
-            yield Log(cluster)
+            yield TopicReader(cluster)
 
     def admin(self) -> Admin:
         with self._connecting:
@@ -42,10 +42,10 @@ class Sources:
         return self._admin
 
     def registry(self) -> RegistryClient:
-        return RegistryClient(self.connection, PATIENCE)
+        return RegistryClient(self.connection, INTERACTIVE_PATIENCE)
 
     def decode(self, schema: Mapping[str, Any], values: pa.Array | list[bytes | None]) -> pa.StructArray:
-        """Values of one of Emberlog's own Avro schemas. One that is something else is null."""
+        """Decodes values of one of Emberlog's own Avro schemas. A value that is something else becomes null."""
         values = pa.array(values, pa.binary()) if isinstance(values, list) else values
         # A decoder keeps what it has fetched, but waits half a minute for a registry, and other pages would wait too.
         if len(values) and schema["name"] not in self._decoded:
