@@ -24,17 +24,24 @@ from emberlog_common.kafka.topics import ensure_topics
 
 
 class ClientConfig:
+    """Makes clients of one cluster. `client_config` returns one.
+
+    >>> client_config().ensure_topic("audit", 1)
+    >>> list(client_config().read("audit"))
+    []
+    """
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     @property
     def kafka(self) -> dict[str, Any]:
-        """For confluent-kafka's Producer, Consumer and AdminClient. It holds the password: don't log it."""
+        """The settings for confluent-kafka's clients of the broker. They hold the password, so don't log them."""
         return kafka_settings(self._connection)
 
     @property
     def registry(self) -> dict[str, Any]:
-        """For confluent-kafka's SchemaRegistryClient."""
+        """The settings for confluent-kafka's SchemaRegistryClient."""
         return registry_settings(self._connection)
 
     def check(self) -> None:
@@ -53,17 +60,20 @@ class ClientConfig:
         return new_admin(self._connection, settings)
 
     def producer(self, settings: Settings = None) -> Producer:
-        """Returns an idempotent Producer that partitions keys as Emberlog's writers do. `settings` are as above."""
+        """Returns an idempotent Producer that partitions keys as Emberlog does. `settings` are as for `admin`."""
         return new_producer(self._connection, settings)
 
     def consumer(self, group: str, settings: Settings = None) -> Consumer:
-        """Returns a Consumer in `group` that checks checksums and never commits by itself. `settings` are as above."""
+        """Returns a Consumer in `group` that checks checksums and never auto-commits. `settings` are as for `admin`."""
         return new_consumer(self._connection, group, settings)
 
     def ensure_topic(self, topic: str, partitions: int, settings: Mapping[str, str] | None = None) -> None:
-        """Creates `topic` with that many `partitions` if it is missing, as Emberlog creates its own.
+        """Creates a topic if it is missing, as Emberlog creates its own.
 
-        It keeps its records for good, stamped by the broker's clock, unless the topic's `settings` say otherwise.
+        Args:
+            topic: The topic's name.
+            partitions: How many partitions a new topic gets.
+            settings: Kafka's topic settings. By default, records are kept for good and stamped by the broker's clock.
         """
         ensure_topics(self._connection, {topic: settings or {}}, partitions)
 
