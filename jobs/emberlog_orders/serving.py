@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import typer
 
 import emberlog
-from emberlog import Serving, toolkit
+from emberlog import Serving
 
 if TYPE_CHECKING:
     from emberlog_orders.settings import Settings
@@ -56,7 +56,7 @@ def serve(
     if only:
         return _run(only, chosen, data_dir, bootstrap_servers, registry_url, serving, port)
 
-    with toolkit.stop_requests() as stop, ExitStack() as running:
+    with emberlog.toolkit.stop_requests() as stop, ExitStack() as running:
         arguments = sys.argv[1:]
         if is_embedded:
             stack = running.enter_context(emberlog.LocalStack(data_dir, port=broker_port, registry_port=registry_port))
@@ -81,7 +81,7 @@ def _supervise(arguments: list[str], port: int, stop: threading.Event) -> None:
             print("Ready. Press Ctrl-C to stop.", flush=True)
         starting.discard(name)
 
-    toolkit.supervise(commands, stop, show)
+    emberlog.toolkit.supervise(commands, stop, show)
 
 
 def _run(
@@ -102,7 +102,7 @@ def _run(
             from emberlog_orders.mail.running import email_service
 
             line = f"Mail       {running.enter_context(email_service(log, settings, data_dir)).carrier.place}"
-        stop = signals.enter_context(toolkit.stop_requests())
+        stop = signals.enter_context(emberlog.toolkit.stop_requests())
         print(line, flush=True)
         stop.wait()
 
