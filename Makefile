@@ -5,7 +5,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --durations 15
 
-.PHONY: setup demo test test-slow lint bench clean
+.PHONY: setup demo test test-slow soak lint bench clean
 
 setup:
 	@scripts/check-prerequisites "$(PYTHON)"
@@ -26,6 +26,19 @@ test: setup
 test-slow: setup
 	scripts/install-test-servers
 	$(PYTEST) -m slow
+
+# Long runs of what CI runs briefly. docs/development.md explains the variables.
+SEEDS ?= 10000
+FUZZ_FACTOR ?= 20
+KILL_ROUNDS ?= 30
+FAULTS ?= 100
+FAULT_SEED ?= 2
+
+soak: setup
+	$(BIN)/python -m tests.simulation $(SEEDS)
+	$(PYTEST) --timeout 3600 -m hypothesis --hypothesis-profile soak
+	EMBERLOG_FUZZ_FACTOR=$(FUZZ_FACTOR) $(PYTEST) --timeout 3600 -k test_fuzz.py
+	EMBERLOG_KILL_ROUNDS=$(KILL_ROUNDS) EMBERLOG_FAULTS=$(FAULTS) EMBERLOG_FAULT_SEED=$(FAULT_SEED) $(PYTEST) -m slow tests/faults
 
 lint: setup
 	$(BIN)/ruff check .

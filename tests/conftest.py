@@ -10,6 +10,7 @@ from emberlog_common.kafka.connection import Connection
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
+settings.register_profile("soak", settings.get_profile("seeded"), derandomize=False, max_examples=3000, print_blob=True)
 settings.load_profile("seeded")
 
 # A background job ignores Ctrl-C, and so would every command that a test starts.

@@ -12,37 +12,42 @@ from emberlog_orders.files.reading import Reader
 from emberlog_pipelines import schemas
 from tests.support.avro import unframe
 from tests.support.confluent import consume
-from tests.support.processes import EMBERLOG, RETAIL, ROOT, Family, needs_retail, run, stack_up
+from tests.support.processes import EMBERLOG, ROOT, Family, run, stack_up
+from tests.support.samples import ORDER_KINDS, order_sample
 from tests.support.waiting import wait_for
 
 HEADER = "order_id,customer_id,placed_at,sku,quantity,unit_price\n"
-RETAIL_FILES = sorted(RETAIL.glob("retail-*.csv.gz"))
 
 
 def verdicts(path):
     return [row[:3] for row in csv.reader(path.read_text().splitlines())]
 
 
-@needs_retail
 @pytest.mark.slow
-def test_real_orders_get_the_expected_verdicts(tmp_path):
-    options = ["--stock", RETAIL / "stock.csv", "--out", "v.csv", "--max-offsets-per-trigger", 1500]
-    with Family([*EMBERLOG, "orders", "validate", *RETAIL_FILES, *options], tmp_path) as validate:
+@pytest.mark.parametrize("kind", ORDER_KINDS)
+def test_orders_get_the_expected_verdicts(tmp_path, kind):
+    sample = order_sample(kind, tmp_path, 2000)
+    options = ["--stock", sample.stock, "--out", "v.csv", "--max-offsets-per-trigger", 1500]
+    with Family([*EMBERLOG, "orders", "validate", *sample.files, *options], tmp_path) as validate:
         output = validate.finish()
         assert validate.members() == []
-    assert output.startswith("6,877 orders: 4,688 validated, 2,189 failed\n")
-    assert verdicts(tmp_path / "v.csv") == verdicts(RETAIL / "expected.csv")
+    expected = sample.expected()
+    counts = Counter(status for _, status, _ in expected)
+    assert output.startswith(
+        f"{len(expected):,} orders: {counts['VALIDATED']:,} validated, {counts['FAILED']:,} failed\n"
+    )
+    assert verdicts(tmp_path / "v.csv") == [["order_id", "status", "failed_checks"], *expected]
 
 
-@needs_retail
 @pytest.mark.slow
 def test_scarce_stock_is_never_oversold_nor_wasted(tmp_path):
-    options = ["--stock", RETAIL / "stock-scarce.csv", "--out", "v.csv", "--max-offsets-per-trigger", 700]
-    run([*EMBERLOG, "orders", "validate", *RETAIL_FILES, *options], tmp_path)
+    sample = order_sample(ORDER_KINDS[-1], tmp_path)
+    options = ["--stock", sample.scarce_stock, "--out", "v.csv", "--max-offsets-per-trigger", 700]
+    run([*EMBERLOG, "orders", "validate", *sample.files, *options], tmp_path)
     failed_checks = {id: checks for id, _, checks in verdicts(tmp_path / "v.csv")}
-    left = Counter({sku: int(count) for sku, count in verdicts(RETAIL / "stock-scarce.csv")[1:]})
+    left = Counter({sku: int(count) for sku, count in verdicts(sample.scarce_stock)[1:]})
     refused = []
-    for order in OrderFiles(RETAIL_FILES, Reader()):
+    for order in OrderFiles(sample.files, Reader()):
         demand = sum((Counter({line.sku: line.quantity}) for line in order.lines), Counter())
         if failed_checks[order.order_id] == "":
             left.subtract(demand)

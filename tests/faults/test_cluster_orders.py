@@ -1,6 +1,5 @@
 """The order job on three brokers whose leaders are killed, and again from a backup taken in mid-stream."""
 
-import csv
 import os
 import shutil
 import subprocess
@@ -19,12 +18,12 @@ from tests.support import faults
 from tests.support.cluster import Cluster
 from tests.support.commands import Commands
 from tests.support.processes import QUICK_JVM
+from tests.support.samples import ORDER_KINDS, order_sample
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
-ORDERS = ROOT.parent / "shared" / "orders"
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not ORDERS.is_dir(), reason="the order files are not here")]
+pytestmark = pytest.mark.slow
 
 
 @contextmanager
@@ -43,20 +42,20 @@ def job(folder, stack, checkpoint, batch_size):
 
 
 def statuses(servers, registry_url):
-    """As the rows of expected.csv. A status written twice would be there twice."""
+    """As the oracle gives them. A status written twice would be there twice."""
     found = follow(App("reader", bootstrap_servers=servers, registry_url=registry_url), model.STATUS)
     return sorted([s["id"], s["status"], "+".join(sorted(one["check"] for one in s["failed_checks"]))] for s in found)
 
 
 @pytest.mark.timeout(900)
 def test_the_verdicts_survive_killed_leaders_and_a_restore(tmp_path):
-    with (ORDERS / "expected.csv").open() as file:
-        expected = sorted(list(csv.reader(file))[1:])
+    sample = order_sample(ORDER_KINDS[-1], tmp_path)
+    expected = sample.expected()
     checkpoint, restored = tmp_path / "checkpoints" / "orders", tmp_path / "restored"
     with Cluster(tmp_path) as cluster, RegistryThread(Connection(cluster.bootstrap_servers)) as registry:
         commands, servers = Commands(cluster.bootstrap_servers), cluster.bootstrap_servers
         stack = ["--bootstrap-servers", servers, "--registry-url", registry.url]
-        commands.run("orders", "load", *sorted(ORDERS.glob("retail-*")), "--stock", ORDERS / "stock.csv", *stack)
+        commands.run("orders", "load", *sample.files, "--stock", sample.stock, *stack)
         with job(tmp_path, stack, checkpoint, 700) as running:
 
             def wait_for_batch(number):

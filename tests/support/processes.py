@@ -10,17 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-import pytest
 
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
-RETAIL = ROOT.parent / "shared" / "orders"
 EMBERLOG = [sys.executable, "-m", "emberlog"]
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 _TESTS_STARTED = psutil.Process().create_time()  # an older process is in no family, so its environment goes unread
-
-needs_retail = pytest.mark.skipif(not RETAIL.is_dir(), reason="the Online Retail files are not beside the project")
 
 
 def environment(**more):

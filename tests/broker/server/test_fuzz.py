@@ -6,6 +6,7 @@ from emberlog_broker.server.handler import HANDLERS
 from emberlog_broker.server.handlers import register_all
 from emberlog_common.kafka.protocol.errors import MalformedMessageError
 from emberlog_common.kafka.protocol.framing import INT32, REQUEST_HEADER, decode_request, encode_request
+from tests.support.fuzzing import FUZZ_FACTOR
 from tests.support.messages import random_message
 from tests.support.requests import batch, create, fetch, produce, start_broker, values
 from tests.support.wire import Wire
@@ -34,7 +35,7 @@ def mutated(frame, rng):
 def test_the_parser_reads_a_damaged_request_or_calls_it_malformed():
     rng, outcomes = random.Random(2026), {"read": 0, "malformed": 0}
     for api, version in served_versions():
-        for _ in range(5):
+        for _ in range(5 * FUZZ_FACTOR):
             frame = encode_request(api, version, 1, "fuzz", random_message(api.request(version).fields, rng))
             for _ in range(30):
                 damaged = mutated(frame[INT32.size :], rng)
@@ -59,7 +60,7 @@ def test_no_well_formed_nonsense_makes_a_handler_fail(tmp_path, caplog):
                 continue
             with Wire(broker.address) as wire:
                 wire.call("metadata", 1, {"topics": [{"name": "t"}]})
-                for _ in range(8):
+                for _ in range(8 * FUZZ_FACTOR):
                     request = random_message(api.request(version).fields, rng, WORDS, NUMBERS)
                     # Neither a long wait nor silence would tell us anything.
                     request |= {"fetch": {"max_wait": 1}, "produce": {"acks": 1}}.get(api.name, {})

@@ -17,8 +17,9 @@ from emberlog_common.kafka.records.record import Record, build_batch, iter_recor
 from emberlog_common.kafka.records.search import find_timestamp
 from emberlog_common.kafka.records.validation import BatchRules, validate_produced
 from tests.support.batches import from_columns, to_columns
+from tests.support.fuzzing import FUZZ_FACTOR
 
-ROUNDS = 2500
+ROUNDS = 2500 * FUZZ_FACTOR
 EXTREMES = [b"\xff" * 10, b"\xfe\xff\xff\xff\x0f", b"\xff\xff\xff\x7f", b"\x80", b"\x01", b"\0"]
 
 

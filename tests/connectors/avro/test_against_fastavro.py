@@ -1,8 +1,8 @@
 import contextlib
 import copy
+import io
 import json
 import random
-from pathlib import Path
 
 import fastavro
 import pyarrow as pa
@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from emberlog_connectors.avro import AvroDecoder, AvroEncoder, AvroError, arrow_type, avro_schema
-from tests.support.avro import HEADER, array, decode, frame, schemas_with_rows, unframe
+from tests.support.avro import HEADER, array, decode, frame, record, schemas_with_rows, unframe
+from tests.support.samples import SAMPLES
 
-SAMPLES = Path(__file__).parents[4] / "shared" / "avro"
-needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="Apache Avro's sample files are absent")
+APACHE = SAMPLES / "avro"
+KINDS = ["own", "apache"] if APACHE.is_dir() else ["own"]
 
 
 @given(schemas_with_rows())
@@ -84,19 +85,47 @@ def test_a_damaged_schema_is_used_or_refused_cleanly(case, seed):
             AvroDecoder(damaged, {1: schema}.get).decode(pa.array([framed]))[0].validate(full=True)
 
 
-@needs_samples
-def test_the_weather_sample_round_trips():
-    schema = json.loads((SAMPLES / "weather.avsc").read_text())
-    with (SAMPLES / "weather.avro").open("rb") as container:
-        records = [frame(schema, row) for row in fastavro.reader(container)]
+def weather(kind):
+    """Returns a schema, a container file's bytes, and the rows in it."""
+    if kind == "apache":
+        rows = [json.loads(line) for line in (APACHE / "weather.json").read_text().splitlines()]
+        return json.loads((APACHE / "weather.avsc").read_text()), (APACHE / "weather.avro").read_bytes(), rows
+    schema, container = record("own.Weather", place="string", at="long", degrees="int"), io.BytesIO()
+    rows = [{"place": f"mast-{step}", "at": step * 10**12, "degrees": step * 17} for step in range(-3, 4)]
+    fastavro.writer(container, schema, rows)
+    return schema, container.getvalue(), rows
+
+
+def interop_schema(kind):
+    """Has a field of every Avro type, and a recursive record."""
+    if kind == "apache":
+        return json.loads((APACHE / "interop.avsc").read_text())
+    primitives = {f"{name}Field": name for name in ("int", "long", "string", "float", "double", "bytes", "null")}
+    return record(
+        "org.apache.avro.EveryType",
+        **primitives,
+        boolField="boolean",
+        arrayField=array("double"),
+        mapField={"type": "map", "values": record("Labelled", label="string")},
+        unionField=["boolean", "double", array("bytes")],
+        enumField={"type": "enum", "name": "Grade", "symbols": list("EDCBA")},
+        fixedField={"type": "fixed", "name": "Digest", "size": 16},
+        recordField=record("Node", label="string", children=array("Node")),
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_weather_sample_round_trips(kind):
+    schema, container, rows = weather(kind)
+    records = [frame(schema, row) for row in fastavro.reader(io.BytesIO(container))]
     values, _ = AvroDecoder(schema, {1: schema}.get).decode(pa.array(records))
-    assert values.to_pylist() == [json.loads(line) for line in (SAMPLES / "weather.json").read_text().splitlines()]
+    assert values.to_pylist() == rows
     assert AvroEncoder(schema, 1).encode(values).to_pylist() == records
 
 
-@needs_samples
-def test_the_interop_sample_round_trips_to_a_given_depth():
-    schema = json.loads((SAMPLES / "interop.avsc").read_text())
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_interop_sample_round_trips_to_a_given_depth(kind):
+    schema = interop_schema(kind)
     row = {
         "intField": -7,
         "longField": 2**53 + 1,
