@@ -33,8 +33,8 @@ def _facts(listing):
         if line.startswith("# "):
             section = line[2:]
         elif section == "Python":
-            name, bracket, rest = line.partition("(")
-            facts[name] = set(_python(name, bracket + rest))
+            name = re.match(r"(\(\)\.|[\w.])+", line)[0]  # f().g is a member of what f returns
+            facts[name] = set(_python(name, line.removeprefix(name)))
         elif section == "Commands":
             name = re.match(r"emberlog( [a-z][\w-]*)*", line)[0]
             facts[name] = set(_command(line.removeprefix(name).split()))

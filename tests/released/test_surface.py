@@ -45,6 +45,7 @@ def test_the_surface_contains_the_released_one(file):
     ("old", "new"),
     [
         ("emberlog.App.url\n", "emberlog.App.url\nemberlog.App.stop(when)\n"),
+        ("emberlog.App.url\n", "emberlog.App.url\nemberlog.config().admin(settings=None)\n"),
         ("size=1,", "size=1, depth=2,"),
         ("once=False, key", "key=None, quiet=True, once=False"),
         ("*, once=False,", "once=False, *,"),
