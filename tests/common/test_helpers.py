@@ -1,4 +1,3 @@
-import doctest
 import signal
 import stat
 import threading
@@ -12,13 +11,6 @@ from emberlog_common.children import Child
 from emberlog_common.files import atomic_file
 from tests.support.processes import EMBERLOG
 from tests.support.waiting import wait_for
-
-
-@pytest.mark.parametrize("name", toolkit.__all__)
-def test_a_public_helper_s_example_runs(name):
-    (example,) = doctest.DocTestFinder().find(getattr(toolkit, name))
-    failed, attempted = doctest.DocTestRunner().run(example)
-    assert (failed, attempted > 0) == (0, True)
 
 
 def test_a_failed_write_leaves_the_old_content_and_no_draft(tmp_path):

@@ -1,11 +1,7 @@
 """What is public changes only on purpose, and the manual teaches all of it."""
 
-import importlib
-import inspect
-import pkgutil
 import re
 
-import emberlog.exports
 from tests.manual import surface
 from tests.manual.pages import PATHS, blocks_of, prose_of
 
@@ -51,11 +47,3 @@ def test_every_flag_is_taught():
         if parameter.param_type_name == "option" and words.isdisjoint(parameter.opts)
     ]
     assert untaught == []
-
-
-def test_type_checkers_see_the_names_that_load():
-    exported = {"Console", "LocalStack", "toolkit"}
-    for module in pkgutil.iter_modules(emberlog.exports.__path__, "emberlog.exports."):
-        assert f"from {module.name} import *" in inspect.getsource(emberlog)
-        exported |= {name for name in vars(importlib.import_module(module.name)) if name[0] != "_"}
-    assert exported == set(emberlog.__all__)

@@ -17,8 +17,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from emberlog_connectors.connect.batch import key_text, noted
-from emberlog_connectors.table.columns import TableColumns, text_if_valid
-from emberlog_connectors.table.database import SqlDatabase
+from emberlog_connectors.tables.columns import TableColumns, text_if_valid
+from emberlog_connectors.tables.database import SqlDatabase
 
 Cursor = list[Any]
 

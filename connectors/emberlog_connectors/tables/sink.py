@@ -11,8 +11,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import KEY, ConnectorBatch, Names, RowKey, WriteBatch, key_names
-from emberlog_connectors.table.database import SqlDatabase
-from emberlog_connectors.table.values import bound_type, bound_values, column_type, would_round
+from emberlog_connectors.tables.database import SqlDatabase
+from emberlog_connectors.tables.values import bound_type, bound_values, column_type, would_round
 
 _UPSERTING = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
 

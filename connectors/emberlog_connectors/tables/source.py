@@ -7,9 +7,9 @@ import sqlalchemy as sa
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import require_columns
 from emberlog_connectors.connect.source import OpenedSource, check_pace, streamed
-from emberlog_connectors.table.columns import TableColumns
-from emberlog_connectors.table.database import SqlDatabase
-from emberlog_connectors.table.reader import TableReader
+from emberlog_connectors.tables.columns import TableColumns
+from emberlog_connectors.tables.database import SqlDatabase
+from emberlog_connectors.tables.reader import TableReader
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,0 @@
-"""The names that every command may load."""
-
-from emberlog_common.errors import EmberlogError as EmberlogError
-from emberlog_common.http.serving import Serving as Serving
