@@ -20,12 +20,12 @@ E = TypeVar("E", bound=StrEnum)
 _TALKATIVE = ("asyncio", "httpcore", "httpx", "kazoo", "py4j", "uvicorn")
 
 
-class Format(StrEnum):
+class LogFormat(StrEnum):
     text = auto()
     json = auto()
 
 
-class Level(StrEnum):
+class LogLevel(StrEnum):
     debug = auto()
     info = auto()
     warning = auto()
@@ -56,22 +56,22 @@ class _Stderr(logging.Handler):
             self.handleError(record)
 
 
-def configure(format: Format, level: Level) -> None:
+def configure(format: LogFormat, level: LogLevel) -> None:
     """Sends this process's log to stderr."""
     handler, root = _Stderr(), logging.getLogger()
     text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
-    handler.setFormatter(JsonFormatter() if format is Format.json else text)
+    handler.setFormatter(JsonFormatter() if format is LogFormat.json else text)
     root.handlers = [*(each for each in root.handlers if not isinstance(each, _Stderr)), handler]
     root.setLevel(level.upper())
     for name in _TALKATIVE:
         logging.getLogger(name).setLevel(max(root.level, logging.WARNING))
-    logging.captureWarnings(format is Format.json)
+    logging.captureWarnings(format is LogFormat.json)
 
 
 def configure_if_asked() -> None:
     """For a user's own program, whose logging is left alone unless the environment says otherwise."""
     if os.environ.get(FORMAT_VARIABLE) or os.environ.get(LEVEL_VARIABLE):
-        configure(_choice(FORMAT_VARIABLE, Format.text), _choice(LEVEL_VARIABLE, Level.warning))
+        configure(_choice(FORMAT_VARIABLE, LogFormat.text), _choice(LEVEL_VARIABLE, LogLevel.warning))
 
 
 def is_json() -> bool:
@@ -98,8 +98,10 @@ def report_failure(kind: type[BaseException], error: BaseException, trace: Trace
 
 def flags_for_child() -> list[str]:
     """Makes a server that this process starts log as this one does."""
-    level = next((each for each in Level if logging.getLevelName(each.upper()) >= logging.root.level), Level.error)
-    return [f"--log-format={Format.json if is_json() else Format.text}", f"--log-level={level}"]
+    level = next(
+        (each for each in LogLevel if logging.getLevelName(each.upper()) >= logging.root.level), LogLevel.error
+    )
+    return [f"--log-format={LogFormat.json if is_json() else LogFormat.text}", f"--log-level={level}"]
 
 
 def _choice(variable: str, default: E) -> E:

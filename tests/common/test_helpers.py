@@ -55,7 +55,7 @@ def test_a_service_that_was_never_up_ends_the_others():
     assert not any(map(psutil.pid_exists, pids))
 
 
-@pytest.mark.parametrize("format", logs.Format)
+@pytest.mark.parametrize("format", logs.LogFormat)
 def test_a_child_s_failure_is_quoted_in_either_log_format(tmp_path, format):
     command = [*EMBERLOG, "broker", f"--log-format={format}", "--override", "node.id=x"]
     child = Child("it", command, tmp_path / "log")

@@ -20,9 +20,9 @@ class Accounts:
         self._own_decoy_key = secrets.token_bytes(32)
         self._file = None
         if credentials_file:
-            from emberlog_common.http.credentials import Credentials
+            from emberlog_common.http.credentials import PasswordFile
 
-            self._file = Credentials(Path(credentials_file))
+            self._file = PasswordFile(Path(credentials_file))
 
     @property
     def is_empty(self) -> bool:

@@ -3,7 +3,6 @@
 The hashes are SCRAM's stored keys (RFC 5802), so that one file serves both HTTP Basic and a broker's SASL.
 """
 
-import hashlib
 import hmac
 import logging
 import re
@@ -15,12 +14,11 @@ import msgspec
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.files import write_atomically
+from emberlog_common.kafka.scram import HASHES, MAX_ITERATIONS, salted, stored_and_server_keys
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-MECHANISMS = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
-_ITERATIONS = 16_384  # the most that Kafka's clients accept
 _FOR_HTTP = "SCRAM-SHA-512"
 
 
@@ -39,15 +37,12 @@ class _File(msgspec.Struct):
     users: msgspec.Raw
 
 
-def hash_password(password: bytes, mechanism: str, salt: bytes, iterations: int = _ITERATIONS) -> Hash:
-    digest = MECHANISMS[mechanism]
-    salted = hashlib.pbkdf2_hmac(digest, password, salt, iterations)
-    stored_key = hashlib.new(digest, hmac.digest(salted, b"Client Key", digest)).digest()
-    return Hash(salt, iterations, stored_key, hmac.digest(salted, b"Server Key", digest))
+def hash_password(password: bytes, mechanism: str, salt: bytes, iterations: int = MAX_ITERATIONS) -> Hash:
+    return Hash(salt, iterations, *stored_and_server_keys(mechanism, salted(mechanism, password, salt, iterations)))
 
 
 def new_hashes(password: str) -> dict[str, Hash]:
-    return {name: hash_password(password.encode(), name, secrets.token_bytes(24)) for name in MECHANISMS}
+    return {name: hash_password(password.encode(), name, secrets.token_bytes(24)) for name in HASHES}
 
 
 def check_name(name: str) -> None:
@@ -79,7 +74,7 @@ def write_users(path: Path, users: Users) -> None:
         raise EmberlogError(f"cannot write {path}: {error.strerror}") from None
 
 
-class Credentials:
+class PasswordFile:
     """Checks passwords against the file as it is now. While that can't be read, nobody gets in."""
 
     def __init__(self, path: Path) -> None:
@@ -88,7 +83,7 @@ class Credentials:
         self._users: Users = read_users(path)
         self._key = secrets.token_bytes(32)
         self._accepted: dict[str, tuple[Hash, bytes]] = {}  # by user: what matched, and the password under `_key`
-        self._nobody = Hash(secrets.token_bytes(24), _ITERATIONS, b"", b"")
+        self._nobody = Hash(secrets.token_bytes(24), MAX_ITERATIONS, b"", b"")
 
     def remembers(self, user: str, password: bytes) -> bool:
         """Whether `verify` has accepted these, and they still hold. Takes microseconds."""

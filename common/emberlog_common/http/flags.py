@@ -11,9 +11,11 @@ import typer
 from emberlog_common import logs
 from emberlog_common.http.serving import Serving
 
-FormatFlag = Annotated[logs.Format, typer.Option(envvar=logs.FORMAT_VARIABLE, help="The form of the log, on stderr.")]
+FormatFlag = Annotated[
+    logs.LogFormat, typer.Option(envvar=logs.FORMAT_VARIABLE, help="The form of the log, on stderr.")
+]
 LevelFlag = Annotated[
-    logs.Level, typer.Option(envvar=logs.LEVEL_VARIABLE, case_sensitive=False, help="The least that is logged.")
+    logs.LogLevel, typer.Option(envvar=logs.LEVEL_VARIABLE, case_sensitive=False, help="The least that is logged.")
 ]
 
 
@@ -32,8 +34,8 @@ def _read_flags(
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Another name by which clients reach it. Repeatable.")
     ] = None,
-    log_format: FormatFlag = logs.Format.text,
-    log_level: LevelFlag = logs.Level.warning,
+    log_format: FormatFlag = logs.LogFormat.text,
+    log_level: LevelFlag = logs.LogLevel.warning,
 ) -> Serving:
     logs.configure(log_format, log_level)
     hosts = tuple(allow_host or ())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from emberlog_common.http.credentials import Credentials
+from emberlog_common.http.credentials import PasswordFile
 from emberlog_common.http.exchange import Message, Receive, Refusal, Scope, Send, answer_json
 from emberlog_common.http.guards import Hosts, authenticate, check_same_site, read_body
 from emberlog_common.http.probes import Probes
@@ -21,7 +21,7 @@ _HEADERS = ((b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY
 class Front:
     app: Any
     hosts: Hosts
-    credentials: Credentials | None
+    credentials: PasswordFile | None
     hasher: Executor
     probes: Probes
     max_body_bytes: int

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 
-from emberlog_common.http.credentials import Credentials
+from emberlog_common.http.credentials import PasswordFile
 from emberlog_common.http.exchange import Receive, Refusal
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+?)\.?)(?::[0-9]*)?")
@@ -52,7 +52,7 @@ def check_same_site(method: str, headers: Mapping[str, str]) -> None:
         raise Refusal(403, "a page of another site may not make changes here")
 
 
-async def authenticate(header: str, credentials: Credentials, hasher: Executor) -> str:
+async def authenticate(header: str, credentials: PasswordFile, hasher: Executor) -> str:
     """The user's name."""
     scheme, _, encoded = header.partition(" ")
     if scheme.lower() != "basic":

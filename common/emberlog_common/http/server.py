@@ -15,7 +15,7 @@ from typing import Any, Self
 import uvicorn
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.http.credentials import Credentials
+from emberlog_common.http.credentials import PasswordFile
 from emberlog_common.http.front import Front
 from emberlog_common.http.guards import Hosts
 from emberlog_common.http.probes import Probes
@@ -68,7 +68,7 @@ class WebServer:
     def __enter__(self) -> Self:
         serving = self._serving
         tls = server_context(serving)
-        credentials = Credentials(Path(serving.credentials)) if serving.credentials is not None else None
+        credentials = PasswordFile(Path(serving.credentials)) if serving.credentials is not None else None
         with ExitStack() as stack:
             listener = stack.enter_context(self._listen())
             address, port = listener.getsockname()[:2]

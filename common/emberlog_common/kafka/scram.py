@@ -34,8 +34,7 @@ class Credential(NamedTuple):
             raise unacceptable(f"a password takes {MIN_ITERATIONS} to {MAX_ITERATIONS} iterations")
         if not 0 < len(salt) <= _MAX_SALT_BYTES or len(salted_password) != hashlib.new(digest).digest_size:
             raise unacceptable("the salt or the salted password has an impossible length")
-        stored_key = hashlib.new(digest, hmac.digest(salted_password, b"Client Key", digest)).digest()
-        return cls(mechanism, iterations, bytes(salt), stored_key, hmac.digest(salted_password, b"Server Key", digest))
+        return cls(mechanism, iterations, bytes(salt), *stored_and_server_keys(mechanism, salted_password))
 
     @classmethod
     def from_password(cls, mechanism: str, password: bytes) -> Self:
@@ -68,6 +67,12 @@ class Credential(NamedTuple):
 
 def new_salt() -> bytes:
     return _as_text(secrets.token_bytes(25))
+
+
+def stored_and_server_keys(mechanism: str, salted_password: bytes) -> tuple[bytes, bytes]:
+    digest = HASHES[mechanism]
+    stored_key = hashlib.new(digest, hmac.digest(salted_password, b"Client Key", digest)).digest()
+    return stored_key, hmac.digest(salted_password, b"Server Key", digest)
 
 
 def salted(mechanism: str, password: bytes, salt: bytes, iterations: int) -> bytes:

@@ -20,8 +20,8 @@ def broker(
     override: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting that wins over the file. Repeatable.")
     ] = None,
-    log_format: FormatFlag = logs.Format.text,
-    log_level: LevelFlag = logs.Level.warning,
+    log_format: FormatFlag = logs.LogFormat.text,
+    log_level: LevelFlag = logs.LogLevel.warning,
 ) -> None:
     """Run one broker until Ctrl-C or SIGTERM."""
     overrides = dict(_setting(text) for text in override or ())

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from emberlog_common.kafka.protocol.errors import MalformedMessageError
 from emberlog_common.kafka.protocol.layout import Field, Fields
-from emberlog_common.kafka.protocol.source import FORMATS, FindElsewhere, Path, Source, packer, runs
+from emberlog_common.kafka.protocol.source import FORMATS, FindElsewhere, GeneratedCode, Path, packer, runs
 
 Reader = Callable[[memoryview, int, int], tuple[Any, int]]
 """(buffer, position, budget of items) -> (message, next position)"""
@@ -61,7 +61,7 @@ class _Compiler:
     def __init__(self, flexible: bool, find_elsewhere: FindElsewhere) -> None:
         self.flexible = flexible
         self.find_elsewhere = find_elsewhere
-        self.source = Source(
+        self.source = GeneratedCode(
             "buffer, at, budget",
             Malformed=MalformedMessageError,
             UUID=UUID,

@@ -16,7 +16,7 @@ FindElsewhere = Callable[[Path], Field | None]
 """Looks a field up in the message's other versions."""
 
 
-class Source:
+class GeneratedCode:
     """A function under construction, and the constants it refers to."""
 
     def __init__(self, signature: str, **constants: Any) -> None:

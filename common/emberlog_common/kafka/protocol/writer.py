@@ -8,7 +8,7 @@ from struct import Struct
 from typing import Any
 
 from emberlog_common.kafka.protocol.layout import Field, Fields
-from emberlog_common.kafka.protocol.source import FORMATS, FindElsewhere, Path, Source, packer, runs
+from emberlog_common.kafka.protocol.source import FORMATS, FindElsewhere, GeneratedCode, Path, packer, runs
 
 COPY_LIMIT = 32 * 1024  # below this, a copy is cheaper than one more write
 
@@ -33,7 +33,7 @@ def compile_writer(fields: Fields, flexible: bool, find_elsewhere: FindElsewhere
             known.add(name)
 
     int16, int32 = Struct(">h").pack, Struct(">i").pack
-    source = Source("message, out", admit=admit, uvarint=uvarint, int16=int16, int32=int32)
+    source = GeneratedCode("message, out", admit=admit, uvarint=uvarint, int16=int16, int32=int32)
     source.add("parts = []")
     _Compiler(source, flexible).struct("message", fields, ())
     source.add("parts.append(out)", "return parts")
@@ -44,7 +44,7 @@ def compile_writer(fields: Fields, flexible: bool, find_elsewhere: FindElsewhere
 class _Compiler:
     """Each method emits the code that appends one thing to `out`."""
 
-    def __init__(self, source: Source, flexible: bool) -> None:
+    def __init__(self, source: GeneratedCode, flexible: bool) -> None:
         self.source = source
         self.flexible = flexible
 

@@ -1,9 +1,9 @@
 """Record batches to Arrow-layout columns and back: the bulk path, on which Python never touches a record."""
 
-import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.records import batch
 from emberlog_common.kafka.records.batch import BatchHeader
 from emberlog_common.kafka.records.compression import Buffer, Compression
@@ -108,7 +108,7 @@ def encode_batches(
     A column left out is all nulls, and a null timestamp is `now_ms`. Sequence numbers run on from batch to batch.
     Only a single record that is too large for `max_batch_bytes` makes a larger batch, which the broker then judges.
     """
-    now_ms = time.time_ns() // 1_000_000 if now_ms is None else now_ms
+    now_ms = wall_clock_ms() if now_ms is None else now_ms
     encoder = RowEncoder(rows, keys, values, timestamps, headers, now_ms)
     max_body_bytes = max_batch_bytes - batch.HEADER_SIZE
     if compression:
