@@ -1,11 +1,12 @@
 """What one listener asks of its clients, and what this broker shows when it calls that listener on another."""
 
 import logging
+import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from emberlog_broker.security.principals import ANONYMOUS, PrincipalRules
 from emberlog_broker.security.sasl import PLAIN, LoginError
 from emberlog_broker.settings.listeners import protocol_of
 from emberlog_broker.settings.resolution import BrokerSettings
@@ -24,6 +25,36 @@ _STORE_NAMES = (
 )
 _VERIFY_MODES = {"none": ssl.CERT_NONE, "requested": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
 _TLS_VERSIONS = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
+ANONYMOUS = "User:ANONYMOUS"  # a client with neither a certificate nor a login
+_RULE = re.compile(r"\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)")
+_JAVA_REPLACEMENT = re.compile(r"\$([0-9])|\\(.)")
+
+
+class _Rule(NamedTuple):
+    pattern: re.Pattern[str]
+    replacement: str
+    case: str
+
+
+class PrincipalRules:
+    """`ssl.principal.mapping.rules` turn the subject of a client's certificate into the name that ACLs use."""
+
+    def __init__(self, text: str) -> None:
+        self._rules: list[_Rule] = []
+        position = 0
+        while position < len(text) or not self._rules:
+            if not (match := _RULE.match(text, position)):
+                raise _invalid_rule(f"expected DEFAULT or RULE:PATTERN/REPLACEMENT/[L|U] at {text[position:][:100]!r}")
+            self._rules.append(_parse_rule(match))
+            position = match.end()
+
+    def name_of(self, subject: str) -> str | None:
+        """Applies the first rule that matches the whole subject."""
+        for rule in self._rules:
+            if match := rule.pattern.fullmatch(subject):
+                name = _expand(rule.replacement, match)
+                return {"L": name.lower(), "U": name.upper()}.get(rule.case, name) or None
+        return None
 
 
 @dataclass(frozen=True)
@@ -119,3 +150,23 @@ def _plain_users(settings: BrokerSettings, listener: str) -> dict[str, Credentia
         for option, password in (parse_jaas(jaas) if jaas else {}).items()
         if option.startswith("user_") and password
     }
+
+
+def _parse_rule(match: re.Match[str]) -> _Rule:
+    if match[1] is None:
+        return _Rule(re.compile(".*", re.DOTALL), "$0", "")
+    try:
+        pattern = re.compile(match[1])
+    except re.error as error:
+        raise _invalid_rule(f"{match[1][:100]!r}: {error}") from None
+    if any(int(group or 0) > pattern.groups for group, _ in _JAVA_REPLACEMENT.findall(match[2])):
+        raise _invalid_rule(f"{match[2][:100]!r} names a group that its pattern lacks")
+    return _Rule(pattern, match[2], match[3])
+
+
+def _expand(replacement: str, found: re.Match[str]) -> str:
+    return _JAVA_REPLACEMENT.sub(lambda part: part[2] or found[int(part[1])] or "", replacement)
+
+
+def _invalid_rule(problem: str) -> SettingError:
+    return SettingError(f"invalid value for ssl.principal.mapping.rules: {problem}")

@@ -5,8 +5,7 @@ import ssl
 from collections.abc import Callable
 
 from emberlog_broker.security.gate import ClientSession
-from emberlog_broker.security.listener import Listener
-from emberlog_broker.security.principals import ANONYMOUS
+from emberlog_broker.security.listener import ANONYMOUS, Listener
 from emberlog_broker.security.sasl import LoginError
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import HangUp

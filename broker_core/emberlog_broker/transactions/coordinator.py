@@ -1,6 +1,7 @@
 """The transaction coordinator: runs the state machine against the log, the clock and the partitions."""
 
-from collections.abc import Collection, Iterator, Set
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterator, Set
 from contextlib import suppress
 
 from emberlog_broker.metadata.controller import Controller
@@ -13,13 +14,13 @@ from emberlog_broker.transactions.leaders import Leaders
 from emberlog_broker.transactions.machines import sink_transitions, transitions
 from emberlog_broker.transactions.machines.state import ProducerEpoch, Transaction, TransactionState
 from emberlog_broker.transactions.markers import Markers
-from emberlog_broker.transactions.producer_ids import ProducerIds
 from emberlog_broker.transactions.shard import TransactionShard
 from emberlog_broker.transactions.storage import TOPIC
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _START_UP_WAIT_SECONDS = 2
+_ID_BLOCK_SIZE = 1000
 
 
 class TransactionCoordinator:
@@ -191,3 +192,30 @@ class TransactionCoordinator:
             known = shard.ledger.transactions.values()
             with suppress(ProtocolError):
                 shard.remove([one.key for one in known if transitions.has_expired(one, now_ms, expiration_ms)])
+
+
+class ProducerIds:
+    """Takes producer ids from blocks that the metadata store never hands out twice."""
+
+    def __init__(self, reserve: Callable[[int], Awaitable[int]]) -> None:
+        self._reserve = reserve
+        self._next = self._end = 0
+        self._reserving = asyncio.Lock()
+
+    async def refill(self) -> None:
+        """One `take` succeeds after this, if nothing is awaited in between."""
+        if self._next < self._end:
+            return
+        async with self._reserving:
+            if self._next == self._end:
+                try:
+                    self._next = await self._reserve(_ID_BLOCK_SIZE)
+                except ProtocolError as error:
+                    raise ProtocolError(ErrorCode.coordinator_not_available, str(error)) from error
+                self._end = self._next + _ID_BLOCK_SIZE
+
+    def take(self) -> int:
+        if self._next == self._end:
+            raise ProtocolError(ErrorCode.coordinator_load_in_progress, "no producer id is reserved yet")
+        self._next += 1
+        return self._next - 1
