@@ -73,7 +73,7 @@ def _add_application_routes(api: FastAPI, backend: Backend) -> None:
     def list_suites() -> Answer:
         return Answer(quality.list_suites(backend))
 
-    @api.get("/api/mailboxes")
+    @api.get("/api/dead-letter-topics")
     def list_dead_letter_topics() -> Answer:
         return Answer(dead_letters.list_topics(backend))
 

@@ -38,7 +38,7 @@ def list_topics(backend: Backend) -> dict[str, Any]:
                 "has_more": page.older is not None,
             }
         )
-    return {"mailboxes": summaries, "counted": COUNTED}
+    return {"topics": summaries, "counted": COUNTED}
 
 
 def list_letters(backend: Backend, topic: str, before: str | None) -> dict[str, Any]:

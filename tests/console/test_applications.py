@@ -170,7 +170,7 @@ def test_letters_are_redriven_once(api, job, monkeypatch):
     assert redrive("all").json() == {"sent": 2, "has_more": True}
     assert [message.value() for message in consume(job.address, job.name)[0]] == [b"\xffb", b"a", b"c"]
     assert [each["redriven"] for each in api.get("letters", topic=job.letters)["letters"]] == [False, True, True, True]
-    (counted,) = (each for each in api.get("mailboxes")["mailboxes"] if each["topic"] == job.letters)
+    (counted,) = (each for each in api.get("dead-letter-topics")["topics"] if each["topic"] == job.letters)
     assert (counted["waiting"], counted["redriven"], counted["reasons"]) == (1, 3, {"undecodable": 1})
 
 

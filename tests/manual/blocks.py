@@ -28,7 +28,7 @@ ROWS = [
     ("formats", "test_encoding_on_the_command_line", ["emberlog schema register"]),
     ("formats", "test_typed_columns", ["schema.registry.url", "key.format"]),
     ("groups", "test_a_consumer", ["Consumer("]),
-    ("http", "test_a_locked_registry", ["emberlog passwd"]),
+    ("http", "test_a_secured_registry", ["emberlog passwd"]),
     ("operations", "test_a_secured_stack", ["emberlog passwd"]),
     ("operations", "test_a_cluster_on_one_machine", ["emberlog up --brokers"]),
     ("operations", "test_a_production_brokers_settings", ["node.id"]),

@@ -96,7 +96,7 @@ def test_starting_a_broker(blocks, reader, folder):
     assert (folder / "emberlog-data/meta.properties").exists()
 
 
-def test_a_locked_registry(blocks, reader, trust):
+def test_a_secured_registry(blocks, reader, trust):
     reader.shell(*blocks, typed="secret\n")
     assert statuses(*reader.served, trust) == [401, 200]
 

@@ -7,7 +7,7 @@ import { empty } from "./lib/widgets.js";
 import { application } from "./pages/application.js";
 import { applications } from "./pages/applications.js";
 import { brokers } from "./pages/brokers.js";
-import { mailbox, mailboxes } from "./pages/dead-letters.js";
+import { deadLetterTopic, deadLetterTopics } from "./pages/dead-letters.js";
 import { group, groups } from "./pages/groups.js";
 import { journey } from "./pages/journey.js";
 import { quality } from "./pages/quality.js";
@@ -19,7 +19,7 @@ import { topics } from "./pages/topics.js";
 const SECTIONS = {
   applications: { label: "Applications", heading: "Pipelines", list: applications, item: application },
   journey: { label: "Record journey", list: journey, item: journey },
-  "dead-letters": { label: "Dead letters", list: mailboxes, item: mailbox },
+  "dead-letters": { label: "Dead letters", list: deadLetterTopics, item: deadLetterTopic },
   quality: { label: "Quality", list: quality },
   topics: { label: "Topics", heading: "Cluster", list: topics, item: topic },
   groups: { label: "Consumer groups", list: groups, item: group },

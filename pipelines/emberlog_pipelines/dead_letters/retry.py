@@ -22,7 +22,7 @@ _PER_TRANSACTION = 10_000
 
 
 def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[str, str]]:
-    """Returns their number by check and error. A group's offset marks how far it got, and commits with the copies."""
+    """Counts them by check and error. A group offset marks how far a retry got, and is committed with the copies."""
     errors, retries = own_topic(app, "errors"), own_topic(app, "retries")
     if not partition_counts(connection, [errors]):
         raise EmberlogError(f"no App named {app} validates anything at {connection.bootstrap_servers}")

@@ -8,7 +8,7 @@ import { badge, card, confirm, empty, header, muted, notice, tag } from "../lib/
 
 const ABOUT = "Records that a job could not read or apply. Mend the cause, then send them back.";
 
-const MAILBOXES = [
+const TOPICS = [
   ["Topic", (each) => h("a.strong", { href: href("dead-letters", each.topic) }, each.topic)],
   [
     "Reasons",
@@ -23,20 +23,20 @@ const MAILBOXES = [
   ["Latest", (each) => second(each.latest_ms), "time"],
 ];
 
-export function mailboxes({ signal }) {
+export function deadLetterTopics({ signal }) {
   const nothing = () =>
     empty("No dead-letter topics", "Each application makes one when it first starts.", "dead-letters");
   return [
     header("Dead letters", { about: ABOUT }),
-    live("mailboxes", {}, { signal, seconds: 10 }, ({ mailboxes: found, counted }) => [
+    live("dead-letter-topics", {}, { signal, seconds: 10 }, ({ topics: found, counted }) => [
       found.some((each) => each.has_more) &&
         notice(`A count with a + covers only the newest ${count(counted)} letters. emberlog dlq list counts them all.`),
-      card(null, null, found.length ? table(MAILBOXES, found) : nothing()),
+      card(null, null, found.length ? table(TOPICS, found) : nothing()),
     ]),
   ];
 }
 
-export function mailbox({ name: topic, query: { before }, signal }) {
+export function deadLetterTopic({ name: topic, query: { before }, signal }) {
   const outcome = h("div.stack");
   let reload;
 
