@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition, check_access
-from emberlog_common.kafka.client.errors import DENIED, NotAuthorizedError
+from emberlog_common.kafka.client.errors import DENIED, AccessError
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST, list_offsets
 from emberlog_common.kafka.confluent import new_producer
 from emberlog_common.kafka.connection import Connection
@@ -23,7 +23,7 @@ _ANSWER_TIMEOUT = 5.0
 _PARTITION = TopicPartition(TOPIC, 0)
 # An id that a power cut took back would be given again, so each write is synced.
 _SETTINGS = {"cleanup.policy": "compact", "flush.messages": "1"}
-_NEEDS = "not authorized: the registry needs Create, Read, Write and DescribeConfigs on that topic"
+_NEEDS = "the registry needs Create, Read, Write and DescribeConfigs on that topic"
 
 
 class SchemasTopic:
@@ -82,7 +82,9 @@ class SchemasTopic:
             refusal = failure.args[0]
             if refusal.code() == KafkaError.MSG_SIZE_TOO_LARGE:
                 raise InvalidSchemaError(f"the schema is too large for {TOPIC}", Code.SCHEMA_TOO_LARGE) from None
-            raise self._unavailable("write", _NEEDS if refusal.code() in DENIED else refusal.str()) from None
+            raise self._unavailable(
+                "write", f"not authorized: {_NEEDS}" if refusal.code() in DENIED else refusal.str()
+            ) from None
 
     def close(self) -> None:
         for cluster in self._idle:
@@ -106,7 +108,9 @@ class SchemasTopic:
         try:
             yield cluster
         except EmberlogError as error:
-            raise self._unavailable(action, _NEEDS if isinstance(error, NotAuthorizedError) else str(error)) from None
+            raise self._unavailable(
+                action, f"{error}; {_NEEDS}" if isinstance(error, AccessError) else str(error)
+            ) from None
         finally:
             self._idle.append(cluster)
 

@@ -21,10 +21,6 @@ class AccessError(FinalError):
     """TLS, the login or a missing right stands in the way, so trying again would not help."""
 
 
-class NotAuthorizedError(AccessError):
-    """The login worked, but no ACL allows the request."""
-
-
 class ClientConfigError(EmberlogError):
     """A security setting is unknown, missing or wrong. The message never holds a secret."""
 
@@ -39,5 +35,5 @@ def raise_on_error(code: int, subject: str, message: str | None = None, *, needs
         known, message = ErrorCode.unknown_server_error, message or f"error code {code}"
     if known in DENIED:
         reason = f"no ACL allows {needs}" if needs else f"{subject}: no ACL on the {DENIED[known]} allows this"
-        raise NotAuthorizedError(f"not authorized: {reason}")
+        raise AccessError(f"not authorized: {reason}")
     raise ProtocolError(known, f"{subject}: {message or known.name.replace('_', ' ')}")
