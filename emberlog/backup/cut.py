@@ -16,7 +16,7 @@ from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.client.reading import LATEST, list_offsets
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS
+from emberlog_common.kafka.protocol.extensions import HOLD_COMMITS
 from emberlog_connectors.spark_internals.checkpoint_layout import LastBatches, last_batches
 
 _HOLD_MS = 5000  # at most: it ends as soon as the offsets are noted

@@ -10,7 +10,7 @@ from emberlog import LocalStack
 from emberlog.backup.checkpoints import copy_checkpoint
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.errors import ErrorCode
-from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS
+from emberlog_common.kafka.protocol.extensions import HOLD_COMMITS
 from emberlog_connectors.spark_internals.checkpoint_layout import LastBatches, last_batches
 from emberlog_registry.client import RegistryClient
 from tests.support.commands import Commands

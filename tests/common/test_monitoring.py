@@ -14,7 +14,7 @@ from confluent_kafka import Consumer
 from emberlog_common import logs
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.protocol.extensions.locate import LOCATE
+from emberlog_common.kafka.protocol.extensions import LOCATE
 from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
 from tests.support.requests import batch, create, fetch, produce, start_broker

@@ -9,7 +9,7 @@ from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import BrokerUnavailableError
 from emberlog_common.kafka.client.reading import Chunk
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.protocol.extensions.locate import LOCATE
+from emberlog_common.kafka.protocol.extensions import LOCATE
 from emberlog_common.kafka.ranges import DamagedRangeError, OffsetsDeletedError, RangeReader, ShortLogError
 from emberlog_common.kafka.records.record import Record, build_batch
 

@@ -14,7 +14,7 @@ from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-from emberlog_common.kafka.protocol.extensions.sink import SINK_COMMIT
+from emberlog_common.kafka.protocol.extensions import SINK_COMMIT
 from tests.support import faults
 from tests.support.cluster import Cluster
 from tests.support.requests import batch, fetch, produce, try_create

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from itertools import count
 
 from emberlog_common.kafka.protocol.errors import ErrorCode
-from emberlog_common.kafka.protocol.extensions.sink import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
+from emberlog_common.kafka.protocol.extensions import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
 from emberlog_common.kafka.records.batch import iter_headers
 from emberlog_common.kafka.records.columns import AbortedTransactions
 from emberlog_common.kafka.records.record import read_records

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from emberlog_broker.server.authentication import Authentication
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import HANDLERS, TURN_SECONDS, Context, Handler, HangUp
-from emberlog_broker.server.handlers.api_versions import unsupported_version
+from emberlog_broker.server.handlers.negotiation import unsupported_version
 from emberlog_broker.server.inbox import Inbox, MemoryBudget
 from emberlog_broker.server.outbox import Outbox
 from emberlog_broker.server.tls_socket import TlsSocket

@@ -10,7 +10,7 @@ from emberlog_broker.transactions.leaders import Leaders
 from emberlog_broker.transactions.machines.state import ProducerEpoch
 from emberlog_broker.transactions.storage import by_topic
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-from emberlog_common.kafka.protocol.extensions.coordination import SINK_AUDIT
+from emberlog_common.kafka.protocol.extensions import SINK_AUDIT
 from emberlog_common.kafka.records.batch import advance_sequence
 
 

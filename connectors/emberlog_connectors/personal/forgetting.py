@@ -12,7 +12,7 @@ from emberlog_common.kafka.client.reading import LATEST
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
-from emberlog_common.kafka.protocol.extensions.locate import LOCATE, machine_identity
+from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
 from emberlog_connectors.personal.key_topic import SETTINGS, TOPIC, configure
 from emberlog_connectors.personal.keys import (
     DIGEST_SIZE,

@@ -4,7 +4,7 @@ import pytest
 from confluent_kafka import Producer
 
 from emberlog_common.kafka.protocol.errors import ErrorCode
-from emberlog_common.kafka.protocol.extensions.locate import LOCATE
+from emberlog_common.kafka.protocol.extensions import LOCATE
 from emberlog_common.kafka.records.record import iter_records
 from tests.support.requests import batch, fetch, list_offset, produce, produce_request, produced
 from tests.support.waiting import wait_for

@@ -11,7 +11,7 @@ from emberlog_broker.settings.listeners import Endpoint, listeners
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import SettingError
 from emberlog_common.kafka.protocol.errors import ErrorCode
-from emberlog_common.kafka.protocol.extensions.locate import LOCATE
+from emberlog_common.kafka.protocol.extensions import LOCATE
 from tests.support.requests import (
     batch,
     create,

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from emberlog_common.kafka.protocol.extensions.sink import SINK_BEGIN
+from emberlog_common.kafka.protocol.extensions import SINK_BEGIN
 from tests.support.requests import batch, create, produce
 
 HOUR = 3_600_000

@@ -6,7 +6,7 @@ import pytest
 
 from emberlog_broker.log.files import FileRange
 from emberlog_common.kafka.protocol.errors import ErrorCode
-from emberlog_common.kafka.protocol.extensions.locate import LOCATE, machine_identity
+from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
 from emberlog_common.kafka.records.control import build_marker
 from emberlog_common.kafka.records.record import iter_records
 from tests.support.requests import batch, create, fetch, fetch_request, fetched, list_offset, produce, values

@@ -1,16 +1,18 @@
-"""What coordinators ask of leaders (WriteTxnMarkers, SinkAudit), and what a backup asks of them (HoldCommits)."""
+"""What brokers ask of leaders (WriteTxnMarkers, SinkAudit, Replicate), and what a backup asks (HoldCommits)."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
 from emberlog_broker.metadata.topics import TopicPartition
+from emberlog_broker.replication.fetch_session import FetchSession
+from emberlog_broker.replication.replicate_api import REPLICATE
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import ALTER, CLUSTER, CLUSTER_ACTION, whole, with_message
 from emberlog_broker.transactions.audit import audit_here
 from emberlog_broker.transactions.machines.state import ProducerEpoch
 from emberlog_broker.transactions.markers import EndMarker
-from emberlog_common.kafka.protocol.errors import ProtocolError
-from emberlog_common.kafka.protocol.extensions.coordination import HOLD_COMMITS, SINK_AUDIT
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.extensions import HOLD_COMMITS, SINK_AUDIT
 
 
 def _marked(wanted: Message, codes: Mapping[TopicPartition, int]) -> Body:
@@ -63,3 +65,19 @@ async def hold_commits(context: Context, request: Message) -> Body:
     except ProtocolError as error:
         return {"error_code": error.code, "error_message": str(error)}
     return {"partitions": [shard.index for shard in held]}
+
+
+@handles(REPLICATE, 0, 0, needs=whole(CLUSTER_ACTION, CLUSTER))
+async def replicate(context: Context, request: Message) -> Body:
+    broker = context.broker
+    if request.node_id == broker.node_id or broker.metadata.peer(request.node_id) is None:
+        return {"error_code": ErrorCode.broker_id_not_registered}
+    session = broker.fetch_sessions.get(request.node_id)
+    if request.is_full:
+        if session:
+            session.close()
+        session = FetchSession(request, broker.topics, broker.partitions, broker.tasks)
+        broker.fetch_sessions[request.node_id] = session
+    elif session is None or session.session_id != request.session_id:
+        return {"error_code": ErrorCode.fetch_session_id_not_found}
+    return {"partitions": await session.answer(request.partitions, request.max_wait)}

@@ -5,7 +5,7 @@ from emberlog_broker.replication.partition import READ_COMMITTED, Partition
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import READ, TOPIC, whole
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-from emberlog_common.kafka.protocol.extensions.locate import LOCATE, machine_identity
+from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
 
 
 @handles(LOCATE, 0, 0, needs=whole(READ, TOPIC, "topic"))

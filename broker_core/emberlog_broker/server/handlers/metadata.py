@@ -1,15 +1,22 @@
-"""Metadata gives brokers, topics and leaders, and may create a topic. DescribeTopicPartitions gives topics in pages."""
+"""Where things are.
+
+Metadata gives brokers, topics and leaders, and may create a topic. DescribeTopicPartitions gives topics in pages.
+FindCoordinator tells which broker leads the internal partition that holds a group or a transactional id.
+"""
 
 from collections.abc import Awaitable
 
+from emberlog_broker.groups.coordinator import OFFSETS_TOPIC
 from emberlog_broker.metadata.topics import NO_LEADER, Topic, check_topic_name
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import Body, Context, Message, handles
-from emberlog_broker.server.rights import CHECKED_INSIDE, CLUSTER, CREATE, DESCRIBE, TOPIC
+from emberlog_broker.server.rights import CHECKED_INSIDE, CLUSTER, CREATE, DESCRIBE, GROUP, TOPIC, TRANSACTIONAL_ID
 from emberlog_broker.settings.broker_table import MAX_PARTITIONS_PER_REQUEST
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 _MAX_PAGE_PARTITIONS = 2000
+_TOPIC_BY_KEY_TYPE = {0: OFFSETS_TOPIC, 1: "__transaction_state"}
+_FIRST_BATCHED_VERSION = 4
 
 
 @handles("metadata", 0, 13, needs=CHECKED_INSIDE)
@@ -144,3 +151,35 @@ async def describe_topic_partitions(context: Context, request: Message) -> Body:
             return {"topics": topics, "next_cursor": {"topic_name": name, "partition_index": first + room}}
         room -= max(len(topic.partitions) - first, 0)
     return {"topics": topics}
+
+
+@handles("find_coordinator", 0, 6, needs=CHECKED_INSIDE)
+async def find_coordinator(context: Context, request: Message) -> Body:
+    if context.version < _FIRST_BATCHED_VERSION:
+        return await _coordinator(context, request.key_type, request.key)
+    return {
+        "coordinators": [
+            {"key": key} | await _coordinator(context, request.key_type, key) for key in request.coordinator_keys
+        ]
+    }
+
+
+async def _coordinator(context: Context, key_type: int, key: str) -> Body:
+    topic = context.broker.internal_topics.get(_TOPIC_BY_KEY_TYPE.get(key_type, ""))
+    if topic is None:
+        return _nobody(ErrorCode.invalid_request, f"there is no coordinator for keys of type {key_type}")
+    if not context.session.may(DESCRIBE, resource := TRANSACTIONAL_ID if key_type else GROUP, key):
+        refusal = context.session.refusal(DESCRIBE, resource, key)
+        return _nobody(refusal.code, str(refusal))
+    try:
+        await topic.ensure()
+        node = context.broker.metadata.serving_node(topic.leader_for(key), context.listener)
+    except ProtocolError as error:
+        return _nobody(ErrorCode.coordinator_not_available, str(error))
+    if node is None:
+        return _nobody(ErrorCode.coordinator_not_available, f"the partition of {topic.name} has no leader")
+    return {"node_id": node.node_id, "host": node.host, "port": node.port}
+
+
+def _nobody(code: ErrorCode, message: str) -> Body:
+    return {"error_code": code, "error_message": message, "node_id": -1, "port": -1}

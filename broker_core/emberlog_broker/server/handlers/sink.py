@@ -8,7 +8,7 @@ from emberlog_broker.transactions.machines.sink_transitions import Caller
 from emberlog_broker.transactions.machines.state import ProducerEpoch
 from emberlog_broker.transactions.sinks import SinkOutcome
 from emberlog_common.kafka.protocol.errors import ProtocolError
-from emberlog_common.kafka.protocol.extensions.sink import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
+from emberlog_common.kafka.protocol.extensions import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
 
 _OWNER = whole(WRITE, TRANSACTIONAL_ID, "sink_id", with_message)
 

@@ -7,7 +7,7 @@ from emberlog_broker.metadata.machines.placement import Assignment, check_partit
 from emberlog_broker.metadata.topics import Topic
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import Body, Context, Message, handles
-from emberlog_broker.server.handlers.describe_configs import topic_entries
+from emberlog_broker.server.handlers.configs import topic_entries
 from emberlog_broker.server.rights import ALTER, CHECKED_INSIDE, CREATE, DELETE, DESCRIBE_CONFIGS, TOPIC, each, named
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 

@@ -1,17 +1,19 @@
-"""Looks offsets up: by position or time (ListOffsets), and by where a leader epoch ended (OffsetForLeaderEpoch)."""
+"""ListOffsets and OffsetForLeaderEpoch find offsets in a partition. DeleteRecords moves its log start offset up."""
 
 import asyncio
 from collections import Counter
 
 from emberlog_broker.log.errors import LogError
 from emberlog_broker.replication.partition import Partition
+from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import Body, Context, Message, handles
-from emberlog_broker.server.rights import CLUSTER_ACTION, DESCRIBE, TOPIC, each, every_partition
+from emberlog_broker.server.rights import CLUSTER_ACTION, DELETE, DESCRIBE, TOPIC, each, every_partition
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 LATEST, EARLIEST, MAX_TIMESTAMP, EARLIEST_LOCAL, LATEST_TIERED = -1, -2, -3, -4, -5
 _FIRST_VERSION_WITH = {LATEST: 1, EARLIEST: 1, MAX_TIMESTAMP: 7, EARLIEST_LOCAL: 8, LATEST_TIERED: 9}
 _FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE = 5
+_HIGH_WATERMARK = -1
 
 
 # A coordinator asks the leaders, to report its groups' lag.
@@ -96,3 +98,40 @@ def _epoch_end(context: Context, topic: str, wanted: Message) -> Body:
     found = partition.end_offset_for_epoch(wanted.leader_epoch) if wanted.leader_epoch >= 0 else None
     epoch, end_offset = found or (-1, -1)
     return {"partition": wanted.partition, "leader_epoch": epoch, "end_offset": end_offset}
+
+
+def _refuse_deletion(topic: Message, error: ProtocolError) -> Body:
+    refused = every_partition(topic, error)
+    return refused | {"partitions": [partition | {"low_watermark": -1} for partition in refused["partitions"]]}
+
+
+@handles("delete_records", 0, 2, needs=each(DELETE, TOPIC, "topics", _refuse_deletion))
+async def delete_records(context: Context, request: Message) -> Body:
+    topics = []
+    for topic in request.topics:
+        answers = []
+        for wanted in topic.partitions:
+            answer = {"partition_index": wanted.partition_index, "low_watermark": -1}
+            try:
+                answer["low_watermark"] = await _delete(context.broker, topic.name, wanted, request.timeout)
+            except ProtocolError as error:
+                answer["error_code"] = error.code
+            except LogError as error:
+                answer["error_code"] = error.error_code
+            answers.append(answer)
+        topics.append({"name": topic.name, "partitions": answers})
+    return {"topics": topics}
+
+
+async def _delete(broker: Broker, topic: str, wanted: Message, timeout_ms: int) -> int:
+    partition = broker.partition(topic, wanted.partition_index)
+    if topic in broker.internal_topics:
+        raise ProtocolError(ErrorCode.invalid_topic_exception)
+    if not partition.rules.log.delete and partition.rules.log.compact:
+        raise ProtocolError(ErrorCode.policy_violation)
+    offset = partition.high_watermark if wanted.offset == _HIGH_WATERMARK else wanted.offset
+    if offset < 0:
+        raise ProtocolError(ErrorCode.offset_out_of_range)
+    await broker.tasks.run_steps(broker.directory.delete_records(partition.log, offset))
+    await partition.log_start_replicated(timeout_ms)
+    return partition.log_start_offset
