@@ -13,5 +13,5 @@ from .spark.session import register as register
 from .spark.session import session as session
 from .tables.sink import TableSink as TableSink
 from .tables.source import TableSource as TableSource
-from .topic.sink import TopicSink as TopicSink
-from .topic.source import TopicSource as TopicSource
+from .topic import TopicSink as TopicSink
+from .topic import TopicSource as TopicSource

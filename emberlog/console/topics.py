@@ -18,7 +18,7 @@ from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.topics import describe_settings
-from emberlog_connectors.personal.key_topic import TOPIC as KEYS_TOPIC
+from emberlog_connectors.personal.keys import TOPIC as KEYS_TOPIC
 
 _SET_ON_TOPIC = 1
 

@@ -17,7 +17,7 @@ from emberlog_common.text import json_bytes
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats import Decoder, Format
-from emberlog_connectors.formats.framed_json import FRAME_SIZE, UNFRAMED
+from emberlog_connectors.formats.codecs import FRAME_SIZE, UNFRAMED
 from emberlog_connectors.formats.shape import ValueShape
 from emberlog_registry.client import NotFoundError, RegistryClient
 

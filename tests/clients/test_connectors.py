@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from emberlog import TopicSink, TopicSource
 from emberlog_common.kafka.connection import VARIABLE
-from emberlog_connectors.topic import source as topic_source
+from emberlog_connectors import topic as topic_source
 from tests.support.connect import batch_of
 from tests.support.source import read
 

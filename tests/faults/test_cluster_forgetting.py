@@ -1,8 +1,7 @@
 import pytest
 
 from emberlog_common.kafka.connection import Connection
-from emberlog_connectors.personal.key_topic import TOPIC
-from emberlog_connectors.personal.keys import Keyring
+from emberlog_connectors.personal.keys import TOPIC, Keyring
 from tests.support.cluster import Cluster
 from tests.support.commands import Commands
 

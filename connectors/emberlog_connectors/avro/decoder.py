@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from emberlog_connectors.avro import decode_kernel as kernel
-from emberlog_connectors.avro.columns import new_column, release
-from emberlog_connectors.avro.resolution import resolve
+from emberlog_connectors.avro.resolution import new_column, release, resolve
 from emberlog_connectors.avro.schema import AvroError, at, parse
 from emberlog_connectors.avro.type_mapping import column_type
 from emberlog_registry.client import NotFoundError

@@ -1,4 +1,7 @@
-"""An Arrow array to framed Avro records: binds the array's buffers to the encode kernel's steps."""
+"""An Arrow array to framed Avro records: binds the array's buffers to the encode kernel's steps.
+
+A column is cast to the Arrow type that its Avro scalar is written from, or refused: no cast may change a value.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -9,13 +12,24 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from emberlog_connectors.avro import encode_kernel as kernel
-from emberlog_connectors.avro.casts import cast_scalars, mismatch
-from emberlog_connectors.avro.defaults import default_bytes
 from emberlog_connectors.avro.encode_kernel import Step
-from emberlog_connectors.avro.schema import NO_DEFAULT, AvroError, AvroField, Node, at, join, parse
-from emberlog_connectors.avro.type_mapping import column_type, has_member_columns, is_list
+from emberlog_connectors.avro.schema import (
+    CLOCKS,
+    NO_DEFAULT,
+    AvroError,
+    AvroField,
+    Node,
+    at,
+    default_bytes,
+    join,
+    parse,
+)
+from emberlog_connectors.avro.type_mapping import column_type, has_member_columns, is_list, items_of, whole
 
 _NULL = "it is null, and the schema allows no null there"
+
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 class AvroEncoder:
@@ -27,9 +41,7 @@ class AvroEncoder:
 
     def encode(self, values: pa.Array | pa.ChunkedArray) -> pa.Array:
         """A null value gives a null record, which is a tombstone. A value that does not fit fails the whole call."""
-        if isinstance(values, pa.ChunkedArray):
-            values = values.combine_chunks()
-        values = _plain(values)
+        values = whole(values)
         if self._node.kind == "bytes" and values.null_count < len(values):
             # Confluent's serializers write a schema of just bytes with no length.
             body = _bind_scalar(self._node, values, "", kernel.REST)
@@ -47,7 +59,7 @@ class AvroEncoder:
 
 def _bind(node: Node, array: pa.Array, path: str) -> Step:
     """Returns the step that writes a row. It refuses a null only on reaching it, as its parent may be null too."""
-    array = _plain(array)
+    array = whole(array)
     if node.kind == "union":
         return _bind_union(node, array, path)
     null = Step(b"") if node.kind == "null" else kernel.Refuse(path, _NULL)
@@ -89,14 +101,10 @@ def _bind_field(field: AvroField, columns: dict[str, pa.Array], rows: int, path:
 
 
 def _bind_collection(node: Node, array: pa.Array, path: str) -> Step:
-    if node.kind == "map" and pa.types.is_map(array.type):
-        entries = pa.list_(array.type.field(0))
-        array = pa.Array.from_buffers(entries, len(array), array.buffers()[:2], -1, array.offset, [array.values])
-    elif node.kind == "map" or not is_list(array.type):
+    if not (pa.types.is_map(array.type) if node.kind == "map" else is_list(array.type)):
         raise mismatch(node, array, path)
-    # Flattening leaves out the items of null and sliced-off rows, which a cast must not judge.
-    items, offsets = array.flatten(), np.zeros(len(array) + 1, np.int64)
-    np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), out=offsets[1:])
+    bounds, items = items_of(array)  # without the items of null and sliced-off rows, which a cast must not judge
+    offsets = bounds.astype(np.int64)
     if node.kind == "array":
         return kernel.Block(offsets, _bind(node.children[0], items, path))
     keys, values = items.flatten()
@@ -126,7 +134,7 @@ def _bind_branches(node: Node, array: pa.Array, path: str) -> list[tuple[Node, p
     members = {f"member{index}": member for index, member in enumerate(node.members)}
     names = array.type.names if pa.types.is_struct(array.type) else []
     if has_member_columns(node) and names and members.keys() >= set(names):
-        columns = zip(names, map(_plain, array.flatten()), strict=True)
+        columns = zip(names, map(whole, array.flatten()), strict=True)
         return [(members[name], column, _bind_present(members[name], column, path)) for name, column in columns]
     if len(members) == 1:
         return [(node.members[0], array, _bind_present(node.members[0], array, path))]
@@ -157,10 +165,6 @@ def _bind_scalar(node: Node, array: pa.Array, path: str, size: int) -> Step:
     )
 
 
-def _plain(array: pa.Array) -> pa.Array:
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
 def _present(array: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(array.is_valid().to_numpy(zero_copy_only=False))
 
@@ -168,3 +172,58 @@ def _present(array: pa.Array) -> NDArray[np.bool_]:
 def _rows(array: pa.Array, width: int) -> NDArray[np.uint8]:
     data = np.frombuffer(array.buffers()[1] or b"", np.uint8)
     return data[array.offset * width : (array.offset + len(array)) * width].reshape(-1, width)
+
+
+def mismatch(node: Node, array: pa.Array, path: str) -> AvroError:
+    return AvroError(at(path, f"{array.type} can't be written as Avro's {node}"))
+
+
+def cast_scalars(array: pa.Array, node: Node, path: str) -> pa.Array:
+    """Dates and times come back as the integers that Avro stores."""
+    route = _route(array.type, node)
+    if not route:
+        raise mismatch(node, array, path)
+    cast = array
+    try:
+        for kind in route:
+            cast = cast.cast(kind)
+        if array.type == pa.float64() and node.kind == "float":
+            changed = pc.and_not(pc.not_equal(cast.cast(array.type), array), pc.is_nan(array))
+            if pc.any(changed).as_py():
+                raise pa.ArrowInvalid(f"{array.filter(changed)[0]} would be rounded")
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise AvroError(at(path, f"a value of type {array.type} does not fit Avro's {node}: {error}")) from None
+    return cast
+
+
+def _route(source: pa.DataType, node: Node) -> list[pa.DataType]:
+    """Returns the casts to make, each checked by Arrow, or none if the types don't go together."""
+    is_integer = pa.types.is_integer(source)
+    if node.logical == "decimal":
+        if is_integer:
+            return [pa.decimal128(38, 0), column_type(node)]
+        return [column_type(node)] if pa.types.is_decimal(source) else []
+    if node.logical:
+        stored = pa.int32() if node.kind == "int" else pa.int64()
+        clock = _clock_type(source, node)
+        return [stored] if is_integer else [clock, stored] if clock else []
+    if node.kind in ("int", "long"):
+        return [column_type(node)] if is_integer or pa.types.is_floating(source) or pa.types.is_decimal(source) else []
+    if node.kind in ("float", "double"):
+        return [column_type(node)] if is_integer or pa.types.is_floating(source) else []
+    if node.kind == "boolean":
+        return [source] if pa.types.is_boolean(source) else []
+    if source in _TEXT or source in _BINARY or pa.types.is_fixed_size_binary(source):
+        return [pa.large_string() if node.kind in ("string", "enum") else pa.large_binary()]
+    return []
+
+
+def _clock_type(source: pa.DataType, node: Node) -> pa.DataType | None:
+    clock = CLOCKS[node.logical]
+    if clock.measures == "date" and pa.types.is_date(source):
+        return pa.date32()
+    if clock.measures == "time" and pa.types.is_time(source):
+        return pa.time32("ms") if clock.unit == "ms" else pa.time64("us")
+    if pa.types.is_timestamp(source) and clock.measures == ("instant" if source.tz else "local"):
+        return pa.timestamp(clock.unit, source.tz)
+    return None

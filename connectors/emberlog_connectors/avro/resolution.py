@@ -1,24 +1,30 @@
-"""Avro's schema resolution: compiles a writer's and a reader's schema into the decode kernel's steps.
+"""Avro's schema resolution: compiles a writer's and a reader's schema into the decode kernel's steps and columns.
 
 A mismatch becomes a step that refuses the record, so a union's other branches and an empty array still read.
+The columns grow as records are read, and become arrays with no copy.
 """
 
+import numpy as np
+import pyarrow as pa
+
 from emberlog_connectors.avro import decode_kernel as kernel
-from emberlog_connectors.avro.columns import null_size
 from emberlog_connectors.avro.decode_kernel import Column, Step
-from emberlog_connectors.avro.defaults import default_bytes, varint
-from emberlog_connectors.avro.schema import CLOCKS, MAX_TYPES, NO_DEFAULT, AvroError, AvroField, Node, join
+from emberlog_connectors.avro.schema import (
+    CLOCKS,
+    MAX_TYPES,
+    NO_DEFAULT,
+    AvroError,
+    AvroField,
+    Node,
+    default_bytes,
+    join,
+    varint,
+)
 from emberlog_connectors.avro.type_mapping import MAX_PRECISION, column_type, has_member_columns
+from emberlog_registry.formats.avro_names import PROMOTIONS, short_name
 
 MAX_STEPS = 25 * MAX_TYPES
 
-_PROMOTIONS = {
-    "int": ("long", "float", "double"),
-    "long": ("float", "double"),
-    "float": ("double",),
-    "string": ("bytes",),
-    "bytes": ("string",),
-}
 _TICKS = {"day": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SKIPPED_SIZES = {"null": 0, "boolean": 1, "float": 4, "double": 8, "string": kernel.SIZED, "bytes": kernel.SIZED}
 _TOO_DEEP = "a recursive record is nested deeper than the recursion depth allows"
@@ -160,14 +166,10 @@ def _matches(writer: Node, reader: Node) -> bool:
     if len(clocks) > 1:
         return False
     if writer.name:
-        names = {_short(name) for name in (reader.name, *reader.aliases)}
+        names = {short_name(name) for name in (reader.name, *reader.aliases)}
         same_kind = writer.kind == reader.kind or {writer.kind, reader.kind} == {"record", "cut"}
-        return same_kind and writer.size == reader.size and _short(writer.name) in names
-    return writer.kind == reader.kind or reader.kind in _PROMOTIONS.get(writer.kind, ())
-
-
-def _short(name: str) -> str:
-    return name.rpartition(".")[2]
+        return same_kind and writer.size == reader.size and short_name(writer.name) in names
+    return writer.kind == reader.kind or reader.kind in PROMOTIONS.get(writer.kind, ())
 
 
 def _mismatch(writer: Node, reader: Node, path: str) -> Step:
@@ -182,3 +184,45 @@ def _integer(writer: Node, reader: Node, column: Column, path: str) -> Step:
         multiplier, divisor = max(stored // written, 1), max(written // stored, 1)
     limit = min(2**31 - 1 if writer.kind == "int" else 2**63, (2**63 - 1) // multiplier)
     return kernel.Integer(path, column, limit, multiplier, divisor, reader.kind in ("float", "double"))
+
+
+def new_column(kind: pa.DataType) -> Column:
+    children = [new_column(kind.field(index).type) for index in range(kind.num_fields)]
+    if pa.types.is_struct(kind) or pa.types.is_null(kind):
+        return Column(0, False, children)
+    if _has_offsets(kind):
+        return Column(0, True, children)
+    return Column(max(kind.bit_width // 8, 1))
+
+
+def null_size(kind: pa.DataType) -> int:
+    """Returns how many bytes one value takes before its text or items."""
+    if pa.types.is_struct(kind) or pa.types.is_null(kind):
+        return 1 + sum(null_size(kind.field(index).type) for index in range(kind.num_fields))
+    return 4 if _has_offsets(kind) else max(int(kind.bit_width) // 8, 1)
+
+
+def release(column: Column, kind: pa.DataType) -> pa.Array:
+    """Turn what the column holds into an array, and leave it empty."""
+    children = [release(child, kind.field(index).type) for index, child in enumerate(column.children)]
+    length, nulls, values, data = column.release()
+    if pa.types.is_null(kind):
+        return pa.nulls(length)
+    validity = None
+    if nulls:
+        validity = _bitmap(~np.frombuffer(nulls.ljust(length, b"\0"), np.bool_))
+    if pa.types.is_struct(kind):
+        return pa.Array.from_buffers(kind, length, [validity], children=children)
+    if pa.types.is_boolean(kind):
+        return pa.Array.from_buffers(kind, length, [validity, _bitmap(np.frombuffer(values, np.bool_))])
+    if kind in (pa.string(), pa.binary()):
+        return pa.Array.from_buffers(kind, length, [validity, pa.py_buffer(values), pa.py_buffer(data)])
+    return pa.Array.from_buffers(kind, length, [validity, pa.py_buffer(values)], children=children or None)
+
+
+def _has_offsets(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_map(kind) or kind in (pa.string(), pa.binary()))
+
+
+def _bitmap(flags: np.typing.NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))

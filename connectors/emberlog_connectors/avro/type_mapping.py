@@ -1,11 +1,13 @@
 """Which Arrow type holds an Avro type, and the other way round. It follows spark-avro."""
 
-import re
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from emberlog_connectors.avro.schema import AvroError, Node, at, join, parse
+from emberlog_registry.formats.avro_names import NAME
 
 MAX_PRECISION = 38
 
@@ -39,7 +41,6 @@ _AVRO_TYPES: list[tuple[list[Any], Any]] = [
     ([pa.string(), pa.large_string(), pa.string_view()], "string"),
     ([pa.binary(), pa.large_binary(), pa.binary_view()], "bytes"),
 ]
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def arrow_type(schema: Any, *, recursion_depth: int = 0) -> pa.DataType:
@@ -76,9 +77,24 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, (pa.ListType, pa.LargeListType, pa.FixedSizeListType)) and not pa.types.is_map(kind)
 
 
+def whole(array: pa.Array) -> pa.Array:
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def items_of(array: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
+    """Returns offsets, and a list's items or a map's entries without those of null and sliced-off rows."""
+    if pa.types.is_map(array.type):
+        entries = pa.list_(array.type.field(0))
+        array = pa.Array.from_buffers(entries, len(array), array.buffers()[:2], -1, array.offset, [array.values])
+    offsets = np.zeros(len(array) + 1, np.int32)
+    np.cumsum(array.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
+    return offsets, array.flatten()
+
+
 def avro_schema(kind: pa.DataType, name: str) -> Any:
     """Returns a schema for values of this type. `name`, with or without a namespace, names the outermost record."""
-    if not all(_NAME.fullmatch(part) for part in name.split(".")):
+    if not all(NAME.fullmatch(part) for part in name.split(".")):
         raise AvroError(f"{name!r} can't name an Avro record: use letters, digits and underscores")
     return _derive(kind, name, "")
 
@@ -118,7 +134,7 @@ def _derive_scalar(kind: pa.DataType, path: str) -> Any:
 
 
 def _derive_field(field: pa.Field, record: str, path: str) -> dict[str, Any]:
-    if not _NAME.fullmatch(field.name):
+    if not NAME.fullmatch(field.name):
         raise AvroError(at(path, f"{field.name!r} can't name an Avro field: use letters, digits and underscores"))
     # A nested record is named by its path. The suffix keeps a field called "string" from naming a type so.
     derived = {"name": field.name, "type": _derive_slot(field, f"{record}.{field.name}_type", join(path, field.name))}

@@ -1,17 +1,27 @@
-"""What passes from a source to a sink: the rows' own columns, and beside them what a connector knows of each row."""
+"""What a connector asks of its source and its sink, and the batches that pass between them.
+
+A batch has the rows' own columns, and beside them what a connector knows of each row.
+"""
+
+from __future__ import annotations
 
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.formats.scalars import from_text
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+    from emberlog_connectors.connect.reading import IncrementalReader
 
 PathName = str | os.PathLike[str]
 Names = str | list[str] | None
@@ -124,3 +134,33 @@ def _member(key: str, name: str, is_only: bool) -> str | None:
         value = json.loads(key, parse_int=str, parse_float=str)[name]
         return value if isinstance(value, str | None) else json.dumps(value)
     return key if is_only else None
+
+
+class OpenedSource(NamedTuple):
+    identity: str  # a checkpoint's positions mean something only for the same identity
+    schema: pa.Schema
+    stream: Callable[[SparkSession], DataFrame]  # the schema's columns, then the notes
+    warnings: Callable[[], list[str]] = list
+    has_tombstones: bool = False
+    keeps_rows: bool = False  # a dead letter then only points at its row
+
+
+class ConnectorSource(Protocol):
+    def open(self, connector: str) -> OpenedSource:
+        """Refuses what can be refused without Spark."""
+
+
+def streamed(reader: IncrementalReader) -> Callable[[SparkSession], DataFrame]:
+    def stream(spark: SparkSession) -> DataFrame:
+        from emberlog_connectors.connect.reading import stream_of
+
+        return stream_of(spark, reader)
+
+    return stream
+
+
+def check_pace(max_rows: int, settle_seconds: float = 0) -> None:
+    if max_rows < 1:
+        raise DefinitionError("max_rows must be at least 1")
+    if not 0 <= settle_seconds <= 86_400:
+        raise DefinitionError("settle_seconds must be from 0 to 86400")

@@ -3,22 +3,19 @@
 import dataclasses
 import difflib
 import os
-from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
 
 import msgspec
 
+import emberlog_connectors
 from emberlog_common.errors import DefinitionError
 from emberlog_common.toml import read_toml
 from emberlog_connectors.connect.batch import PathName
 from emberlog_connectors.connect.connector import Connector
 
-# Each type's module, which is imported only when a file asks for it.
-_TYPES = {
-    "source": {"folder": "folder.source", "table": "table.source", "topic": "topic.source"},
-    "sink": {"parquet": "lake.parquet", "table": "table.sink", "search": "search.sink", "topic": "topic.sink"},
-}
+# Each names a public class, such as `TableSink`, whose module is imported only when a file asks for it.
+_TYPES = {"source": ("folder", "table", "topic"), "sink": ("parquet", "table", "search", "topic")}
 
 
 def load(path: Path) -> Connector:
@@ -33,9 +30,9 @@ def load(path: Path) -> Connector:
 def _end(side: str, table: Any) -> Any:
     if not isinstance(table, dict):
         raise DefinitionError(f"it needs one [{side}] table")
-    if (kind := table.pop("type", None)) not in list(_TYPES[side]):
+    if (kind := table.pop("type", None)) not in _TYPES[side]:
         raise DefinitionError(f"{side}.type must be {' or '.join(_TYPES[side])}")
-    end = getattr(import_module(f"emberlog_connectors.{_TYPES[side][kind]}"), f"{kind.title()}{side.title()}")
+    end = getattr(emberlog_connectors, f"{kind.title()}{side.title()}")
     return end(**_arguments(end, table, f"{side}."))
 
 

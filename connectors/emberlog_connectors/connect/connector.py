@@ -2,27 +2,45 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from emberlog_common import defaults
 from emberlog_common.errors import DefinitionError
 from emberlog_common.signals import stop_requests
-from emberlog_connectors.connect import checkpoint
-from emberlog_connectors.connect.batch import DELETED, ERROR, ConnectorSink, PathName, with_notes
-from emberlog_connectors.connect.delivery import Delivery, counted
-from emberlog_connectors.connect.disk import made_folder
-from emberlog_connectors.connect.source import ConnectorSource, OpenedSource
+from emberlog_connectors.connect.batch import (
+    DELETED,
+    ERROR,
+    KEY,
+    NOTES,
+    ORIGIN,
+    RAW,
+    ConnectorBatch,
+    ConnectorSink,
+    ConnectorSource,
+    OpenedSource,
+    PathName,
+    WriteBatch,
+    with_notes,
+)
+from emberlog_connectors.connect.disk import held, made_folder, whole_file
+from emberlog_connectors.formats.json_text import to_json
 from emberlog_connectors.spark.failures import noting_final_errors
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.streaming.query import StreamingQuery
+
+LETTER_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -69,7 +87,7 @@ class Connector:
         letters = folder / "dead-letters"
         if self.dead_letters:
             letters = made_folder(self.dead_letters, "dead_letters", private=True)
-        with checkpoint.held(folder, source.identity) as owner, self.sink.open(source.schema) as write:
+        with held(folder, source.identity) as owner, self.sink.open(source.schema) as write:
             for line in (f"{source.identity}, checkpoint {folder}", *warnings):
                 self._say(line)
             may_delete = source.has_tombstones or self.delete_when is not None
@@ -121,3 +139,51 @@ class Connector:
 
     def _say(self, line: str) -> None:
         print(f"{self.name}: {line}", file=sys.stderr, flush=True)
+
+
+@dataclass
+class Delivery:
+    """Hands each micro-batch to the sink, and keeps the rows that the source could not read or the sink refused."""
+
+    write: WriteBatch
+    owner: str
+    dead_letters: Path
+    may_delete: bool
+    copies_rows: bool
+    warn: Callable[[str], None]
+    counts: dict[int, tuple[int, int]] = field(default_factory=dict)  # of the last batch, which may be tried again
+    rows: int = 0
+    letters: int = 0
+
+    def __call__(self, table: pa.Table, number: int) -> None:
+        bad, good = table.filter(table[ERROR].is_valid()), table.filter(table[ERROR].is_null())
+        letters = [_letter(*row) for row in zip(*(bad[name].to_pylist() for name in (ORIGIN, ERROR, RAW)), strict=True)]
+        keys, deleted = (good[name].combine_chunks() for name in (KEY, DELETED))
+        batch = ConnectorBatch(good.drop_columns(NOTES.names), keys, deleted, self.owner, number, self.may_delete)
+        if len(good):
+            self.write(batch)
+        if refused := sorted(batch.refused):
+            texts = to_json(batch.rows.take(refused).to_struct_array(), None).cast(pa.binary()).to_pylist()
+            for row, origin, text in zip(refused, good[ORIGIN].take(refused).to_pylist(), texts, strict=True):
+                letters.append(_letter(origin, batch.refused[row], text if self.copies_rows else None))
+        if letters:
+            with whole_file(path := self.dead_letters / f"{self.owner}-{number:010}.jsonl") as file:
+                file.writelines(json.dumps(letter).encode() + b"\n" for letter in letters)
+            first = json.dumps(f"{letters[0]['origin']}: {letters[0]['reason']}", ensure_ascii=False)
+            self.warn(f"{counted(len(letters), 'bad row')} kept in {path}; the first is {first}")
+        rows, count = self.counts.get(number, (0, 0))
+        self.counts = {number: (len(good) - len(refused), len(letters))}
+        self.rows += self.counts[number][0] - rows
+        self.letters += len(letters) - count
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _letter(origin: str, reason: str, raw: bytes | None) -> dict[str, object]:
+    letter: dict[str, object] = {"version": LETTER_VERSION, "origin": origin, "reason": reason}
+    try:
+        return letter | {"row": raw and raw.decode()} if raw else letter
+    except UnicodeDecodeError:
+        return letter | {"row_base64": base64.b64encode(raw or b"").decode()}

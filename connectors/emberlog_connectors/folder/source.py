@@ -1,15 +1,41 @@
-"""`emberlog.FolderSource`."""
+"""`emberlog.FolderSource`, which plans and reads batches. A position has a mark for each file that is still there."""
 
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from crc32c import crc32c
 
 from emberlog_common.errors import DefinitionError
-from emberlog_connectors.connect.batch import PathName
-from emberlog_connectors.connect.source import OpenedSource, check_pace, streamed
-from emberlog_connectors.folder.lines import CsvLines, Lines, LogLines
-from emberlog_connectors.folder.reader import FolderReader
+from emberlog_connectors.connect.batch import OpenedSource, PathName, check_pace, noted, streamed
+from emberlog_connectors.errors import BadDataError
+from emberlog_connectors.folder.lines import BOM, MAX_QUOTED_BYTES, CsvLines, Lines, LogLines, records_of
+from emberlog_connectors.folder.tracking import (
+    HEAD_BYTES,
+    FileEntry,
+    Folder,
+    FolderChanged,
+    Mark,
+    first_line,
+    rotated_from,
+)
 from emberlog_connectors.formats import Format
+from emberlog_connectors.formats.scalars import concatenated
+
+BATCH_BYTES = 16 * 2**20  # also the longest line
+
+_UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload", "~")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4")
 
 
 @dataclass(frozen=True)
@@ -45,7 +71,7 @@ class FolderSource:
         reader = self._reader()
         return OpenedSource(f"a folder of {self.format} files", reader.schema, streamed(reader), reader.warnings)
 
-    def _reader(self) -> FolderReader:
+    def _reader(self) -> "FolderReader":
         check_pace(self.max_rows, self.settle_seconds)
         if not (path := Path(self.path).absolute()).is_dir():
             raise DefinitionError(f"{path} is not a folder")
@@ -68,3 +94,178 @@ class FolderSource:
         if self.format == "csv":
             return CsvLines(schema, self.delimiter, self.header)
         return Lines(Format("json", schema, part="source"))
+
+
+class PlannedRead(NamedTuple):
+    start: Mark
+    end: Mark | None  # None if the file went before the rest of it was read
+
+
+class FolderReader:
+    def __init__(self, path: Path, glob: str, lines: Lines, settle_seconds: float, max_rows: int) -> None:
+        self._folder, self._glob, self._lines = Folder(path), glob, lines
+        self._settle_seconds, self._max_rows = settle_seconds, max_rows
+        self._last_sizes: dict[int, int] | None = None  # by inode
+        self.schema = pa.schema(lines.type)
+
+    def stop_at_present_end(self) -> None:
+        entries = self._entries()
+        self._last_sizes = {entry.inode: entry.size for entry in entries.values()}
+        waits = [self._wait(entry, entries) for entry in self._wanted(entries) if self._last_line(entry)]
+        time.sleep(max((min(wait, self._settle_seconds) for wait in waits if wait is not None), default=0))
+
+    def advance(self, position: dict[str, Any]) -> dict[str, Any]:
+        while True:
+            with suppress(FolderChanged):
+                marks = self._advanced(_marks(position))
+                return {"files": json.loads(json.dumps(msgspec.to_builtins(marks)))} if marks or position else {}
+            time.sleep(0.05)
+
+    def parts(self, start: dict[str, Any], end: dict[str, Any]) -> list[PlannedRead]:
+        before, parts = {mark.id: mark for mark in _marks(start)}, []
+        for mark in _marks(end):
+            previous = before.pop(mark.id, None) or Mark(mark.id, mark.file)
+            if mark.position > previous.position:
+                parts.append(PlannedRead(previous, mark))
+        return [*parts, *(PlannedRead(mark, None) for mark in before.values() if mark.position < mark.file.size)]
+
+    def read(self, part: PlannedRead) -> Iterator[pa.RecordBatch]:
+        start, end = part
+        if end is None or (found := self._find(start, end)) is None:
+            stop = end.position if end else start.file.size
+            reason = f"the file was removed or replaced before its bytes {start.position} to {stop} were read"
+            origin, no_key = pa.array([f"{_shown(start.file)}:{start.lines + 1}"]), pa.nulls(1, pa.string())
+            yield noted(pa.nulls(1, self._lines.type), no_key, origin, pa.array([reason]), pa.nulls(1, pa.binary()))
+            return
+        header, data = found
+        data = data if start.position else data.removeprefix(BOM)
+        ends = self._lines.ends(data, is_all=True)
+        records = records_of(data, ends)
+        breaks = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        numbers = pa.array(start.lines + 1 + np.searchsorted(breaks, [0, *ends][:-1])).cast(pa.string())
+        kept = np.array(pc.invert(pc.match_substring_regex(records, r"^[ \t\r]*$")))
+        if isinstance(self._lines, CsvLines) and header and not start.position:
+            kept[:1] &= self._lines.header_problem(header) is not None
+        records, numbers = records.filter(kept), numbers.filter(kept)
+        if len(records):
+            values, errors = self._lines.decode(records, header)
+            name = _shown(end.file)
+            yield noted(values, concatenated(f"{end.id}:", numbers), concatenated(f"{name}:", numbers), errors, records)
+
+    def warnings(self) -> list[str]:
+        entries = self._entries()
+        packed = [name for name in entries if name.endswith(_COMPRESSED) and self._is_named(name.rpartition(".")[0])]
+        waiting = [
+            each.name for each in self._wanted(entries) if self._wait(each, entries) is None and self._last_line(each)
+        ]
+        causes = {"compressed files are not read": packed, "a last line waits for its line end": waiting}
+        return [f"{cause}: {', '.join(map(repr, names[:5]))}" for cause, names in causes.items() if names]
+
+    def _advanced(self, marks: list[Mark]) -> list[Mark]:
+        entries = self._folder.entries()
+        wanted = {entry.name for entry in self._wanted(entries)}
+        matched, advanced = self._folder.match(marks, entries, wanted), []
+        room, rows = BATCH_BYTES, self._max_rows
+        for entry in entries.values():
+            mark = matched.get(entry.name)
+            if mark is None:
+                if entry.name not in wanted or min(room, rows) <= 0 or self._folder.is_copy(entry, entries):
+                    continue
+                mark = Mark(hashlib.blake2b(ascii(entry).encode(), digest_size=8).hexdigest(), entry)
+            data, count = self._next(entry, mark.position, entries, rows) if min(room, rows) > 0 else (b"", 0)
+            room, rows = room - len(data), rows - count
+            if position := mark.position + len(data):
+                head = crc32c(data[: max(HEAD_BYTES - mark.position, 0)], mark.head)
+                lines = mark.lines + data.count(b"\n")
+                first = mark.first_line if mark.position else first_line(data)
+                advanced.append(Mark(mark.id, entry, position, lines, first, head, crc32c(data, mark.checksum)))
+        if advanced != marks:
+            self._check_still(entries, set(advanced) - set(marks))
+        return advanced
+
+    def _check_still(self, entries: Mapping[str, FileEntry], changed: set[Mark]) -> None:
+        """A listing can miss a file that is being renamed, and a file can be emptied between two reads."""
+        now = self._folder.entries()
+        for entry in entries.values():
+            if entry.name not in now or now[entry.name].inode != entry.inode:
+                raise FolderChanged
+        if any(rotated_from(name) for name in now.keys() - entries.keys()):
+            raise FolderChanged
+        for mark in changed:
+            if crc32c(self._folder.read(mark.file, 0, min(mark.position, HEAD_BYTES))) != mark.head:
+                raise FolderChanged
+
+    def _next(self, entry: FileEntry, start: int, entries: Mapping[str, FileEntry], most: int) -> tuple[bytes, int]:
+        """Returns the bytes of up to `most` whole records from `start`, and how many records that is."""
+        size = entry.size if self._last_sizes is None else min(entry.size, self._last_sizes.get(entry.inode, 0))
+        if size <= start:
+            return b"", 0
+        data = self._folder.read(entry, start, min(size - start, BATCH_BYTES))
+        is_all = start + len(data) == entry.size and self._wait(entry, entries) == 0
+        ends = self._lines.ends(data, is_all)[:most]
+        if not ends and len(data) == BATCH_BYTES:
+            raise BadDataError(f"{entry.name} has a line of more than {BATCH_BYTES // 2**20} MiB: move the file away")
+        return data[: ends[-1] if ends else 0], len(ends)
+
+    def _wait(self, entry: FileEntry, entries: Mapping[str, FileEntry]) -> float | None:
+        """Returns the seconds until an unended last line counts as whole, or None if only more bytes can do that."""
+        if rotated_from(entry.name) not in entries:
+            if isinstance(self._lines, LogLines):
+                return None
+            if not isinstance(self._lines, CsvLines):
+                return 0 if _is_object(self._last_line(entry)) else None
+        return max(entry.modified_ns / 1e9 + self._settle_seconds - time.time(), 0)
+
+    def _last_line(self, entry: FileEntry) -> bytes:
+        with suppress(FolderChanged):
+            if entry.size and self._folder.read(entry, entry.size - 1, 1) != b"\n":
+                length = min(entry.size, MAX_QUOTED_BYTES)
+                return self._folder.read(entry, entry.size - length, length).rpartition(b"\n")[2]
+        return b""
+
+    def _find(self, start: Mark, end: Mark) -> tuple[bytes, bytes] | None:
+        """Returns the header and the planned bytes, wherever the file is by now."""
+        with suppress(FolderChanged):
+            if found := self._planned(end.file, start, end):
+                return found
+        while True:
+            with suppress(FolderChanged):
+                entries = self._folder.entries()
+                for name in self._folder.match([end], entries, (entry.name for entry in self._wanted(entries))):
+                    return self._planned(entries[name], start, end)
+                return None
+
+    def _planned(self, entry: FileEntry, start: Mark, end: Mark) -> tuple[bytes, bytes] | None:
+        head = self._folder.read(entry, 0, min(end.position, 2**16)) if self._lines.has_header else b""
+        data = self._folder.read(entry, start.position, end.position - start.position)
+        if crc32c(data, start.checksum) != end.checksum:
+            return None
+        return head and head[: self._lines.ends(head, is_all=True)[0]], data
+
+    def _entries(self) -> dict[str, FileEntry]:
+        while True:
+            with suppress(FolderChanged):
+                return self._folder.entries()
+
+    def _wanted(self, entries: Mapping[str, FileEntry]) -> list[FileEntry]:
+        skipped = _UNFINISHED + _COMPRESSED
+        return [entry for name, entry in entries.items() if self._is_named(name) and not name.endswith(skipped)]
+
+    def _is_named(self, name: str) -> bool:
+        is_match = fnmatchcase(name, self._glob) or fnmatchcase(rotated_from(name) or name, self._glob)
+        return is_match and not name.startswith((".", "_"))
+
+
+def _marks(position: Mapping[str, Any]) -> list[Mark]:
+    return msgspec.convert(position.get("files", []), list[Mark])
+
+
+def _shown(entry: FileEntry) -> str:
+    return entry.name.encode(errors="replace").decode()
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -5,7 +5,7 @@ A name says little and an inode is soon used again, so a file is the one that be
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -130,13 +130,9 @@ class Folder:
 
     def _checksum(self, entry: FileEntry, length: int) -> int:
         checksum = 0
-        for chunk in self._chunks(entry, length):
-            checksum = crc32c(chunk, checksum)
-        return checksum
-
-    def _chunks(self, entry: FileEntry, length: int) -> Iterator[bytes]:
         for start in range(0, length, 2**22):
-            yield self.read(entry, start, min(2**22, length - start))
+            checksum = crc32c(self.read(entry, start, min(2**22, length - start)), checksum)
+        return checksum
 
 
 def _age(entry: FileEntry) -> tuple[int, bool, str]:

@@ -4,10 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from emberlog_connectors.avro.type_mapping import whole
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats.scalars import concatenated, from_text, to_text
 from emberlog_connectors.formats.shape import ValueShape
-from emberlog_connectors.formats.spans import Numbers, TextBatch, mask_of, whole, with_default, with_faults
+from emberlog_connectors.formats.spans import Numbers, TextBatch, mask_of, with_default, with_faults
 
 
 def check_flat(shape: ValueShape) -> ValueShape:

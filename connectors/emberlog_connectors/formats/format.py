@@ -1,4 +1,4 @@
-"""The description of a format. It is settled on the driver, and travels to the tasks that build its codecs."""
+"""A format, and the options that describe one. It is settled on the driver, and the tasks build its codecs."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from emberlog_connectors.errors import OptionError
+from emberlog_connectors.options import Options
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,6 +26,13 @@ MAX_SCHEMA_LENGTH = 512 * 1024
 
 _SCHEMA_TYPES = {"avro": "AVRO", "json-schema": "JSON"}
 _AVRO_ONLY = ("record", "error", "enum", "fixed", "map", "int", "long", "float", "double", "bytes")
+
+_APPLIES_TO = {
+    "subject.name.strategy": FRAMED,
+    "record.name": FRAMED,
+    "recursion.depth": ("registry", "avro", "json"),
+    "delimiter": ("csv",),
+}
 
 
 class Decoder(Protocol):
@@ -208,3 +216,25 @@ def _name_of(schema: Any) -> str | None:
         return None
     name, namespace = schema.get("name") or schema.get("title"), schema.get("namespace")
     return f"{namespace}.{name}" if name and namespace and "." not in name else name
+
+
+def read_format(options: Options, part: str) -> Format | None:
+    """Reads the format of the part "key" or "value". Returns None if no option is about that part."""
+    kind = options.choice(f"{part}.format", {kind: kind for kind in KINDS}, None)
+    schema = options.text(f"{part}.schema")
+    given = [name for name in _APPLIES_TO if options.text(f"{part}.{name}") is not None]
+    if kind is None and schema is None and not given:
+        return None
+    for name in given:
+        if (kind or "registry") not in _APPLIES_TO[name]:
+            raise OptionError(f"{part}.{name} needs {part}.format to be {' or '.join(_APPLIES_TO[name])}")
+    delimiter = options.text(f"{part}.delimiter")
+    return Format(
+        kind or "registry",
+        schema,
+        part=part,
+        strategy=options.choice(f"{part}.subject.name.strategy", STRATEGIES, "topic"),
+        record_name=options.text(f"{part}.record.name"),
+        recursion_depth=options.number(f"{part}.recursion.depth", 0, least=0),
+        delimiter="," if delimiter is None else delimiter,
+    )

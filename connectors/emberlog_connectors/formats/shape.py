@@ -8,8 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from emberlog_connectors.avro.decoder import AvroDecoder
-from emberlog_connectors.avro.defaults import default_bytes
-from emberlog_connectors.avro.schema import NO_DEFAULT, AvroField, Node
+from emberlog_connectors.avro.schema import NO_DEFAULT, AvroField, Node, default_bytes
 from emberlog_connectors.avro.type_mapping import column_type, has_member_columns
 from emberlog_connectors.errors import OptionError
 

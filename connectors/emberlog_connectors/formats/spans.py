@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from emberlog_connectors.avro.schema import at
+from emberlog_connectors.avro.type_mapping import whole
 from emberlog_connectors.formats.scalars import cast_each
 from emberlog_connectors.formats.text_kernel import Scanner
 
@@ -43,11 +44,6 @@ class TextBatch:
         return pa.Array.from_buffers(pa.large_string(), len(starts), list(map(pa.py_buffer, buffers))).cast(pa.string())
 
 
-def whole(array: pa.Array) -> pa.Array:
-    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
 def mask_of(flags: pa.Array) -> Mask:
     return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
 
@@ -70,13 +66,3 @@ def with_faults(values: pa.Array, faults: dict[int, str]) -> tuple[pa.Array, pa.
 
 def faults_of(errors: pa.Array) -> dict[int, str]:
     return dict(zip(np.flatnonzero(mask_of(errors.is_valid())).tolist(), errors.drop_null().to_pylist(), strict=True))
-
-
-def items_of(array: pa.Array) -> tuple[NDArray[np.int32], pa.Array]:
-    """Returns offsets, and a list's items or a map's entries without those of null and sliced-off rows."""
-    if pa.types.is_map(array.type):
-        entries = pa.list_(array.type.field(0))
-        array = pa.Array.from_buffers(entries, len(array), array.buffers()[:2], -1, array.offset, [array.values])
-    offsets = np.zeros(len(array) + 1, np.int32)
-    np.cumsum(array.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
-    return offsets, array.flatten()

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro.schema import at, join
-from emberlog_connectors.avro.type_mapping import is_list
+from emberlog_connectors.avro.type_mapping import is_list, items_of, whole
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats.format import Decoder, Encoder
 from emberlog_connectors.formats.scalars import cast_each
 from emberlog_connectors.formats.shape import ValueShape
-from emberlog_connectors.formats.spans import Numbers, faults_of, items_of, mask_of, whole, with_faults
+from emberlog_connectors.formats.spans import Numbers, faults_of, mask_of, with_faults
 from emberlog_connectors.personal.keys import Keyring, Location, keyring
 from emberlog_connectors.personal.sealing import SEALED, seal, unseal
 
@@ -135,6 +135,6 @@ def _walk(shape: ValueShape, array: pa.Array, scope: _Scope, rows: Numbers, path
     scope = {name: (column, places[parents]) for name, (column, places) in scope.items()}
     keys, items = items.flatten() if pa.types.is_map(kind) else (None, items)
     items = _walk(shape.children[0], items, scope, rows[parents], path, change)
-    if keys is None or (isinstance(keys, Connection) and not keys.bootstrap_servers):
+    if keys is None:
         return pa.ListArray.from_arrays(offsets, items, mask=nulls)
     return pa.MapArray.from_arrays(offsets, keys, items, mask=nulls)

@@ -1,4 +1,8 @@
-"""Deletes people's keys, and waits until no broker has them on its disk."""
+"""Deletes people's keys, and waits until no broker has them on its disk.
+
+Notices tell the programs that keep decrypted copies, such as a view or a search index, whom to forget. A key's
+tombstone can't do that: it is gone after a day, and a person with no encrypted value has none.
+"""
 
 import time
 from collections.abc import Collection, Iterator
@@ -6,19 +10,22 @@ from contextlib import closing
 from pathlib import Path
 
 from emberlog_common.kafka.client.broker_socket import Address, BrokerSocket
-from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.client.reading import LATEST
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
-from emberlog_connectors.personal.key_topic import SETTINGS, TOPIC, configure
+from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.personal.keys import (
     DIGEST_SIZE,
     PARTITION,
+    SETTINGS,
+    TOPIC,
     KeyStoreError,
     append,
+    configure,
     digest,
     find_topic,
     open_keys,
@@ -29,6 +36,11 @@ from emberlog_connectors.personal.keys import (
 _AT_ONCE = SETTINGS | {"max.compaction.lag.ms": "1"}
 _POLL_SECONDS = 0.25
 _UNLINK_SECONDS = 2.0  # a replaced segment is renamed first; a broker unlinks it within half a second
+
+NOTICES = "_emberlog_forgotten"
+
+_NOTICE_SETTINGS = {"cleanup.policy": "compact", "flush.messages": "1"}
+_NOTICE_VERSION = b"\x01"
 
 
 def delete_keys(connection: Connection, people: Collection[str]) -> dict[str, set[bytes]]:
@@ -124,3 +136,12 @@ def _only_folder(cluster: Cluster) -> Path | None:
     answer = leader.call(LOCATE, 0, request | {"isolation_level": 0})
     path = Path(answer.ranges[0].path) if answer.machine == machine_identity() and answer.ranges else None
     return path.parent if path and path.exists() else None
+
+
+def ensure_notices(connection: Connection) -> None:
+    ensure_topics(connection, {NOTICES: _NOTICE_SETTINGS}, partitions=1)
+
+
+def announce(connection: Connection, people: Collection[str]) -> None:
+    """Call it once their keys are deleted: then whatever reaches the log after the notice can't be read with those."""
+    append(connection, [(digest(person), _NOTICE_VERSION) for person in people], TopicPartition(NOTICES, 0))

@@ -8,7 +8,7 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
@@ -18,25 +18,40 @@ from uuid import UUID
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_common.kafka.client.writing import produce
 from emberlog_common.kafka.connection import Connection, Credentials
+from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.ranges import RangeReader
 from emberlog_common.kafka.records.record import Record, build_batch
-from emberlog_connectors.personal.key_topic import TOMBSTONE_SECONDS, TOPIC, ensure_topic
+from emberlog_common.kafka.topics import TOPIC_RESOURCE, describe_settings, ensure_topics
 from emberlog_connectors.source.logs import LogAccess, Logs, TopicInfo
 from emberlog_connectors.source.opening import open_logs
 
 Location = Connection | Path  # a broker, or a data directory
 
+TOPIC = "_emberlog_keys"
 PARTITION = TopicPartition(TOPIC, 0)
 DIGEST_SIZE, KEY_ID_SIZE, SECRET_SIZE = 16, 12, 64
+TOMBSTONE_SECONDS = 86_400
 
 _VERSION = b"\x01"
 _CHUNK_BYTES = 4 * 2**20
 _RECORDS_PER_BATCH = 5000
 _PATIENCE = 120  # seconds for a new leader's watermark to catch up
 _DOUBTS = (0, 0.05, 0.15, 0.5)  # seconds
+
+SETTINGS = {
+    "cleanup.policy": "compact",
+    "flush.messages": "1",  # data must never outlive a crash that its key did not
+    "message.timestamp.type": "LogAppendTime",
+    "delete.retention.ms": str(TOMBSTONE_SECONDS * 1000),
+    "min.compaction.lag.ms": "0",
+    "max.compaction.lag.ms": "3600000",  # so a forget that was interrupted still takes effect
+    "file.delete.delay.ms": "0",
+}
+_SET = 0  # an operation of IncrementalAlterConfigs
 
 
 class KeyStoreError(EmberlogError):
@@ -155,3 +170,24 @@ def append(
         for start in range(0, len(entries), _RECORDS_PER_BATCH):
             records = [Record(0, now, key, value) for key, value in entries[start : start + _RECORDS_PER_BATCH]]
             produce(cluster, {partition: build_batch(records)})
+
+
+def ensure_topic(connection: Connection) -> None:
+    if not ensure_topics(connection, {TOPIC: SETTINGS}, partitions=1):
+        return
+    with Cluster(connection, known_to_exist=True) as cluster:
+        policy = describe_settings(cluster, TOPIC)["cleanup.policy"].value
+    if policy != "compact":
+        raise EmberlogError(f"the topic {TOPIC} would lose its keys: its cleanup.policy must be compact, not {policy}")
+
+
+def configure(cluster: Cluster, changes: Mapping[str, str]) -> None:
+    def attempt() -> None:
+        configs = [{"name": name, "config_operation": _SET, "value": value} for name, value in changes.items()]
+        request = {"resources": [{"resource_type": TOPIC_RESOURCE, "resource_name": TOPIC, "configs": configs}]}
+        api = kafka_api("incremental_alter_configs")
+        (answer,) = cluster.any_broker().call(api, 1, {**request, "validate_only": False}).responses
+        needs = f"AlterConfigs on the topic {TOPIC}"
+        raise_on_error(answer.error_code, f"the topic {TOPIC} can't be set up", answer.error_message, needs=needs)
+
+    cluster.retrying(attempt)

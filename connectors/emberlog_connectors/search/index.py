@@ -42,8 +42,7 @@ class SearchIndex:
     ) -> None:
         self._engine: model.Engine
         if "://" in (location := os.fspath(location)):
-            from emberlog_connectors.search.remote import RemoteEngine
-            from emberlog_connectors.search.server import Server
+            from emberlog_connectors.search.remote import RemoteEngine, Server
 
             server = Server(
                 location,

@@ -7,7 +7,7 @@ from pathlib import Path
 from emberlog_common.kafka.connection import Connection, Credentials
 from emberlog_common.kafka.records.compression import Compression
 from emberlog_connectors.formats import Format
-from emberlog_connectors.formats.options import read_format
+from emberlog_connectors.formats.format import read_format
 from emberlog_connectors.options import Options, read_connection, read_directory
 
 PREFIX_OPTION = "transactionalIdPrefix"

@@ -8,7 +8,7 @@ from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_common.kafka.connection import Connection, Credentials
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats import Format
-from emberlog_connectors.formats.options import read_format
+from emberlog_connectors.formats.format import read_format
 from emberlog_connectors.options import Options, read_connection, read_directory
 from emberlog_connectors.source.bounds import Bound
 from emberlog_connectors.source.logs import LogAccess

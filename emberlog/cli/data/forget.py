@@ -16,13 +16,12 @@ def forget(
     """Make a person's personal fields unreadable for good, tell views to drop them, and wait until the key is gone."""
     from rich.console import Console
 
-    from emberlog_connectors.personal import notices
-    from emberlog_connectors.personal.forgetting import await_erasure, delete_keys
+    from emberlog_connectors.personal.forgetting import announce, await_erasure, delete_keys, ensure_notices
 
     connection = connect_admin(servers).connection
-    notices.ensure_topic(connection)
+    ensure_notices(connection)
     found = delete_keys(connection, people)
-    notices.announce(connection, set(people))
+    announce(connection, set(people))
     if found:
         with Console(stderr=True).status("The fields read as null. Waiting for compaction to erase the key"):
             await_erasure(connection, set().union(*found.values()), timeout)

@@ -1,6 +1,5 @@
 """What makes an Avro schema valid: fastavro's verdict, and the rules of the specification that it leaves out."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,7 +11,6 @@ from emberlog_registry.errors import InvalidSchemaError
 from emberlog_registry.formats import avro_names
 from emberlog_registry.formats.document import check_nesting, dump, too_deep
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _REQUIRED: dict[str, dict[str, type]] = {
     "record": {"name": str, "fields": list},
     "error": {"name": str, "fields": list},
@@ -95,7 +93,7 @@ def _check_fields(fields: list[Any], record: str) -> None:
 
 
 def _check_name(name: str, owner: dict[str, Any]) -> None:
-    if not _NAME.fullmatch(name):
+    if not avro_names.NAME.fullmatch(name):
         raise _invalid(f"{name!r} is not a name: use letters, digits and '_', and no digit first")
     aliases = owner.get("aliases", [])
     if not (isinstance(aliases, list) and all(isinstance(alias, str) for alias in aliases)):

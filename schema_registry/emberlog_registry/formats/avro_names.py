@@ -1,10 +1,20 @@
-"""Rewrites of an Avro schema that only follow its names. They need no Avro library, so clients use them too."""
+"""Avro's types and names, and rewrites that only follow them. They need no Avro library, so clients use them too."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 PRIMITIVES = frozenset({"null", "boolean", "int", "long", "float", "double", "bytes", "string"})
 NAMED = frozenset({"record", "error", "enum", "fixed"})
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# The other types that each type may be read as.
+PROMOTIONS = {
+    "int": {"long", "float", "double"},
+    "long": {"float", "double"},
+    "float": {"double"},
+    "string": {"bytes"},
+    "bytes": {"string"},
+}
 
 
 def with_full_names(schema: Any, namespace: str = "") -> Any:
@@ -74,6 +84,10 @@ def inlined(schema: Any, referenced: Iterable[Any]) -> Any:
         return node
 
     return visit(with_full_names(schema))
+
+
+def short_name(name: str) -> str:
+    return name.rpartition(".")[2]
 
 
 def _qualified(name: str, namespace: str | None) -> str:

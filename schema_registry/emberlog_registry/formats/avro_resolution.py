@@ -7,16 +7,8 @@ would be read as another number.
 from collections.abc import Iterator
 from typing import Any
 
-from emberlog_registry.formats.avro_names import NAMED, PRIMITIVES, definitions
+from emberlog_registry.formats.avro_names import NAMED, PRIMITIVES, PROMOTIONS, definitions, short_name
 from emberlog_registry.formats.problem import Budget, Direction, child
-
-_PROMOTIONS = {
-    "int": {"long", "float", "double"},
-    "long": {"float", "double"},
-    "float": {"double"},
-    "string": {"bytes"},
-    "bytes": {"string"},
-}
 
 
 def problems(reader: Any, writer: Any, direction: Direction) -> list[str]:
@@ -118,14 +110,10 @@ def _expanded(schema: Any, named_types: dict[str, Any]) -> Any:
 
 def _matches(reader: Any, writer: Any) -> bool:
     if reader["type"] != writer["type"]:
-        return reader["type"] in _PROMOTIONS.get(writer["type"], ())
+        return reader["type"] in PROMOTIONS.get(writer["type"], ())
     if reader["type"] not in NAMED:
         return True
-    return _short(writer["name"]) in map(_short, (reader["name"], *reader.get("aliases", ())))
-
-
-def _short(name: str) -> str:
-    return name.rpartition(".")[2]
+    return short_name(writer["name"]) in map(short_name, (reader["name"], *reader.get("aliases", ())))
 
 
 def _label(schema: Any) -> str:

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from emberlog_connectors.avro import AvroDecoder, arrow_type
-from emberlog_connectors.avro.defaults import varint
+from emberlog_connectors.avro.schema import varint
 from emberlog_registry.client import NotFoundError, RegistryUnavailableError
 from tests.support.avro import HEADER, UUID, array, decimal, decode, enum, frame, logical, record
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from emberlog import EmberlogError
-from emberlog_connectors.connect import checkpoint
 from emberlog_connectors.connect.config import load
+from emberlog_connectors.connect.disk import held
 from tests.support.commands import Commands
 
 FOLDER = 'type = "folder", path = ".", format = "jsonl", schema = "id string, tags array<string>"'
@@ -60,15 +60,15 @@ def test_the_command_names_a_missing_file(tmp_path):
 
 def test_a_checkpoint_serves_one_connector_and_one_source(tmp_path):
     def refusal(source):
-        with pytest.raises(EmberlogError) as refused, checkpoint.held(tmp_path, source):
+        with pytest.raises(EmberlogError) as refused, held(tmp_path, source):
             pass
         return str(refused.value)
 
-    with checkpoint.held(tmp_path, "a") as id:
+    with held(tmp_path, "a") as id:
         assert "another connector is running" in refusal("a")
         (tmp_path / "spark" / "offsets").mkdir(parents=True)
         (tmp_path / "spark" / "offsets" / "0").touch()
-    with checkpoint.held(tmp_path, "a") as again:
+    with held(tmp_path, "a") as again:
         assert again == id
     assert "is the checkpoint of a, not of b" in refusal("b")
     (tmp_path / "connector.json").write_text(json.dumps({"version": 2}))

@@ -9,7 +9,7 @@ from decimal import Decimal
 import pytest
 
 from emberlog import EmberlogError, FolderSource
-from emberlog_connectors.folder import reader as folder_reader
+from emberlog_connectors.folder import source as folder_reader
 from tests.support.connect import Following
 
 

@@ -11,7 +11,7 @@ from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_connectors.personal import keys
 from emberlog_connectors.personal.forgetting import await_erasure, delete_keys
-from emberlog_connectors.personal.key_topic import TOPIC
+from emberlog_connectors.personal.keys import TOPIC
 from tests.support import avro
 from tests.support.commands import Commands
 from tests.support.confluent import consume, create_topic, produce

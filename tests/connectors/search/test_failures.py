@@ -14,7 +14,7 @@ import pytest
 import trustme
 
 from emberlog import EmberlogError, SearchIndex
-from emberlog_connectors.search import remote, server
+from emberlog_connectors.search import remote
 from tests.support.connect import example
 from tests.support.waiting import free_port
 
@@ -45,8 +45,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    for module in (remote, server):
-        monkeypatch.setattr(module, "PAUSES", (0, 0))
+    monkeypatch.setattr(remote, "PAUSES", (0, 0))
 
 
 @pytest.fixture

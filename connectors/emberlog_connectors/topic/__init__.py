@@ -1,1 +1,0 @@
-"""A topic as a connector's source or sink."""
