@@ -76,11 +76,11 @@ def test_subjects_are_named_as_confluents_serializer_names_them(write, log, regi
     )
     serialize = AvroSerializer(client, json.dumps(schema), conf={"subject.name.strategy": theirs})
     produce(log.address, log.topic, [(None, serialize({"n": 1}, context))])
-    subjects = registry_client(registry.url).subjects()
+    subjects = registry_client(registry.connection).subjects()
     options = {"schema_registry_url": registry.url, "value_subject_name_strategy": ours}
     write({"value": [{"n": 2}]}, **options, value_record_name=f"shop.{schema['name']}")
     write({"value": [{"n": 3}]}, **options, value_schema=json.dumps(schema))
-    assert registry_client(registry.url).subjects() == subjects
+    assert registry_client(registry.connection).subjects() == subjects
     expected = [{"n": 1}, {"n": 2}, {"n": 3}]
     assert [value for _, value in pairs(log, **options, value_record_name=f"shop.{schema['name']}")] == expected
     assert [AvroDeserializer(client)(one.value(), context) for one in consume(log.address, log.topic)[0]] == expected
@@ -106,7 +106,7 @@ def test_plain_formats_need_no_registry(write, log):
 
 def test_good_truncated_good_and_a_version_registered_after_the_start(log, registry):
     old, new = avro.record(n="int"), avro.record(n="int", s=("string", {"default": ""}))
-    client = registry_client(registry.url)
+    client = registry_client(registry.connection)
     first = avro.frame(old, {"n": 1}, client.register(f"{log.topic}-value", json.dumps(old)))
     options = log.create().options | {"schema_registry_url": registry.url, "key_format": "string"}
     stream = Stream(**options, badRecordColumn="bad", startingOffsets="earliest")

@@ -116,7 +116,7 @@ def test_each_record_is_held_to_its_own_version(registry, topic):
 
 
 def test_references_are_followed_and_recursion_is_kept_as_text(registry, topic):
-    client = registry_client(registry.url)
+    client = registry_client(registry.connection)
     client.register(f"{topic}-part", json.dumps(thing(n={"type": "integer", "minimum": 1})), "JSON")
     schema = thing(part={"$ref": "part.json"}, next={"$ref": "#"})
     client.register(f"{topic}-value", json.dumps(schema), "JSON", [Reference("part.json", f"{topic}-part", 1)])
