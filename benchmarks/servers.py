@@ -15,7 +15,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic, PartitionMetadata
 
 from benchmarks.peers.kafka import Kafka, KafkaCluster
-from emberlog.stack.zookeeper import LocalZooKeeper
+from emberlog.stack.cluster import LocalZooKeeper
 from emberlog_common.children import Child
 from tests.support.cluster import lasting_port
 

@@ -25,7 +25,11 @@ def create_acls(connection: Connection, acls: Iterable[Acl]) -> None:
 
 def find_acls(connection: Connection, wanted: AclFilter) -> set[Acl]:
     _check("list the ACLs", [answer := _call(connection, "describe_acls", 2, on_the_wire(wanted))])
-    return {_received(resource, entry) for resource in answer.resources for entry in resource.acls}
+    return set(acls_in(answer))
+
+
+def acls_in(described: Message) -> list[Acl]:
+    return [_received(resource, entry) for resource in described.resources for entry in resource.acls]
 
 
 def delete_acls(connection: Connection, filters: Iterable[AclFilter]) -> set[Acl]:

@@ -1,18 +1,100 @@
-"""Writes files with their checksums, reads them back checked, and fills a folder whole or not at all."""
+"""A backup's files, which are written with checksums and read back checked, and the `manifest.json` that lists them.
+
+The manifest is written last, so a backup without it is unfinished.
+"""
 
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
+from uuid import UUID
 
+import msgspec
 from crc32c import crc32c
 
-from emberlog.backup.manifest import BackupError, FileDigest
-from emberlog_common.files import make_directory, open_private, sync
+from emberlog_common.errors import EmberlogError
+from emberlog_common.files import make_directory, open_private, sync, write_atomically
+from emberlog_common.kafka.acls import Acl
 from emberlog_common.kafka.records.compression import Buffer
 
+FORMAT_VERSION = 1
+_FILE = "manifest.json"
+
+_Natural = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
 _CHUNK_BYTES = 4 * 2**20
+
+
+class BackupError(EmberlogError):
+    """A backup can't be made, or can't be restored."""
+
+
+class FileDigest(msgspec.Struct):
+    size: _Natural
+    crc32c: int
+
+
+class SavedPartition(msgspec.Struct):
+    leader_epoch: Annotated[int, msgspec.Meta(ge=0, le=2**31 - 2)]
+    start_offset: _Natural
+    end_offset: _Natural
+
+
+class SavedTopic(msgspec.Struct):
+    name: str
+    topic_id: UUID
+    configs: dict[str, str]
+    partitions: Annotated[list[SavedPartition], msgspec.Meta(min_length=1)]
+
+
+class SavedAccess(msgspec.Struct):
+    """Has the ACLs and the users' names. No API gives out the keys of their passwords."""
+
+    protocol: str = "PLAINTEXT"  # by which the backup was taken
+    users: list[str] = []
+    acls: list[Acl] | None = None  # None if they were off
+
+
+class BackupManifest(msgspec.Struct):
+    version: int
+    taken_ms: int
+    next_producer_id: _Natural
+    broker_configs: dict[str, str]  # those set at run time for all brokers
+    access: SavedAccess
+    topics: list[SavedTopic]
+    checkpoints: dict[str, int]  # each one's last committed batch, or -1
+    files: dict[str, FileDigest]  # by their path in the backup
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def log_file(topic: str, index: int) -> str:
+    return f"logs/{topic}/{index}.log"
+
+
+def write_manifest(folder: Path, manifest: BackupManifest) -> None:
+    write_atomically(folder / _FILE, msgspec.json.format(msgspec.json.encode(manifest)))
+
+
+def read_manifest(folder: Path) -> BackupManifest:
+    path = folder / _FILE
+    if not path.is_file():
+        raise BackupError(f"{folder} is not a finished backup: it has no {_FILE}")
+    data = path.read_bytes()
+    try:
+        if (version := msgspec.json.decode(data, type=_Versioned).version) != FORMAT_VERSION:
+            raise BackupError(f"{folder} has format {version}, and this Emberlog reads {FORMAT_VERSION}: upgrade it")
+        manifest = msgspec.json.decode(data, type=BackupManifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BackupError(f"{path} is damaged: {error}") from None
+    for name in manifest.files:
+        if "\0" in name or any(part in ("", ".", "..") for part in name.split("/")):
+            raise BackupError(f"{path} is damaged: {name!r} is no path inside a backup")
+    return manifest
 
 
 def write_file(path: Path, chunks: Iterable[Buffer]) -> FileDigest:

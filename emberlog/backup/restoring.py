@@ -5,8 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from emberlog.backup.files import filling, read_file, reporting_os_errors, sync_folders, write_file
-from emberlog.backup.manifest import BackupError, BackupManifest, SavedPartition, SavedTopic, log_file, read_manifest
+from emberlog.backup.files import (
+    BackupError,
+    BackupManifest,
+    SavedPartition,
+    SavedTopic,
+    filling,
+    log_file,
+    read_file,
+    read_manifest,
+    reporting_os_errors,
+    sync_folders,
+    write_file,
+)
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.log.errors import LogError

@@ -4,26 +4,31 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from emberlog.backup.access import read_access
-from emberlog.backup.checkpoints import copy_checkpoint
-from emberlog.backup.cut import take_cut
-from emberlog.backup.files import filling, reporting_os_errors, sync_folders, write_file
-from emberlog.backup.manifest import (
+from emberlog.admin.access import acls_in, on_the_wire
+from emberlog.backup.cut import copy_checkpoint, take_cut
+from emberlog.backup.files import (
     FORMAT_VERSION,
     BackupError,
     BackupManifest,
     FileDigest,
+    SavedAccess,
     SavedPartition,
     SavedTopic,
+    filling,
     log_file,
+    reporting_os_errors,
+    sync_folders,
+    write_file,
     write_manifest,
 )
+from emberlog_common.kafka.acls import Acl, AclFilter
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.client.reading import EARLIEST, list_offsets
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.api import kafka_api
 from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.ranges import OffsetsDeletedError, RangeReader
 from emberlog_common.kafka.topics import describe_settings
 from emberlog_connectors.spark_internals.checkpoint_layout import is_query
@@ -31,6 +36,8 @@ from emberlog_connectors.spark_internals.checkpoint_layout import is_query
 _BROKER_RESOURCE = 4
 _SET_ON_TOPIC = 1
 _PRODUCER_ID_MARGIN = 1_000_000  # for the ids in use by producers that have yet to write
+
+_NEEDS = "Describe on the cluster"
 
 
 def back_up(
@@ -55,7 +62,7 @@ def back_up(
                 taken_ms=taken_ms,
                 next_producer_id=max(logs.last_producer_id, _last_producer_id(cluster)) + _PRODUCER_ID_MARGIN,
                 broker_configs={name: entry.value for name, entry in broker_settings.items()},
-                access=read_access(cluster),
+                access=_read_access(cluster),
                 topics=topics,
                 checkpoints={
                     name: batches.committed for name, (path, batches) in cut.checkpoints.items() if is_query(path)
@@ -139,3 +146,25 @@ def _last_producer_id(cluster: Cluster) -> int:
         return int(answer.producer_id)
 
     return cluster.retrying(lambda: max(ask(broker.node_id) for broker in cluster.metadata([]).brokers))
+
+
+def _read_access(cluster: Cluster) -> SavedAccess:
+    return SavedAccess(
+        cluster.connection.credentials.broker.protocol,
+        cluster.retrying(lambda: _users(cluster)),
+        cluster.retrying(lambda: _acls(cluster)),
+    )
+
+
+def _users(cluster: Cluster) -> list[str]:
+    answer = cluster.any_broker().call(kafka_api("describe_user_scram_credentials"), 0, {"users": None})
+    raise_on_error(answer.error_code, "the users", needs=_NEEDS)
+    return [result.user for result in answer.results]
+
+
+def _acls(cluster: Cluster) -> list[Acl] | None:
+    answer = cluster.any_broker().call(kafka_api("describe_acls"), 2, on_the_wire(AclFilter()))
+    if answer.error_code == ErrorCode.security_disabled:
+        return None
+    raise_on_error(answer.error_code, "the ACLs", needs=_NEEDS)
+    return acls_in(answer)

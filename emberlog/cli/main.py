@@ -6,9 +6,9 @@ from importlib.metadata import entry_points
 import typer
 
 from emberlog.cli import options
-from emberlog.cli.admin import acl, backup, cluster, group, topic, user
-from emberlog.cli.data import consume, dlq, dump, forget, produce, schema, sql
-from emberlog.cli.run import broker, jobs, servers
+from emberlog.cli.admin import access, backup, cluster, topics
+from emberlog.cli.data import dlq, records, schema, sql
+from emberlog.cli.run import jobs, servers
 from emberlog_common.errors import EmberlogError
 from emberlog_common.logs import report_failure
 
@@ -25,25 +25,25 @@ def build() -> typer.Typer:
     app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})(jobs.submit)
     app.command()(jobs.backtest)
     app.command()(jobs.retry)
-    app.command()(broker.broker)
+    app.command()(servers.broker)
     app.command()(servers.registry)
     app.add_typer(schema.app, name="schema")
-    app.add_typer(topic.app, name="topic")
-    app.add_typer(group.app, name="group")
+    app.add_typer(topics.topic_app, name="topic")
+    app.add_typer(topics.group_app, name="group")
     app.add_typer(cluster.app, name="cluster")
-    app.command()(produce.produce)
-    app.command()(consume.consume)
+    app.command()(records.produce)
+    app.command()(records.consume)
     app.add_typer(dlq.app, name="dlq")
-    app.command()(forget.forget)
-    app.command()(dump.dump)
+    app.command()(records.forget)
+    app.command()(records.dump)
     app.command()(sql.sql)
     app.command()(jobs.data_docs)
     app.command()(backup.backup)
     app.command()(backup.restore)
-    app.command()(user.passwd)
+    app.command()(access.passwd)
     app.command()(servers.console)
-    app.add_typer(user.app, name="user")
-    app.add_typer(acl.app, name="acl")
+    app.add_typer(access.user_app, name="user")
+    app.add_typer(access.acl_app, name="acl")
     app.command()(jobs.connect)
     for plugin in entry_points(group="emberlog.commands"):
         plugin.load()(app)

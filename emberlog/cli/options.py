@@ -69,6 +69,10 @@ def require_text(given: Any) -> Any:
     return given
 
 
+def text_option(*flags: str, metavar: str, help: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, callback=require_text, help=help)
+
+
 def find_connection(servers: str | None, url: str | None = None) -> "Connection":
     from emberlog_common.kafka.connection import Connection
 

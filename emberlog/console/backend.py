@@ -4,9 +4,10 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
+from fastapi import Query
 
 from emberlog.admin.client import Admin
 from emberlog.console.topic_reader import TopicReader
@@ -15,6 +16,10 @@ from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_registry.client import RegistryClient
+
+# Names travel as query parameters, because a group's or a subject's may hold a slash.
+Name = Annotated[str, Query(min_length=1, max_length=1000)]
+Topic = Annotated[str, Query(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 _REQUEST_SECONDS, _RETRY_SECONDS = 15, 1
 _READERS = 4  # requests that read at once, each with its own budget of memory

@@ -3,19 +3,25 @@
 import threading
 from collections import Counter
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from emberlog.console.backend import Backend
-from emberlog.console.paging import Page, Row, newest, read_page
+from fastapi import Body, Query
+from pydantic import Field
+
+from emberlog.console.backend import Backend, Topic
 from emberlog.console.payloads import Presenter, plain
-from emberlog.console.topic_reader import MissingError, ReadBudget
+from emberlog.console.topic_reader import MissingError, Page, ReadBudget, Row, newest, read_page
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster
-from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, LetterFilter, LetterId, dead_letter_topics
+from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, LetterFilter, dead_letter_topics
 from emberlog_pipelines.dead_letters.redriving import Redrive
 from emberlog_pipelines.schemas import DEAD_LETTER
 
 PAGE, COUNTED, MOST_REDRIVEN = 100, 1000, 10_000
+
+_Number = Annotated[int, Query(ge=0, lt=2**63)]
+_LetterId = tuple[Annotated[int, Field(ge=0, lt=2**31)], Annotated[int, Field(ge=0, lt=2**63)]]
+_LetterIds = Annotated[list[_LetterId] | Literal["all"], Body(embed=True, min_length=1, max_length=1000)]
 
 _LONGEST_DETAIL = 2000
 _redriving = threading.Lock()
@@ -41,33 +47,33 @@ def list_topics(backend: Backend) -> dict[str, Any]:
     return {"topics": summaries, "counted": COUNTED}
 
 
-def list_letters(backend: Backend, topic: str, before: str | None) -> dict[str, Any]:
+def list_letters(backend: Backend, topic: Topic, before: str | None = None) -> dict[str, Any]:
     letters, page = _letters(backend, topic, PAGE, before)
     return {"letters": letters, "older": page.older, "limited": page.limited}
 
 
-def show_letter(backend: Backend, topic: str, place: LetterId) -> dict[str, Any]:
+def show_letter(backend: Backend, topic: Topic, partition: _Number, offset: _Number) -> dict[str, Any]:
     with backend.reader() as reader:
         ranges = {
-            each: range(place[1], place[1] + 1)
+            each: range(offset, offset + 1)
             for each, offsets in reader.topic_ranges(topic).items()
-            if each.partition == place[0] and place[1] in offsets
+            if each.partition == partition and offset in offsets
         }
-        rows = read_page(reader, ranges, dict.fromkeys(ranges, place[1]), 1, ReadBudget(), backwards=False).rows
+        rows = read_page(reader, ranges, dict.fromkeys(ranges, offset), 1, ReadBudget(), backwards=False).rows
         letters = backend.decode(DEAD_LETTER, [row["value"] for row in rows]).drop_null().to_pylist()
         if not letters:
-            raise MissingError("{!r} has no letter {}:{}".format(topic, *place))
+            raise MissingError(f"{topic!r} has no letter {partition}:{offset}")
         return {"key": plain(letters[0]["key"]), "value": Presenter(backend).payloads([letters[0]["value"]])[0]}
 
 
-def redrive(backend: Backend, topic: str, places: list[LetterId] | None) -> dict[str, Any]:
-    """Without `places`, sends every waiting letter, up to MOST_REDRIVEN."""
+def redrive(backend: Backend, topic: Topic, places: _LetterIds) -> dict[str, Any]:
+    """With "all", sends every waiting letter, up to MOST_REDRIVEN."""
     if not _redriving.acquire(blocking=False):
         raise EmberlogError("another redrive is running: try again when it has ended")
     try:
         with Cluster(backend.admin().connection) as cluster:
             dead = DeadLetterTopic(cluster, topic)
-            waiting = dead.waiting(LetterFilter(frozenset(places or ())))
+            waiting = dead.waiting(LetterFilter(frozenset(() if places == "all" else places)))
             sent = max(Redrive(dead).send(islice(waiting, MOST_REDRIVEN)), default=0)
             return {"sent": sent, "has_more": next(waiting, None) is not None}
     finally:

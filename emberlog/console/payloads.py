@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from emberlog.console.backend import Backend
-from emberlog.console.paging import Row
-from emberlog.records.decoding import RecordDecoder, schema_id_of
+from emberlog.console.topic_reader import Row
+from emberlog.records.codecs import RecordDecoder, schema_id_of
 from emberlog_common.errors import EmberlogError
 
 Payload = dict[str, Any]

@@ -5,8 +5,8 @@ from importlib.resources import files
 from typing import Any
 
 from emberlog.console.backend import Backend
-from emberlog.console.paging import Row, newest
 from emberlog.console.payloads import indented
+from emberlog.console.topic_reader import Row, newest
 from emberlog_pipelines.dead_letters.letters import topics_holding
 
 BATCHES = 60

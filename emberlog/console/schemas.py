@@ -2,14 +2,18 @@
 
 import difflib
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
-from emberlog.console.backend import Backend
+from fastapi import Query
+
+from emberlog.console.backend import Backend, Name
 from emberlog.console.payloads import indented
 from emberlog_registry.client import NotFoundError, RegisteredSchema
 
 DETAILED = 300  # subjects whose latest version is looked up for the list
 MOST_COMPARED_LINES = 3000  # that differ: comparing takes time by their square
+
+_Version = Annotated[int | None, Query(ge=1, lt=2**31)]
 
 
 def list_subjects(backend: Backend) -> dict[str, Any]:
@@ -21,7 +25,7 @@ def list_subjects(backend: Backend) -> dict[str, Any]:
     return {"subjects": subjects, "detailed": DETAILED}
 
 
-def show_subject(backend: Backend, name: str, version: int | None, against: int | None) -> dict[str, Any]:
+def show_subject(backend: Backend, name: Name, version: _Version = None, against: _Version = None) -> dict[str, Any]:
     with backend.registry() as registry:
         versions, shown = registry.versions(name), registry.version(name, version or "latest")
         lines = _lines(shown)

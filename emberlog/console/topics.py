@@ -2,15 +2,24 @@
 
 from collections import Counter
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from fastapi import Query
 
-from emberlog.console.backend import Backend
-from emberlog.console.paging import Offsets, parse_cursor, read_page, within
+from emberlog.console.backend import Backend, Topic
 from emberlog.console.payloads import Presenter
-from emberlog.console.topic_reader import MissingError, Ranges, ReadBudget, TopicReader
+from emberlog.console.topic_reader import (
+    MissingError,
+    Offsets,
+    Ranges,
+    ReadBudget,
+    TopicReader,
+    parse_cursor,
+    read_page,
+    within,
+)
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.errors import AccessError
@@ -30,7 +39,7 @@ def list_topics(backend: Backend) -> dict[str, Any]:
     return {"topics": [_summary(topic.name, _partitions(topic, ranges, sizes)) for topic in topics]}
 
 
-def show_topic(backend: Backend, name: str) -> dict[str, Any]:
+def show_topic(backend: Backend, name: Topic) -> dict[str, Any]:
     with backend.reader() as reader:
         partitions = _partitions(
             _metadata(reader, name), reader.ranges(reader.online_partitions([name])), _sizes(reader)
@@ -39,27 +48,33 @@ def show_topic(backend: Backend, name: str) -> dict[str, Any]:
 
 
 def browse(
-    backend: Backend, name: str, partition: int | None, start: str, at: str, text: str, limit: int
+    backend: Backend,
+    topic: Topic,
+    partition: int | None = None,
+    start: Literal["newest", "oldest", "offset", "time", "before", "after"] = "newest",
+    at: str = "",
+    text: Annotated[str, Query(max_length=1000)] = "",
+    limit: Annotated[int, Query(ge=1, le=100)] = 25,
 ) -> dict[str, Any]:
-    """`start` is newest, oldest, offset, time, before or after; `at` is the offset, the time in ms, or the cursor."""
-    if name == KEYS_TOPIC:
-        raise EmberlogError(f"{name} holds the keys of personal fields, so the console does not show its records")
+    """`at` is the offset, the time in ms, or the cursor that `start` needs."""
+    if topic == KEYS_TOPIC:
+        raise EmberlogError(f"{topic} holds the keys of personal fields, so the console does not show its records")
 
     def matching(table: pa.Table) -> pa.Table:
         in_key, in_value = (pc.match_substring(table[part], text).fill_null(False) for part in ("key", "value"))
         return table.filter(pc.or_(in_key, in_value))
 
     with backend.reader() as reader:
-        indexes = {each.partition_index for each in _metadata(reader, name).partitions}
+        indexes = {each.partition_index for each in _metadata(reader, topic).partitions}
         if partition is not None and partition not in indexes:
-            raise MissingError(f"{name} has partitions 0 to {max(indexes)}, and no {partition}")
+            raise MissingError(f"{topic} has partitions 0 to {max(indexes)}, and no {partition}")
         wanted = indexes if partition is None else {partition}
-        ranges = reader.ranges(each for each in reader.online_partitions([name]) if each.partition in wanted)
+        ranges = reader.ranges(each for each in reader.online_partitions([topic]) if each.partition in wanted)
         origin, backwards = _origin(reader, ranges, start, at), start in ("newest", "before")
         keep = matching if text else lambda table: table
         page = read_page(reader, ranges, origin, limit, ReadBudget(), backwards=backwards, keep=keep)
         presenter = Presenter(backend)
-        records = presenter.records(name, page.rows)
+        records = presenter.records(topic, page.rows)
     return {
         "records": records,
         "older": page.older,

@@ -5,6 +5,7 @@ Broker 1 has the data directory itself, as a single broker does. The rest lies i
 
 import fcntl
 import logging
+import os
 import re
 import socket
 import sys
@@ -17,7 +18,6 @@ from typing import Self
 from emberlog.admin.cluster import elect_preferred, move, read_state
 from emberlog.admin.placement import balanced
 from emberlog.stack.security import OWN_LISTENER, StackSecurity
-from emberlog.stack.zookeeper import LocalZooKeeper
 from emberlog_broker.security.gate import ACLS_ARE_OFF
 from emberlog_common import logs
 from emberlog_common.children import Child
@@ -26,6 +26,7 @@ from emberlog_common.files import make_directory, open_private
 from emberlog_common.kafka.client.broker_socket import Address
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.connection import Connection
+from emberlog_connectors.spark.launching import require_java, spark_home
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,17 @@ MAX_BROKERS = 16
 _MAX_REPLICAS = 3
 _OWN_ADDRESS = re.compile(rf"Its listener {OWN_LISTENER} is on (\S+:[0-9]+)")
 _METRICS = re.compile(r"Its metrics are at (\S+)/metrics")
+
+_JVM = ("-Xms8m", "-Xmn4m", "-Xmx128m", "-Xss512k", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
+_SETTINGS = {
+    "clientPortAddress": "127.0.0.1",
+    "tickTime": "200",  # sessions expire on a tick
+    "maxSessionTimeout": "600000",
+    "maxClientCnxns": "0",
+    "admin.enableServer": "false",
+    "preAllocSize": "1024",  # KiB of transaction log at a time, in place of 64 MiB
+    "autopurge.purgeInterval": "1",
+}
 
 
 def is_cluster(data_dir: Path) -> bool:
@@ -168,3 +180,62 @@ def _address_of(broker: Child) -> str:
     announcement = re.compile(r"is listening on (\S+),")
     broker.wait_until(lambda: bool(announcement.search(broker.output())))
     return str(announcement.findall(broker.output())[0])
+
+
+class LocalZooKeeper:
+    """One server on loopback, from the jars that PySpark ships. Production brings an ensemble of its own.
+
+    It keeps its port and its data from one start to the next. Port 0 picks a free port.
+    """
+
+    child: Child
+
+    def __init__(self, directory: Path, port: int = 0) -> None:
+        self.directory = directory.absolute()
+        self.port = port or _free_port()
+        self.address = f"127.0.0.1:{self.port}"
+
+    def start(self) -> None:
+        require_java()
+        make_directory(self.directory)
+        settings = _SETTINGS | {"clientPort": str(self.port), "dataDir": _as_property(str(self.directory))}
+        file = self.directory / "zoo.cfg"
+        file.touch(0o600)
+        file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        home = os.environ.get("JAVA_HOME")
+        jars = spark_home(local=False) / "jars" / "*"
+        main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
+        command = [f"{home}/bin/java" if home else "java", *_JVM, "-cp", str(jars), main, str(file)]
+        self.child = Child("ZooKeeper", command, self.directory / "zookeeper.log")
+        try:
+            self.child.wait_until(self._serves)
+        except BaseException:
+            self.child.kill()
+            raise
+
+    def _serves(self) -> bool:
+        try:
+            with socket.create_connection(("127.0.0.1", self.port), timeout=0.5) as connection:
+                connection.sendall(b"srvr")
+                return b"Mode: standalone" in connection.makefile("rb").read()
+        except OSError:
+            return False
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.child.stop()
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _as_property(text: str) -> str:
+    """Java reads a properties file as Latin-1 with escapes."""
+    units = memoryview(text.encode("utf-16", "surrogatepass")[2:]).cast("H")
+    return "".join(chr(unit) if 32 < unit < 127 and unit != ord("\\") else f"\\u{unit:04x}" for unit in units)

@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from emberlog_orders.demo import demo
-from emberlog_orders.files.hints import DateOrder, DecimalMark, Hints
+from emberlog_orders.files.cells import DateOrder, DecimalMark, Hints
 from emberlog_orders.serving import serve
 
 if TYPE_CHECKING:
-    from emberlog_orders.files.orders import OrderFiles
-    from emberlog_orders.files.stock import StockFile
+    from emberlog_orders.files.gathering import OrderFiles, StockFile
 
 _BATCH_SIZE = 10_000
 
@@ -40,6 +38,8 @@ Encoding = Annotated[
 Sheets = Annotated[
     list[str] | None, typer.Option("--sheet", metavar="NAME", help="A sheet to read, where several fit. Repeatable.")
 ]
+
+_ORDERS = 5000
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -87,7 +87,7 @@ def validate(
     if read or data_dir:
         from emberlog_orders.embedded import decide
 
-        decisions = decide(read, counts, limits, data_dir, max_offsets_per_trigger).decisions
+        decisions = decide(read, counts, limits, data_dir, max_offsets_per_trigger)
     else:
         decisions = verdicts.Decisions()
     decisions.add((id, Decision("FAILED", (Finding("unreadable", "bad_row", why),))) for id, why in read.unreadable())
@@ -166,9 +166,8 @@ def _read(
         raise typer.BadParameter("give order files, --stock, or both")
 
     from emberlog_orders import console
-    from emberlog_orders.files.orders import OrderFiles
+    from emberlog_orders.files.gathering import OrderFiles, StockFile
     from emberlog_orders.files.reading import Reader
-    from emberlog_orders.files.stock import StockFile
 
     reader = Reader(hints)
     counts, read = StockFile(stock, reader), OrderFiles(files or (), reader)
@@ -189,3 +188,32 @@ def _show(files: list[Path] | None, stock: Path | None, hints: Hints, dry_run: b
     )
     sys.stdout.buffer.flush()
     raise typer.Exit(int(bad_rows > 0))
+
+
+def demo(
+    count: Annotated[
+        int | None, typer.Option("--orders", min=1, help=f"How many orders to make up. [default: {_ORDERS}]")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same orders.")] = 1,
+    serve: Annotated[bool, typer.Option("--serve", help="Keep orders flowing, and show them in the console.")] = False,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="The console's port. [default: 8080, or a free one]")
+    ] = None,
+) -> None:
+    """Validate made-up orders on an embedded stack, and print a summary."""
+    if serve and count is not None:
+        raise typer.BadParameter("with --serve, orders flow until you stop it", param_hint="--orders")
+    if port is not None and not serve:
+        raise typer.BadParameter("there is a console only with --serve", param_hint="--port")
+    if serve:
+        from emberlog_orders.embedded import run_live_demo
+
+        return run_live_demo(seed, port)
+
+    from emberlog_orders import console, embedded, generator
+    from emberlog_orders.settings import Settings
+
+    count = count or _ORDERS
+    console.warn([f"Sending {count:,} made-up orders through a broker, a schema registry and Spark."])
+    decisions = embedded.decide(*generator.generate(count, seed), Settings(), None, _BATCH_SIZE)
+    return console.print_summary(decisions.values())

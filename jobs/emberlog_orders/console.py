@@ -16,8 +16,7 @@ from rich.text import Text
 from emberlog_orders.model import Decision
 
 if TYPE_CHECKING:
-    from emberlog_orders.files.orders import OrderFiles
-    from emberlog_orders.files.stock import StockFile
+    from emberlog_orders.files.gathering import OrderFiles, StockFile
 
 
 def progress_bar() -> Progress:

@@ -1,6 +1,7 @@
-"""Writes orders and stock events to the log."""
+"""Writes orders and stock events to the log, and reads what the job made of them."""
 
 import json
+import threading
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
@@ -10,7 +11,7 @@ from typing import Any
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from confluent_kafka.schema_registry import SchemaRegistryClient
-from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from emberlog import App, EmberlogError, client_config, encrypt_personal
@@ -22,6 +23,8 @@ _ORDERS_PER_ENCRYPTION = 2000
 # One who may write to no topic is refused a producer id, which the client blames on the cluster.
 _NOT_AUTHORIZED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 _AFTERMATH = (KafkaError._FATAL, KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
+
+_POLL_SECONDS = 0.2
 
 
 def publish_orders(app: App, orders: Iterable[Order]) -> None:
@@ -92,3 +95,21 @@ def _offer(producer: Producer, topic: str, key: str, value: bytes | None) -> boo
 def _as_dict(record: object) -> dict[str, Any]:
     plain: dict[str, Any] = msgspec.to_builtins(record, builtin_types=(datetime, Decimal))
     return plain
+
+
+def follow(app: App, topic: str, finished: threading.Event | None = None) -> Iterator[dict[str, Any]]:
+    """Yields a topic's committed values from its start, up to where it ends once `finished` is set."""
+    config = client_config(app.bootstrap_servers, app.registry_url)
+    config.check()
+    deserialize = AvroDeserializer(SchemaRegistryClient(config.registry))
+    context = SerializationContext(topic, MessageField.VALUE)
+    reached: dict[int, int] = {}
+    while True:
+        is_last = finished is None or finished.is_set()
+        for partition, record in config.read(topic, reached):
+            reached[partition] = record.offset + 1
+            if isinstance(value := deserialize(record.value, context), dict):
+                yield value
+        if is_last or finished is None:
+            return
+        finished.wait(_POLL_SECONDS)

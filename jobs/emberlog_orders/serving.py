@@ -87,11 +87,11 @@ def _supervise(arguments: list[str], port: int, stop: threading.Event) -> None:
 def _run(
     part: Part, settings: "Settings", data_dir: Path, servers: str | None, url: str | None, serving: Serving, port: int
 ) -> None:
-    from emberlog_orders.view.log import Log
+    from emberlog_orders.view.log import LogClient
 
     app = emberlog.App("shop", bootstrap_servers=servers, registry_url=url)  # which knows the defaults
     with ExitStack() as signals, ExitStack() as running:  # a second signal must not cut the clean-up short
-        log = running.enter_context(closing(Log(app.bootstrap_servers, app.registry_url)))
+        log = running.enter_context(closing(LogClient(app.bootstrap_servers, app.registry_url)))
         if part is Part.api:
             from emberlog_orders.service.running import orders_service
 
@@ -99,7 +99,7 @@ def _run(
                 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
             line = f"Orders     {running.enter_context(orders_service(log, settings, data_dir, serving, port)).url}"
         else:
-            from emberlog_orders.mail.running import email_service
+            from emberlog_orders.mail.mailer import email_service
 
             line = f"Mail       {running.enter_context(email_service(log, settings, data_dir)).carrier.place}"
         stop = signals.enter_context(emberlog.toolkit.stop_requests())

@@ -1,19 +1,28 @@
-"""The rules for each change: given the catalog, what to write and what to answer. No I/O."""
+"""The rules for each change: given the catalog, what to write and what to answer. No I/O.
+
+A new schema is parsed with its references, and held against its subject's earlier versions.
+"""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 
-from emberlog_registry import compatibility
-from emberlog_registry.errors import Code, NotFoundError, RegistryError
-from emberlog_registry.model import MAX_ID, Level, Mode, Schema, Version
+from emberlog_registry.errors import Code, InvalidSchemaError, NotFoundError, RegistryError
+from emberlog_registry.formats import document
+from emberlog_registry.formats.problem import Direction
+from emberlog_registry.formats.table import format_of
+from emberlog_registry.model import MAX_ID, CompatibilityLevel, Mode, Reference, Schema, Version
 from emberlog_registry.store import records
 from emberlog_registry.store.catalog import Catalog
 from emberlog_registry.store.store import Change
 
 MAX_SUBJECT_LENGTH = 1000
 _PROBLEMS_SHOWN = 10
+
+MAX_REFERENCES = 200  # direct and indirect together
+MAX_REFERENCED_BYTES = 4 * 1024 * 1024
 
 
 def register(
@@ -73,7 +82,7 @@ def delete_subject(catalog: Catalog, seq: int, subject: str, *, permanent: bool)
     return Change(numbers, records.delete_subject_record(subject, numbers[-1], seq), plain=settings)
 
 
-def set_level(catalog: Catalog, subject: str | None, level: Level | None) -> Change[Level]:
+def set_level(catalog: Catalog, subject: str | None, level: CompatibilityLevel | None) -> Change[CompatibilityLevel]:
     """No level means the default again. The result is the level before."""
     _check_subject(subject)
     _check_writable(catalog, subject)
@@ -109,12 +118,12 @@ def _check_writable(catalog: Catalog, subject: str | None) -> None:
 
 def _check_compatible(catalog: Catalog, subject: str, schema: Schema) -> None:
     level = catalog.level(subject)
-    earlier = compatibility.versions_to_check(catalog.history(subject), level)
-    if problems := compatibility.problems(catalog, schema, earlier, level):
-        if len(problems) > _PROBLEMS_SHOWN:
-            problems[_PROBLEMS_SHOWN:] = [f"and {len(problems) - _PROBLEMS_SHOWN} more"]
+    earlier = versions_to_check(catalog.history(subject), level)
+    if found := problems(catalog, schema, earlier, level):
+        if len(found) > _PROBLEMS_SHOWN:
+            found[_PROBLEMS_SHOWN:] = [f"and {len(found) - _PROBLEMS_SHOWN} more"]
         raise RegistryError(
-            f"the schema is incompatible with subject {subject!r} ({level}): {'; '.join(problems)}",
+            f"the schema is incompatible with subject {subject!r} ({level}): {'; '.join(found)}",
             Code.INCOMPATIBLE_SCHEMA,
         )
 
@@ -140,3 +149,86 @@ def _check_deletable(catalog: Catalog, versions: Sequence[Version], *, permanent
 
 def _not_permitted(reason: str) -> RegistryError:
     return RegistryError(reason, Code.NOT_PERMITTED)
+
+
+def prepared(catalog: Catalog, schema: Schema, *, normalize: bool = False, deleted: bool = False) -> Schema:
+    """The schema as it would be stored, once found valid. A reference to version -1 is pinned to the latest."""
+    if len(schema.references) > MAX_REFERENCES:
+        raise _too_many_references()
+    references = [
+        Reference(reference.name, reference.subject, _target(catalog, reference, deleted=deleted).number)
+        for reference in schema.references
+    ]
+    parsed(catalog, Schema(schema.text, schema.type, tuple(references)))
+    loaded = document.load(schema.text)
+    if normalize:
+        return Schema(format_of(schema.type).normalized(loaded), schema.type, tuple(sorted(set(references))))
+    return Schema(document.dump(loaded), schema.type, tuple(references))
+
+
+def parsed(catalog: Catalog, schema: Schema) -> Any:
+    return format_of(schema.type).parse(document.load(schema.text), _referenced(catalog, schema))
+
+
+def versions_to_check(history: Sequence[Version], level: CompatibilityLevel) -> Sequence[Version]:
+    return history if level.endswith("_TRANSITIVE") else history[-1:]
+
+
+def problems(catalog: Catalog, schema: Schema, earlier: Sequence[Version], level: CompatibilityLevel) -> list[str]:
+    """Why `schema` may not follow the newest of `earlier` that it conflicts with; empty when it may."""
+    if level is CompatibilityLevel.NONE:
+        return []
+    new = parsed(catalog, schema)
+    for version in reversed(earlier):
+        if version.schema.type != schema.type:
+            found = [f"the type changes from {version.schema.type} to {schema.type}: use a new subject"]
+        else:
+            try:
+                found = list(_compare(schema.type, new, parsed(catalog, version.schema), level))
+            except RecursionError:
+                raise document.too_deep() from None
+        if found:
+            return [f"against version {version.number}, {problem}" for problem in dict.fromkeys(found)]
+    return []
+
+
+def _compare(schema_type: str, new: Any, old: Any, level: CompatibilityLevel) -> Iterator[str]:
+    compare = format_of(schema_type).problems
+    if level.startswith(("BACKWARD", "FULL")):
+        yield from compare(new, old, Direction(new_reads=True))
+    if level.startswith(("FORWARD", "FULL")):
+        yield from compare(old, new, Direction(new_reads=False))
+
+
+def _referenced(catalog: Catalog, schema: Schema) -> dict[str, Any]:
+    """Where two references share a name, the nearer one counts."""
+    texts: dict[str, str] = {}
+    pending = list(schema.references)
+    for reference in pending:
+        if reference.name in texts:
+            continue
+        target = _target(catalog, reference, deleted=True).schema
+        if target.type != schema.type:
+            raise InvalidSchemaError(f"the reference {reference.name!r} is of type {target.type}, not {schema.type}")
+        texts[reference.name] = target.text
+        pending += target.references
+        if len(texts) > MAX_REFERENCES:
+            raise _too_many_references()
+    if sum(map(len, texts.values())) > MAX_REFERENCED_BYTES:
+        raise InvalidSchemaError(
+            f"the referenced schemas exceed the limit of {MAX_REFERENCED_BYTES:,} bytes", Code.SCHEMA_TOO_LARGE
+        )
+    return {name: document.load(text) for name, text in reversed(texts.items())}
+
+
+def _target(catalog: Catalog, reference: Reference, *, deleted: bool) -> Version:
+    try:
+        return catalog.version(
+            reference.subject, None if reference.version == -1 else reference.version, deleted=deleted
+        )
+    except NotFoundError as error:
+        raise InvalidSchemaError(f"the reference {reference.name!r} leads nowhere: {error}") from None
+
+
+def _too_many_references() -> InvalidSchemaError:
+    return InvalidSchemaError(f"the schema has more than the limit of {MAX_REFERENCES} references")

@@ -8,7 +8,7 @@ import msgspec
 MAX_ID = 2**31 - 1  # ids travel as 32-bit integers; version numbers share the bound
 
 
-class Level(StrEnum):
+class CompatibilityLevel(StrEnum):
     NONE = "NONE"
     BACKWARD = "BACKWARD"
     BACKWARD_TRANSITIVE = "BACKWARD_TRANSITIVE"

@@ -3,18 +3,23 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from prometheus_client import Metric
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from emberlog_common.http.families import gauge
 from emberlog_common.http.server import WebServer
 from emberlog_common.http.serving import Serving
 from emberlog_common.kafka.connection import Connection
-from emberlog_registry.errors import RegistryUnavailableError
-from emberlog_registry.rest.app import build_app
-from emberlog_registry.rest.requests import MAX_BODY_BYTES
-from emberlog_registry.store.store import Store
+from emberlog_registry.errors import Code, RegistryError, RegistryUnavailableError
+from emberlog_registry.rest.requests import MAX_BODY_BYTES, MEDIA_TYPE
+from emberlog_registry.rest.routes import router
+from emberlog_registry.store.store import RegistryStore
 from emberlog_registry.store.topic import SchemasTopic
 
 
@@ -30,7 +35,7 @@ class RegistryThread:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._store = Store(stack.enter_context(closing(SchemasTopic(self._broker))))
+            self._store = RegistryStore(stack.enter_context(closing(SchemasTopic(self._broker))))
             self._app = build_app(self._store)
             self.server = stack.enter_context(self.listener(self._serving, self._port))
             self.url = self.server.url
@@ -64,3 +69,43 @@ class RegistryThread:
         yield gauge("emberlog_registry_ready", "1 while /ready answers 200.", ready)
         yield gauge("emberlog_registry_subjects", "Subjects that are not deleted.", subjects)
         yield gauge("emberlog_registry_versions", "Their versions.", versions)
+
+
+class _Answer(JSONResponse):
+    media_type = MEDIA_TYPE
+
+
+def build_app(store: RegistryStore) -> ASGIApp:
+    """Gathers the routes, and gives every failure Confluent's shape: an `error_code` and a `message`."""
+    app = FastAPI(default_response_class=_Answer, openapi_url=None, redirect_slashes=False)
+    app.state.store = store
+    app.include_router(router)
+
+    @app.get("/")
+    def root() -> Any:
+        return {}
+
+    @app.exception_handler(RegistryError)
+    async def refused(_: Request, error: RegistryError) -> _Answer:
+        return _failure(error)
+
+    @app.exception_handler(HTTPException)
+    async def not_routed(_: Request, error: HTTPException) -> _Answer:
+        return _failure(RegistryError(f"HTTP {error.status_code} {error.detail}", error.status_code))
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_parameter(_: Request, error: RequestValidationError) -> _Answer:
+        first = error.errors()[0]
+        code = Code.NO_SUCH_ROUTE if first["loc"][0] == "path" else Code.BAD_REQUEST
+        return _failure(RegistryError(f"{first['loc'][-1]}: {first['msg']}", code))
+
+    async def routed_before_unescaping(scope: Scope, receive: Receive, send: Send) -> None:
+        """A subject may hold a slash, sent as %2F."""
+        scope["path"] = scope["raw_path"].decode("latin-1").rstrip("/") or "/"
+        await app(scope, receive, send)
+
+    return routed_before_unescaping
+
+
+def _failure(error: RegistryError) -> _Answer:
+    return _Answer({"error_code": error.code, "message": str(error)}, error.http_status)

@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 
 from emberlog import LocalStack
-from emberlog.backup.checkpoints import copy_checkpoint
+from emberlog.backup.cut import copy_checkpoint
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions import HOLD_COMMITS

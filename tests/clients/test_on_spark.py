@@ -16,17 +16,10 @@ from emberlog import App
 from emberlog_common.kafka.connection import VARIABLE
 from emberlog_orders import model
 from emberlog_orders.application import NAME, validate_orders
-from emberlog_orders.following import follow
 from emberlog_orders.generator import generate
-from emberlog_orders.publishing import publish_orders, publish_stock
+from emberlog_orders.publishing import follow, publish_orders, publish_stock
 from emberlog_orders.settings import Settings
-from tests.support.clients import (
-    REGISTRY_PASSWORD,
-    grant_as_documented,
-    properties,
-    secured_registry,
-    write_properties,
-)
+from tests.support.clients import REGISTRY_PASSWORD, grant_as_documented, properties, secured_registry, write_properties
 from tests.support.commands import Commands
 from tests.support.secured import SecuredBroker
 

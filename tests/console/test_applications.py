@@ -6,7 +6,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import AdminClient
 
 from emberlog import App, Console
-from emberlog.console import activity, applications, dead_letters, journey, quality, status_counts
+from emberlog.console import activity, applications, dead_letters, journey, quality
 from emberlog.console.topic_reader import ReadBudget, TopicReader
 from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines.planning.plan import own_topic
@@ -104,14 +104,14 @@ def test_no_decoder_is_left_waiting_for_a_registry_that_is_down(job, monkeypatch
 
 
 def test_counting_is_bounded_and_says_so(api, job, monkeypatch):
-    monkeypatch.setattr(status_counts, "MOST_OFFSETS", 10)
-    monkeypatch.setattr(status_counts, "MOST_REASONS", 3)
+    monkeypatch.setattr(activity, "MOST_OFFSETS", 10)
+    monkeypatch.setattr(activity, "MOST_REASONS", 3)
     job.decide({str(number): f"reason-{number}" for number in range(30)}, read=0)
     found = api.get("application", name=job.name)
     assert sum(found["statuses"]["FAILED"]) == 10
     assert found["counted_since_ms"] > found["start_ms"]
     assert [each["total"] for each in found["reasons"]] == [7, 1, 1, 1]
-    assert found["reasons"][0]["reason"] == status_counts.OTHER_REASONS
+    assert found["reasons"][0]["reason"] == activity.OTHER_REASONS
 
 
 def test_a_stream_job_has_its_groups_lag(api, broker, topic):

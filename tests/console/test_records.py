@@ -155,7 +155,7 @@ def test_a_batch_that_fails_its_checksum_is_not_shown(api, broker, topic, start)
 
 
 def test_records_are_shown_undecoded_while_the_registry_is_down(broker, numbers, monkeypatch):
-    monkeypatch.setattr("emberlog.records.decoding.INTERACTIVE_PATIENCE", 0)
+    monkeypatch.setattr("emberlog.records.codecs.INTERACTIVE_PATIENCE", 0)
     with Console(broker.address, f"http://127.0.0.1:{free_port()}") as console, httpx.Client(timeout=120) as http:
         http.base_url = console.url
         page = Api(http).get("records", topic=numbers, limit=1)

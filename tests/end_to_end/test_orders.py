@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from emberlog_orders.files.orders import OrderFiles
+from emberlog_orders.files.gathering import OrderFiles
 from emberlog_orders.files.reading import Reader
 from emberlog_pipelines import schemas
 from tests.support.avro import unframe

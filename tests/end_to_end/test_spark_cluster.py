@@ -18,11 +18,10 @@ from emberlog.testing import Harness
 from emberlog_common.kafka.connection import Connection
 from emberlog_orders import model, schemas
 from emberlog_orders.application import NAME, validate_orders
-from emberlog_orders.following import follow
 from emberlog_orders.fraud import Fraud
 from emberlog_orders.generator import generate
 from emberlog_orders.inventory import Inventory
-from emberlog_orders.publishing import publish_orders, publish_stock
+from emberlog_orders.publishing import follow, publish_orders, publish_stock
 from emberlog_orders.settings import Settings
 from emberlog_registry.server import RegistryThread
 from tests.support.broker_process import BrokerProcess

@@ -12,7 +12,7 @@ import pytest
 from emberlog import App, LocalStack
 from emberlog_common.kafka.connection import Connection
 from emberlog_orders import model
-from emberlog_orders.following import follow
+from emberlog_orders.publishing import follow
 from emberlog_registry.server import RegistryThread
 from tests.support import faults
 from tests.support.cluster import Cluster

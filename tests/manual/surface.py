@@ -18,7 +18,7 @@ from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.pruning import PRUNING_OPTION
 from emberlog_connectors.source.rows import KafkaRowBuilder
 from emberlog_orders.service.routes import create_app
-from emberlog_registry.rest import schemas, settings, subjects
+from emberlog_registry.rest.routes import router as registry_routes
 
 FILE = Path(__file__).with_name("surface.txt")
 SOURCE = {"path": "data", "subscribe": "orders", "includeHeaders": "true", "badRecordColumn": "BAD_RECORD_COLUMN"}
@@ -105,8 +105,7 @@ def _parameter(parameter):
 
 def _registry():
     app = FastAPI()
-    for module in (schemas, settings, subjects):
-        app.include_router(module.router)
+    app.include_router(registry_routes)
     return app
 
 

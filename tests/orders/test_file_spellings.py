@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 import xlsxwriter
 
-from emberlog_orders.files.fields import times, values
+from emberlog_orders.files.fields import survey, times
 from tests.support.order_files import file, read_orders
 
 NAMES = ["order_id", "customer_id", "placed_at", "sku", "quantity", "unit_price", "amount"]
@@ -48,12 +48,12 @@ def test_no_abbreviation_is_guessed():
 @pytest.mark.parametrize("error", ["#N/A", "#DIV/0!", "#WERT!", "#¡VALOR!", "#¿NOMBRE?", "#N/D", "#NOM?", "Err:502"])
 def test_a_spreadsheet_s_error_is_no_customer(error):
     with pytest.raises(ValueError, match="spreadsheet error"):
-        values.customer(error)
+        survey.customer(error)
 
 
 @pytest.mark.parametrize("id", ["#1001", "#ABC", "#A-1"])
 def test_an_id_may_start_with_a_hash(id):
-    assert values.customer(id) == id
+    assert survey.customer(id) == id
 
 
 def _rows(customer="c", price=2):

@@ -13,7 +13,7 @@ import pytest
 
 from emberlog import EmberlogError
 from emberlog_orders.files import reading
-from emberlog_orders.files.orders import OrderFiles
+from emberlog_orders.files.gathering import OrderFiles
 from emberlog_orders.files.tables import opening
 from emberlog_orders.files.tables.columns import parse_mapping
 from emberlog_orders.files.verdicts import Decisions, write_verdicts

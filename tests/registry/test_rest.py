@@ -3,10 +3,10 @@ import json
 import pytest
 from starlette.testclient import TestClient
 
-from emberlog_registry.model import Level
-from emberlog_registry.rest.app import build_app
+from emberlog_registry.model import CompatibilityLevel
 from emberlog_registry.rest.requests import MAX_BODY_BYTES, MEDIA_TYPE
-from emberlog_registry.store.store import Store
+from emberlog_registry.server import build_app
+from emberlog_registry.store.store import RegistryStore
 from tests.support.schemas import MemoryLog, field, record, record_text
 
 V1 = record_text(field("a"))
@@ -40,7 +40,7 @@ class Api:
 
 @pytest.fixture
 def api():
-    return Api(TestClient(build_app(Store(MemoryLog().reader()))))
+    return Api(TestClient(build_app(RegistryStore(MemoryLog().reader()))))
 
 
 def test_register_and_fetch(api):
@@ -117,11 +117,11 @@ AS_JSON_SCHEMA = {
 @pytest.mark.parametrize(
     ("history", "accepted_by"),
     [
-        ([WITHOUT, OPTIONAL], set(Level)),
+        ([WITHOUT, OPTIONAL], set(CompatibilityLevel)),
         ([WITHOUT, WITH], {"NONE", "FORWARD", "FORWARD_TRANSITIVE"}),
         ([WITH, WITHOUT], {"NONE", "BACKWARD", "BACKWARD_TRANSITIVE"}),
-        ([WITHOUT, OPTIONAL, WITH], set(Level) - {"BACKWARD_TRANSITIVE", "FULL_TRANSITIVE"}),
-        ([WITH, OPTIONAL, WITHOUT], set(Level) - {"FORWARD_TRANSITIVE", "FULL_TRANSITIVE"}),
+        ([WITHOUT, OPTIONAL, WITH], set(CompatibilityLevel) - {"BACKWARD_TRANSITIVE", "FULL_TRANSITIVE"}),
+        ([WITH, OPTIONAL, WITHOUT], set(CompatibilityLevel) - {"FORWARD_TRANSITIVE", "FULL_TRANSITIVE"}),
     ],
 )
 def test_each_level(api, schema_type, history, accepted_by):
@@ -129,7 +129,7 @@ def test_each_level(api, schema_type, history, accepted_by):
         {"schema": text if schema_type == "AVRO" else AS_JSON_SCHEMA[text], "schemaType": schema_type}
         for text in history
     )
-    for level in Level:
+    for level in CompatibilityLevel:
         assert all(api.register(level, **schema) < 10 for schema in earlier)
         api(f"PUT /config/{level}", compatibility=level)
         verdict = api(f"POST /compatibility/subjects/{level}/versions?verbose=true", **new)

@@ -6,9 +6,9 @@ import pytest
 
 from emberlog_registry import changes
 from emberlog_registry.errors import NotFoundError, RegistryError, RegistryUnavailableError
-from emberlog_registry.model import Level, Schema
-from emberlog_registry.store.records import Record
-from emberlog_registry.store.store import Store
+from emberlog_registry.model import CompatibilityLevel, Schema
+from emberlog_registry.store.records import SchemasRecord
+from emberlog_registry.store.store import RegistryStore
 from tests.support.schemas import MemoryLog, field, record_text
 
 
@@ -31,27 +31,27 @@ def everything(store):
 def test_the_loser_of_a_race_takes_the_next_id_and_version():
     log = MemoryLog()
     reader = log.reader()
-    slow, fast = Store(reader), Store(log.reader())
+    slow, fast = RegistryStore(reader), RegistryStore(log.reader())
     reader.before_append.append(lambda: register(fast, "s", schema("a")))
 
     assert register(slow, "s", schema("b")) == 2
 
     versions, _ = everything(slow)
     assert [(version.number, version.schema) for version in versions] == [(1, schema("a")), (2, schema("b"))]
-    assert everything(Store(log.compacted().reader())) == everything(fast) == everything(slow)
+    assert everything(RegistryStore(log.compacted().reader())) == everything(fast) == everything(slow)
 
 
 def test_the_loser_of_a_race_is_checked_against_the_winner():
     log = MemoryLog()
     reader = log.reader()
-    reader.before_append.append(lambda: register(Store(log.reader()), "s", Schema('"int"')))
+    reader.before_append.append(lambda: register(RegistryStore(log.reader()), "s", Schema('"int"')))
     with pytest.raises(RegistryError, match="incompatible"):
-        register(Store(reader), "s", Schema('"string"'))
+        register(RegistryStore(reader), "s", Schema('"string"'))
 
 
 def test_a_record_that_arrives_twice_is_not_swept_away_as_a_loser():
     log = MemoryLog()
-    store = Store(log.reader())
+    store = RegistryStore(log.reader())
     register(store, "kept", schema("a"))
     log.records *= 2
     register(store, "s", schema("b"))
@@ -62,7 +62,7 @@ def test_a_record_that_arrives_twice_is_not_swept_away_as_a_loser():
 
 def test_an_id_is_not_reused_after_a_permanent_delete_and_compaction():
     log = MemoryLog()
-    store = Store(log.reader())
+    store = RegistryStore(log.reader())
     assert register(store, "s", schema("secret")) == 1
     delete(store, "s")
     delete(store, "s", permanent=True)
@@ -70,14 +70,14 @@ def test_an_id_is_not_reused_after_a_permanent_delete_and_compaction():
     compacted = log.compacted()
 
     assert not any(b"secret" in record.value for record in compacted.records)
-    assert register(Store(compacted.reader()), "s", schema("other")) == 2
+    assert register(RegistryStore(compacted.reader()), "s", schema("other")) == 2
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_racing_registries_agree_however_far_the_cleaner_has_come(seed):
     rng, log, given = random.Random(seed), MemoryLog(), {}
     readers = [log.reader(), log.reader()]
-    stores = [Store(reader) for reader in readers]
+    stores = [RegistryStore(reader) for reader in readers]
 
     def act(store):
         subject, what = rng.choice("ab"), schema(rng.choice("uvwxyz"))
@@ -94,16 +94,16 @@ def test_racing_registries_agree_however_far_the_cleaner_has_come(seed):
         act(stores[first])
 
     expected = everything(stores[0])
-    assert everything(stores[1]) == everything(Store(log.compacted().reader())) == expected
+    assert everything(stores[1]) == everything(RegistryStore(log.compacted().reader())) == expected
     newest = {record.key: index for index, record in enumerate(log.records)}
     for cleaned in range(len(log.records)):
         kept = [record for index, record in enumerate(log.records) if index >= cleaned or newest[record.key] == index]
-        assert everything(Store(MemoryLog(kept).reader())) == expected
+        assert everything(RegistryStore(MemoryLog(kept).reader())) == expected
 
 
 def test_with_the_broker_away_it_answers_from_memory_but_never_not_found():
     log = MemoryLog()
-    store = Store(log.reader())
+    store = RegistryStore(log.reader())
     register(store, "s", schema("a"))
     log.down = True
 
@@ -115,7 +115,7 @@ def test_with_the_broker_away_it_answers_from_memory_but_never_not_found():
 
 
 def confluent(key, value):
-    return Record(json.dumps(key).encode(), value and json.dumps(value).encode())
+    return SchemasRecord(json.dumps(key).encode(), value and json.dumps(value).encode())
 
 
 def confluent_schema(subject, version, schema_id, text, **more):
@@ -135,14 +135,14 @@ def test_it_carries_on_from_a_log_in_confluents_format():
             confluent({"keytype": "SCHEMA", "subject": "erased", "version": 1, "magic": 1}, None),
             confluent({"keytype": "CONFIG", "subject": None, "magic": 0}, {"compatibilityLevel": "FULL"}),
             confluent({"keytype": "CONTEXT", "magic": 0}, {"context": ".other"}),
-            Record(b"not json", b"\xff"),
+            SchemasRecord(b"not json", b"\xff"),
         ]
     )
-    store = Store(log.reader())
+    store = RegistryStore(log.reader())
 
     assert store.query(lambda catalog: catalog.subjects()) == ["kept", "proto"]
     assert store.query(lambda catalog: catalog.subjects(deleted=True)) == ["hidden", "kept", "proto"]
-    assert store.query(lambda catalog: catalog.level("kept")) is Level.FULL
+    assert store.query(lambda catalog: catalog.level("kept")) is CompatibilityLevel.FULL
     assert register(store, "new", Schema('{"type":"int"}')) == 7
     assert register(store, "newer", Schema('"bytes"')) == 22
     written = log.records[-1]
@@ -160,7 +160,7 @@ def test_it_carries_on_from_a_log_in_confluents_format():
 
 def test_a_record_of_a_later_format_stops_all_writes():
     log = MemoryLog()
-    store = Store(log.reader())
+    store = RegistryStore(log.reader())
     log.records.append(confluent({"keytype": "SCHEMA", "subject": "s", "version": 1, "magic": 2}, {"id": 1}))
     for _ in range(2):
         with pytest.raises(RegistryUnavailableError, match="upgrade"):

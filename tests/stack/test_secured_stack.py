@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from emberlog import EmberlogError, LocalStack, Serving
-from emberlog.stack.served import Ports, ServedStack
+from emberlog.stack.local import Ports, ServedStack
 from emberlog_common.kafka.records.record import Record, build_batch
 from tests.support.commands import Commands
 from tests.support.processes import EMBERLOG, Family
@@ -150,7 +150,7 @@ def test_a_usual_port_that_is_taken_gives_way_unless_it_was_asked_for(tmp_path, 
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         for usual in ("CONSOLE_PORT", "METRICS_PORT"):
-            monkeypatch.setattr(f"emberlog.stack.served.{usual}", port)
+            monkeypatch.setattr(f"emberlog.stack.local.{usual}", port)
         with ServedStack(tmp_path / "data", Ports(0, 0, None, None), None, Serving(), ()) as stack:
             assert [get(url).status_code for url in (stack.console_url, *stack.metrics_urls)] == [200, 200]
         with pytest.raises(EmberlogError, match=r"the metrics listener can't listen .* in use"):

@@ -12,10 +12,9 @@ import emberlog
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_orders import model
-from emberlog_orders.following import follow
-from emberlog_orders.publishing import publish_orders, publish_stock
+from emberlog_orders.publishing import follow, publish_orders, publish_stock
 from emberlog_orders.service.running import orders_service
-from emberlog_orders.view.log import Log
+from emberlog_orders.view.log import LogClient
 from emberlog_registry.client import RegistryClient
 from tests.stored import contents
 from tests.stored.contents import order, serving
@@ -78,7 +77,7 @@ def check_schemas(address, registry_url):
 def check_shop(data, address, registry_url):
     """The address is encrypted in the log, so a view that is built anew needs the stored key."""
     with (
-        closing(Log(address, registry_url)) as log,
+        closing(LogClient(address, registry_url)) as log,
         orders_service(log, contents.JOB_SETTINGS, data, emberlog.Serving(), 0) as service,
         httpx.Client(base_url=f"{service.url}/v1", timeout=120) as api,
     ):

@@ -12,7 +12,7 @@ from emberlog_common.kafka.connection import Connection
 from emberlog_orders.model import MAIN_WAREHOUSE, StockEvent
 from emberlog_orders.publishing import publish_orders, publish_stock
 from emberlog_orders.service.running import orders_service
-from emberlog_orders.view.log import Log
+from emberlog_orders.view.log import LogClient
 from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
 from tests.stored import contents
@@ -69,7 +69,7 @@ def write_typed_records(address, registry_url):
 
 def fill_shop(data, address, registry_url):
     with (
-        closing(Log(address, registry_url)) as log,
+        closing(LogClient(address, registry_url)) as log,
         orders_service(log, contents.JOB_SETTINGS, data, emberlog.Serving(), 0) as service,
     ):
         wait_for(lambda: httpx.get(f"{service.url}/v1/orders?status=VALIDATED").json().get("total") == 2)

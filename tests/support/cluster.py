@@ -7,7 +7,7 @@ import socket
 import sys
 from contextlib import ExitStack, suppress
 
-from emberlog.stack.zookeeper import LocalZooKeeper
+from emberlog.stack.cluster import LocalZooKeeper
 from emberlog_common.children import Child
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import xlsxwriter
 
-from emberlog_orders.files.hints import Hints
-from emberlog_orders.files.orders import OrderFiles
+from emberlog_orders.files.cells import Hints
+from emberlog_orders.files.gathering import OrderFiles, StockFile
 from emberlog_orders.files.reading import Reader
-from emberlog_orders.files.stock import StockFile
 
 HEADER = "order_id,customer_id,placed_at,sku,quantity,unit_price\n"
 

@@ -16,11 +16,11 @@ from emberlog_broker.server.running import BrokerThread
 from emberlog_common.kafka.connection import Connection
 from emberlog_orders import model
 from emberlog_orders.application import NAME, validate_orders
-from emberlog_orders.following import follow
-from emberlog_orders.mail.running import email_service
+from emberlog_orders.mail.mailer import email_service
+from emberlog_orders.publishing import follow
 from emberlog_orders.service.running import orders_service
 from emberlog_orders.settings import MailSettings, Settings
-from emberlog_orders.view.log import Log
+from emberlog_orders.view.log import LogClient
 from emberlog_registry.server import RegistryThread
 from tests.support.commands import Commands
 from tests.support.waiting import free_port
@@ -48,7 +48,7 @@ def _content(path):
 
 class Decider:
     def __init__(self, servers, registry_url):
-        self.log = Log(servers, registry_url)
+        self.log = LogClient(servers, registry_url)
         self._registry = SchemaRegistryClient(self.log.registry)
         self._status = AvroSerializer(self._registry, conf={"auto.register.schemas": False, "use.latest.version": True})
 

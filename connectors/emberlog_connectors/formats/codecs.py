@@ -17,9 +17,8 @@ from emberlog_connectors.formats.format import Decoder, Encoder, Format, is_avro
 from emberlog_connectors.formats.json_schema import SchemaValidator, json_schema_shape
 from emberlog_connectors.formats.json_text import JsonBatch, JsonDecoder, to_json
 from emberlog_connectors.formats.scalars import cast_each
-from emberlog_connectors.formats.shape import ValueShape, avro_shape
+from emberlog_connectors.formats.shape import ValueShape, avro_shape, ddl_shape, struct_type_shape
 from emberlog_connectors.formats.spans import Mask, faults_of, mask_of
-from emberlog_connectors.formats.spark_schema import ddl_shape, struct_type_shape
 from emberlog_connectors.personal.columns import OpeningDecoder, SealingEncoder, check_marks
 from emberlog_connectors.personal.keys import Location
 from emberlog_connectors.registry import stored_schema

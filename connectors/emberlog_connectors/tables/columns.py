@@ -11,8 +11,7 @@ import sqlalchemy as sa
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import require_columns
 from emberlog_connectors.formats.json_text import JsonDecoder
-from emberlog_connectors.formats.shape import ValueShape, list_of, struct_of
-from emberlog_connectors.formats.spark_schema import ddl_shape
+from emberlog_connectors.formats.shape import ValueShape, ddl_shape, list_of, struct_of
 
 _SIMPLE = (
     (sa.Boolean, pa.bool_()),

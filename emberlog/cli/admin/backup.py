@@ -13,8 +13,7 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.text import printable
 
 if TYPE_CHECKING:
-    from emberlog.backup.access import SavedAccess
-    from emberlog.backup.manifest import BackupManifest
+    from emberlog.backup.files import BackupManifest, SavedAccess
 
 
 def backup(

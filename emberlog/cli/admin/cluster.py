@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emberlog.cli.options import AsJson, Broker, find_connection, require_text
+from emberlog.cli.options import AsJson, Broker, find_connection, text_option
 from emberlog.cli.output import print_json, print_rows, print_summary, print_table, progress_bar
 from emberlog_common.errors import EmberlogError
 from emberlog_common.text import printable
@@ -50,9 +50,7 @@ def status(
 
 @app.command()
 def rebalance(
-    topic: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", callback=require_text, help="Only this topic. Repeatable.")
-    ] = None,
+    topic: Annotated[list[str] | None, text_option(metavar="NAME", help="Only this topic. Repeatable.")] = None,
     replicas: Annotated[int | None, typer.Option(min=1, help="Also change the replication factor to this.")] = None,
     dry_run: DryRun = False,
     servers: Broker = None,

@@ -11,14 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.options import (
-    AsJson,
-    Broker,
-    Registry,
-    connect_admin,
-    parse_position,
-    require_text,
-)
+from emberlog.cli.options import AsJson, Broker, Registry, connect_admin, parse_position, require_text
 from emberlog.cli.output import print_json, print_rows, print_summary, print_table
 from emberlog_common.text import json_bytes
 
@@ -88,7 +81,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show one letter, with its record's key and value."""
-    from emberlog.records.decoding import RecordDecoder
+    from emberlog.records.codecs import RecordDecoder
     from emberlog_pipelines.dead_letters.letters import DeadLetterTopic
 
     wanted = _filter([id])

@@ -15,7 +15,7 @@ from emberlog.cli.options import AsJson, Registry, find_connection
 from emberlog.cli.output import print_json, printable_json
 from emberlog_common.defaults import INTERACTIVE_PATIENCE
 from emberlog_registry.errors import Code, RegistryError, RegistryUnavailableError
-from emberlog_registry.model import Level, Reference, Schema
+from emberlog_registry.model import CompatibilityLevel, Reference, Schema
 
 if TYPE_CHECKING:
     from emberlog_registry.client import RegisteredSchema, RegistryClient
@@ -169,7 +169,9 @@ def delete(
 @app.command()
 def compatibility(
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]", help="Default: the whole registry.")] = None,
-    level: Annotated[Level | None, typer.Option("--set", case_sensitive=False, help="The new level.")] = None,
+    level: Annotated[
+        CompatibilityLevel | None, typer.Option("--set", case_sensitive=False, help="The new level.")
+    ] = None,
     url: Registry = None,
     as_json: AsJson = False,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from emberlog.cli.options import Broker, Registry, connect_admin, find_connection, require_text
+from emberlog.cli.options import Broker, Registry, connect_admin, find_connection, require_text, text_option
 from emberlog.cli.output import printable_json
 from emberlog_common.text import printable
 
@@ -22,9 +22,7 @@ def sql(
         list[str] | None,
         typer.Option("--table", "-t", metavar="TOPIC", help="Read this topic as the latest value of each key."),
     ] = None,
-    into: Annotated[
-        str | None, typer.Option(metavar="TOPIC", callback=require_text, help="Write the rows to this topic.")
-    ] = None,
+    into: Annotated[str | None, text_option(metavar="TOPIC", help="Write the rows to this topic.")] = None,
     key: Annotated[str | None, typer.Option(metavar="EXPRESSION", help="With --into: each record's key.")] = None,
     name: Annotated[
         str | None, typer.Option(help="With --follow --into: names the checkpoint.  [default: sql-TOPIC]")

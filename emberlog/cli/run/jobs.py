@@ -95,7 +95,7 @@ def connect(
     once: Annotated[bool, typer.Option("--once", help="Stop after what is in the source now.")] = False,
 ) -> None:
     """Copy a folder, a SQL table or a topic to Parquet, a SQL table, a search index or a topic."""
-    from emberlog_connectors.connect.config import load
+    from emberlog_connectors.connect.connector import load
 
     for name in ("py4j", "SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)  # each would repeat an error, with a stack trace

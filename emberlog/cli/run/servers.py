@@ -1,17 +1,23 @@
-"""`emberlog up`, `registry` and `console`."""
+"""`emberlog up`, `broker`, `registry` and `console`."""
 
+import resource
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from emberlog.cli.options import Broker, Registry, connect_admin, find_connection
+from emberlog_common import logs
 from emberlog_common.defaults import DATA_DIRECTORY
+from emberlog_common.http.flags import FormatFlag, LevelFlag
 from emberlog_common.http.serving import Serving
 from emberlog_common.signals import stop_requests
 
 if TYPE_CHECKING:
-    from emberlog.stack.served import ServedStack
+    from emberlog.stack.local import ServedStack
+
+_ENOUGH_DESCRIPTORS = 65_536
 
 
 def _port(help: str) -> Any:
@@ -43,7 +49,7 @@ def up(
 ) -> None:
     """Run a broker, or a cluster, with a schema registry and the console until Ctrl-C or SIGTERM."""
     with stop_requests() as stop:
-        from emberlog.stack.served import Ports, ServedStack
+        from emberlog.stack.local import Ports, ServedStack
 
         ports = Ports(port, registry_port, console_port, metrics_port)
         with ServedStack(data_dir, ports, brokers, serving, admin or ()) as stack:
@@ -101,3 +107,51 @@ def _announce(stack: "ServedStack") -> None:
     for name, value in lines.items():
         print(f"{name:<9} {value}")
     print("Ready. Press Ctrl-C to stop.", flush=True)
+
+
+def broker(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="FILE.properties", help="Settings, with Kafka's names.")
+    ] = None,
+    override: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting that wins over the file. Repeatable.")
+    ] = None,
+    log_format: FormatFlag = logs.LogFormat.text,
+    log_level: LevelFlag = logs.LogLevel.warning,
+) -> None:
+    """Run one broker until Ctrl-C or SIGTERM."""
+    overrides = dict(_setting(text) for text in override or ())
+
+    from emberlog_broker.server.running import Running, serve_until_signalled
+    from emberlog_common.properties import read_properties
+
+    def announce(running: Running) -> None:
+        node_id, path = running.broker.node_id, running.broker.directory.path
+        said = [f"Broker {node_id} is listening on {running.address}, with its data in {path}"]
+        said += [f"Its listener {name} is on {address}" for name, address in list(running.addresses.items())[1:]]
+        said += [f"Its metrics are at {running.broker.meter.url}/metrics"] if running.broker.meter else []
+        print(". ".join(said), flush=True)
+
+    settings = (read_properties(file) if file else {}) | overrides
+    logs.configure(log_format, log_level)
+    _raise_descriptor_limit()
+    serve_until_signalled(settings, announce)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip()):
+        raise typer.BadParameter(f"expected KEY=VALUE, got {text!r}", param_hint="--override")
+    from emberlog_broker.settings.security_table import is_secret
+
+    if is_secret(key):
+        raise typer.BadParameter(f"{key.strip()} is a secret: put it in the settings file", param_hint="--override")
+    return key.strip(), value
+
+
+def _raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _ENOUGH_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _ENOUGH_DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

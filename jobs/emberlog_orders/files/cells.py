@@ -1,8 +1,9 @@
 """What every kind of file is turned into: rows of the same fields, not yet interpreted."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 
@@ -45,7 +46,7 @@ TEXT_FIELDS = ("order_id", "customer_id", "warehouse", "country", "email", "sku"
 
 
 @dataclass
-class Table:
+class FileTable:
     """A CSV file, a JSON Lines file or a sheet. Some of what is known of it is filled in as its rows are read."""
 
     name: str
@@ -61,3 +62,25 @@ class Table:
 
 def shown(cell: object) -> str:
     return repr(str(cell).strip()[:40])
+
+
+class DateOrder(StrEnum):
+    DMY = "dmy"
+    MDY = "mdy"
+    YMD = "ymd"
+
+
+class DecimalMark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+@dataclass(frozen=True)
+class Hints:
+    """The user's options on how to read the files, for what the files themselves leave in doubt."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)  # field -> column; `stock.sku` is the stock file's
+    date_order: DateOrder | None = None
+    decimal: DecimalMark | None = None
+    encoding: str | None = None
+    sheets: Sequence[str] = ()

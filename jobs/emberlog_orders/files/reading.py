@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from emberlog import EmberlogError
-from emberlog_orders.files.cells import Batch, Table
-from emberlog_orders.files.fields import numbers, times, values
+from emberlog_orders.files.cells import Batch, FileTable, Hints
+from emberlog_orders.files.fields import numbers, times
 from emberlog_orders.files.fields.conventions import Sighting
-from emberlog_orders.files.fields.survey import Parsers, Survey
-from emberlog_orders.files.hints import Hints
+from emberlog_orders.files.fields.survey import MAX_TEXT_LENGTH, Parsers, Survey
 from emberlog_orders.files.tables.columns import ORDERS, Kind
-from emberlog_orders.files.tables.delimited import read_csv
+from emberlog_orders.files.tables.grid import read_csv
 from emberlog_orders.files.tables.json_lines import json_rows
-from emberlog_orders.files.tables.opening import fingerprint, is_zip, opened
-from emberlog_orders.files.tables.text import as_text
+from emberlog_orders.files.tables.opening import as_text, fingerprint, is_zip, opened
 
 _BATCH_ROWS = 10_000
 
@@ -50,13 +48,13 @@ class Reader:
         if unknown := [name for name in self.hints.sheets if name.casefold() not in self._sheets]:
             raise EmberlogError(f"--sheet {unknown[0]!r}: no file has a sheet of that name")
 
-    def _tables(self, path: Path, file: BinaryIO, kind: Kind) -> Iterator[Table]:
+    def _tables(self, path: Path, file: BinaryIO, kind: Kind) -> Iterator[FileTable]:
         if is_zip(file):
             from emberlog_orders.files.tables.workbook import read_sheets  # openpyxl is slow to load
 
             yield from read_sheets(path, file, kind, self.hints, self._sheets)
             return
-        table = Table(str(path))
+        table = FileTable(str(path))
         stream = as_text(file, self.hints.encoding, table)
         top = list(islice(stream, 3))
         lines, start = chain(top, stream), "".join("".join(line[:200] for line in top).split()).lower()
@@ -74,7 +72,7 @@ class Reader:
             read_csv(table, lines, kind, self.hints.columns)
         yield table
 
-    def _read(self, table: Table, kind: Kind) -> Iterator[Batch]:
+    def _read(self, table: FileTable, kind: Kind) -> Iterator[Batch]:
         survey, rows, count = Survey(table), iter(table.rows), 0
         with tempfile.TemporaryFile() as spool:
             while some := list(islice(rows, _BATCH_ROWS)):
@@ -94,7 +92,7 @@ class Reader:
             for _ in range(count):
                 yield _parsed(pickle.load(spool), parsers, table.excused)
 
-    def _check_currency(self, table: Table, signs: dict[str, Sighting]) -> None:
+    def _check_currency(self, table: FileTable, signs: dict[str, Sighting]) -> None:
         places = {table.currency: f"the header of {table.name}"} if table.currency else {}
         for sign, place in (places | {sign: f"{table.name}:{seen.line}" for sign, seen in signs.items()}).items():
             possible, earlier = self._currency or (numbers.currencies(sign), f"{sign} at {place}")
@@ -119,5 +117,5 @@ def _parsed(batch: Batch, parsers: Parsers, excused: set[str]) -> Batch:
             problems = [problem or bad.get(cell, "") for problem, cell in zip(problems, cells, strict=True)]
         columns[field] = list(map(good.get, cells))
         if field == "order_id" and bad:  # the verdict file should still list an order whose id is spoiled
-            columns[field] = [good.get(cell, str(cell)[: values.MAX_TEXT_LENGTH].strip()) for cell in cells]
+            columns[field] = [good.get(cell, str(cell)[:MAX_TEXT_LENGTH].strip()) for cell in cells]
     return batch._replace(problem=problems, **columns)

@@ -5,11 +5,18 @@ The outcome is written after the server has taken the message. A kill between th
 Message-ID.
 """
 
+import hashlib
 import logging
+import re
 import threading
 import time
 import uuid
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from decimal import Decimal, localcontext
+from email.message import EmailMessage
+from email.utils import parseaddr
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,15 +24,13 @@ from confluent_kafka import Consumer
 
 from emberlog import EmberlogError
 from emberlog_orders import model
+from emberlog_orders.mail.addresses import deliverable
 from emberlog_orders.mail.carriers import Maildir, RefusedError, Smtp, erase
-from emberlog_orders.mail.letters import compose, letter_name
-from emberlog_orders.settings import MailSettings
-from emberlog_orders.view.database import value_of
+from emberlog_orders.settings import MailSettings, Settings
+from emberlog_orders.view.database import OrderState, find_order, value_of
 from emberlog_orders.view.folding import shard_of
-from emberlog_orders.view.follower import Follower
-from emberlog_orders.view.log import RECORD_VERSION
-from emberlog_orders.view.reading import OrderState, find_order
-from emberlog_orders.view.worker import Worker
+from emberlog_orders.view.follower import ViewUpdater, Worker, open_view
+from emberlog_orders.view.log import RECORD_VERSION, LogClient
 
 GROUP = "order-mailer"
 
@@ -35,6 +40,13 @@ _FIRST_RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 900
 
 _logger = logging.getLogger(__name__)
+
+_FIT_FOR_SUBJECT = re.compile(r"[\w#/.:-]{1,60}")
+# The fraud check's findings are not for the customer.
+_REASONS = {
+    "inventory": "Some of it is not in stock.",
+    "details": "It has no items, or an item with a wrong code, quantity or price.",
+}
 
 
 class _Task(NamedTuple):
@@ -47,7 +59,7 @@ class _Task(NamedTuple):
 class Mailer(Worker):
     longest_pause_seconds = 30.0
 
-    def __init__(self, follower: Follower, settings: MailSettings, maildir: Path) -> None:
+    def __init__(self, follower: ViewUpdater, settings: MailSettings, maildir: Path) -> None:
         super().__init__("sending mail")
         self.carrier = Smtp(settings, settings.host) if settings.host else Maildir(maildir)
         self._follower, self._database, self._settings, self._maildir = follower, follower.database, settings, maildir
@@ -163,3 +175,48 @@ class Mailer(Worker):
                 names = {letter_name(id) for (id,) in db.execute("SELECT id FROM orders WHERE forgotten")}
             erase(self._maildir, names)
             self._database.set_note("forgettings_heeded", forgettings)
+
+
+@contextmanager
+def email_service(log: LogClient, settings: Settings, data_dir: Path) -> Iterator[Mailer]:
+    with (
+        open_view(log, settings, data_dir / "shop" / "mail", GROUP, model.EMAILS) as follower,
+        Mailer(follower, settings.mail, data_dir / "shop" / "Maildir") as mailer,
+    ):
+        yield mailer
+
+
+def letter_name(order_id: str) -> str:
+    return f"order.{hashlib.sha256(order_id.encode()).hexdigest()[:32]}"
+
+
+def compose(state: OrderState, sender: str) -> EmailMessage:
+    """Returns plain text that is the same each time. Raises ValueError if the order's address is not one."""
+    order = state.order
+    outcome = "is confirmed" if state.verdict == "VALIDATED" else "could not be accepted"
+    outcome = "is cancelled" if state.status == "CANCELLED" else outcome
+    message = EmailMessage()
+    message["From"] = sender
+    message["To"] = deliverable(order.email or "")
+    shown_id = f" {order.order_id}" if _FIT_FOR_SUBJECT.fullmatch(order.order_id) else ""
+    message["Subject"] = f"Your order{shown_id} {outcome}"
+    message["Date"] = datetime.fromtimestamp((state.decided_ms or 0) / 1000, UTC)
+    message["Message-ID"] = f"<{letter_name(order.order_id)}@{deliverable(parseaddr(sender)[1]).rpartition('@')[2]}>"
+    message["Auto-Submitted"] = "auto-generated"
+
+    failed = state.decision.failed_checks if state.decision else ()
+    reasons = [_REASONS[finding.check] for finding in failed if finding.check in _REASONS]
+    items = [f"  {line.quantity} x {_one_line(line.sku)} at {_amount(line.unit_price)}" for line in order.lines]
+    with localcontext(prec=60):
+        total = _amount(sum((line.quantity * line.unit_price for line in order.lines), Decimal(0)))
+    text = [f"Your order {_one_line(order.order_id)} {outcome}.", *reasons, "", *items, "", f"Total: {total}"]
+    message.set_content("\n".join(text), cte="quoted-printable")
+    return message
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _amount(amount: Decimal) -> str:
+    return f"{amount:.4f}".removesuffix("00")

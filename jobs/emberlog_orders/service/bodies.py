@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from emberlog_orders import model
 from emberlog_orders.mail.addresses import deliverable
-from emberlog_orders.view.reading import OrderState, Status
+from emberlog_orders.view.database import OrderState, Status
 
 MAX_BODY_BYTES = 512 * 1024  # so that an order always fits one record
 CLOSING_PREFIX = "closing:"

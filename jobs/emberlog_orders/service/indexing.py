@@ -7,10 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from emberlog import SearchIndex
-from emberlog_orders.view.database import value_of
-from emberlog_orders.view.follower import Follower
-from emberlog_orders.view.reading import OrderState, find_order
-from emberlog_orders.view.worker import Worker
+from emberlog_orders.view.database import OrderState, find_order, value_of
+from emberlog_orders.view.follower import ViewUpdater, Worker
 
 _BATCH = 1000
 _CHECK_SECONDS = 60
@@ -22,7 +20,7 @@ _logger = logging.getLogger(__name__)
 class Indexer(Worker):
     """A search server that is down stops neither orders nor the start of the service."""
 
-    def __init__(self, follower: Follower, location: str) -> None:
+    def __init__(self, follower: ViewUpdater, location: str) -> None:
         super().__init__("indexing orders")
         self._database, self._location = follower.database, location
         self._index: SearchIndex | None = None

@@ -1,26 +1,28 @@
-"""The REST routes. Their docstrings are the OpenAPI page."""
+"""The REST routes, and how requests are read and refused. The routes' docstrings are the OpenAPI page."""
 
 import asyncio
+import json
 import time
+from collections.abc import Callable, Coroutine
+from decimal import Decimal
 from typing import Annotated, Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-from fastapi import APIRouter, FastAPI, HTTPException, Path, Query, Response
+from fastapi import APIRouter, FastAPI, HTTPException, Path, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from pydantic import AfterValidator
 from starlette.exceptions import HTTPException as Refusal
 from starlette.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from emberlog import EmberlogError, SearchIndex
 from emberlog_orders.model import MAIN_WAREHOUSE
 from emberlog_orders.service.bodies import Hits, NewOrder, NewStockEvent, Order, Problem, QueryTime, Stock
 from emberlog_orders.service.indexing import Indexer
-from emberlog_orders.service.requests import RawPaths, StrictRoute, answer_refusal, segment
-from emberlog_orders.service.shop import READ_SECONDS, Shop
-from emberlog_orders.view.reading import Status
-
-Segment = Annotated[str, Path(description="Percent-encoded, a slash too."), AfterValidator(segment)]
+from emberlog_orders.service.shop import READ_SECONDS, OrderDesk
+from emberlog_orders.view.database import Status
 
 _Answers = dict[int | str, dict[str, Any]]
 _PROBLEMS: _Answers = {
@@ -28,8 +30,20 @@ _PROBLEMS: _Answers = {
     503: {"model": Problem, "description": "The log is away. Send the same request again."},
 }
 
+_PROBLEMS_SHOWN = 10
 
-def create_app(shop: Shop, indexer: Indexer) -> FastAPI:
+
+def segment(raw: str) -> str:
+    try:
+        return unquote(raw, errors="strict")
+    except UnicodeDecodeError:
+        raise ValueError("it is not percent-encoded UTF-8") from None
+
+
+Segment = Annotated[str, Path(description="Percent-encoded, a slash too."), AfterValidator(segment)]
+
+
+def create_app(shop: OrderDesk, indexer: Indexer) -> FastAPI:
     app = FastAPIOffline(title="Orders", version="1", redoc_url=None, redirect_slashes=False)
     app.add_middleware(RawPaths)
     for kind in (Refusal, RequestValidationError):
@@ -48,7 +62,7 @@ def _repeat(model: type) -> _Answers:
     return {200: {"model": model, "description": "It was there already."}}
 
 
-async def _refresh(shop: Shop, response: Response) -> bool:
+async def _refresh(shop: OrderDesk, response: Response) -> bool:
     if not (is_fresh := await shop.refresh()):
         _mark_stale(response)
     return is_fresh
@@ -58,7 +72,7 @@ def _mark_stale(response: Response) -> None:
     response.headers["Emberlog-Stale"] = "true"
 
 
-def _orders(shop: Shop) -> APIRouter:
+def _orders(shop: OrderDesk) -> APIRouter:
     router = _router("orders")
 
     @router.post("", status_code=201, responses=_repeat(Order))
@@ -99,7 +113,7 @@ def _orders(shop: Shop) -> APIRouter:
     return router
 
 
-def _search(shop: Shop, indexer: Indexer) -> APIRouter:
+def _search(shop: OrderDesk, indexer: Indexer) -> APIRouter:
     router = _router("orders")
 
     async def await_index() -> bool:
@@ -140,7 +154,7 @@ def _search(shop: Shop, indexer: Indexer) -> APIRouter:
     return router
 
 
-def _stock(shop: Shop) -> APIRouter:
+def _stock(shop: OrderDesk) -> APIRouter:
     router = _router("stock")
 
     @router.post("/counts", status_code=201, responses=_repeat(Stock))
@@ -162,3 +176,69 @@ def _stock(shop: Shop) -> APIRouter:
         return shop.stock(warehouse, sku.strip(), await _refresh(shop, response))
 
     return router
+
+
+class RawPaths:
+    """Routes by the path as it was sent, so that %2F stays inside an id. A route then calls `segment`."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("raw_path") and scope["path"].startswith("/v1/"):
+            scope["path"] = scope["raw_path"].decode(errors="replace")
+        await self._app(scope, receive, send)
+
+
+class StrictRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle, known = super().get_route_handler(), [each.alias for each in self.dependant.query_params]
+
+        async def handle_exactly(request: Request) -> Response:
+            if unknown := request.query_params.keys() - known:  # a misspelt filter would find every order
+                offer = f"; there are {', '.join(known)}" if known else ""
+                raise HTTPException(422, f"{min(unknown)[:100]}: there is no such parameter{offer}")
+            kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+            if self.body_field and kind != "application/json":
+                raise HTTPException(415, "the body must be JSON, with the header Content-Type: application/json")
+            return await handle(_ExactJson(request.scope, request.receive))
+
+        return handle_exactly
+
+
+class _ExactJson(Request):
+    """Never reads a price as a float. NaN is let through, so that the field that holds it is named."""
+
+    async def json(self) -> Any:
+        try:
+            return json.loads(await self.body(), parse_float=Decimal, parse_constant=Decimal, object_pairs_hook=_object)
+        except (json.JSONDecodeError, UnicodeDecodeError) as mistake:
+            raise HTTPException(400, f"the body is not JSON: {mistake}") from None
+        except (ValueError, ArithmeticError):
+            raise HTTPException(400, "the body has a number with too many digits") from None
+        except RecursionError:
+            raise HTTPException(400, "the body is nested too deeply") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for name, value in pairs:
+        if name in found:
+            raise HTTPException(400, f"the body has the field {name[:100]!r} twice")
+        found[name] = value
+    return found
+
+
+async def answer_refusal(_: Request, refusal: Exception) -> Response:
+    if isinstance(refusal, RequestValidationError):
+        refusal = Refusal(422, "; ".join(map(_described, refusal.errors()[:_PROBLEMS_SHOWN])))
+    assert isinstance(refusal, Refusal)
+    body = json.dumps({"error_code": refusal.status_code, "message": refusal.detail})
+    return Response(body, refusal.status_code, refusal.headers, "application/json")
+
+
+def _described(problem: dict[str, Any]) -> str:
+    whole, *steps = problem["loc"]
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in steps).removeprefix(".")
+    message = "there is no such field" if problem["type"] == "extra_forbidden" else problem["msg"]
+    return f"{path or whole}: {message.removeprefix('Value error, ')}"

@@ -12,10 +12,10 @@ from emberlog_orders import model
 from emberlog_orders.service.bodies import MAX_BODY_BYTES
 from emberlog_orders.service.indexing import Indexer
 from emberlog_orders.service.routes import create_app
-from emberlog_orders.service.shop import Shop
+from emberlog_orders.service.shop import OrderDesk
 from emberlog_orders.settings import Settings
-from emberlog_orders.view.log import Log
-from emberlog_orders.view.opening import open_view
+from emberlog_orders.view.follower import open_view
+from emberlog_orders.view.log import LogClient
 
 GROUP = "order-service"  # it is never joined: each instance reads every partition
 
@@ -24,11 +24,13 @@ _READY_LAG = 1000  # records of a partition
 
 class Service(NamedTuple):
     url: str
-    shop: Shop
+    shop: OrderDesk
 
 
 @contextmanager
-def orders_service(log: Log, settings: Settings, data_dir: Path, serving: Serving, port: int) -> Iterator[Service]:
+def orders_service(
+    log: LogClient, settings: Settings, data_dir: Path, serving: Serving, port: int
+) -> Iterator[Service]:
     folder = data_dir / "shop" / "api"
     with ExitStack() as running:
         follower = running.enter_context(open_view(log, settings, folder, GROUP, model.CLAIMS))
@@ -36,7 +38,7 @@ def orders_service(log: Log, settings: Settings, data_dir: Path, serving: Servin
             for file in folder.glob("search.sqlite*"):
                 file.unlink()
         indexer = running.enter_context(Indexer(follower, settings.search.url or str(folder / "search.sqlite")))
-        shop = Shop(follower)
+        shop = OrderDesk(follower)
 
         def check_ready() -> None:
             if not follower.has_reached({each: end - _READY_LAG for each, end in follower.ends().items()}):

@@ -1,14 +1,19 @@
-"""The view's file: one writer at a time, and a connection for each thread that reads."""
+"""The view's file, and what it knows of an order, a stock event and a SKU."""
 
 import fcntl
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from sqlite3 import Connection
+from typing import Any, Literal, NamedTuple
+
+from msgspec import json
 
 from emberlog import EmberlogError
+from emberlog_orders.model import Decision, Order, StockEvent
 
 VERSION = 1
 
@@ -28,8 +33,12 @@ _TABLES = {
     "changes": "serial INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, shard INT, tries INT, since REAL, due REAL",
 }
 
+Status = Literal["PENDING", "VALIDATED", "FAILED", "ERROR", "SHIPPED", "CANCELLED"]
+
 
 class Database:
+    """Has one writer at a time, and a connection for each thread that reads."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / "view.sqlite"
         self._lock, self._local = threading.RLock(), threading.local()
@@ -124,3 +133,60 @@ def value_of(db: sqlite3.Connection, query: str, *arguments: object) -> Any:
 
 def count(db: sqlite3.Connection, note: str) -> None:
     db.execute("INSERT INTO notes VALUES (?, 1) ON CONFLICT DO UPDATE SET value = value + 1", (note,))
+
+
+class Closing(NamedTuple):
+    kind: Literal["SHIPPED", "CANCELLED"]
+    position: int
+
+
+class StockLevel(NamedTuple):
+    on_hand: int = 0
+    held: int = 0
+    counted_at: int = -1  # the offset of the latest count
+
+
+@dataclass(frozen=True, slots=True)
+class OrderState:
+    order: Order
+    is_forgotten: bool
+    decision: Decision | None
+    decided_ms: int | None
+    closing: Closing | None
+
+    @property
+    def verdict(self) -> str | None:
+        return self.decision.status if self.decision else None
+
+    @property
+    def status(self) -> str:
+        if self.closing and (self.closing.kind == "CANCELLED" or self.verdict == "VALIDATED"):
+            return self.closing.kind
+        return self.verdict or "PENDING"
+
+
+def find_order(db: Connection, id: str) -> OrderState | None:
+    row = db.execute(
+        "SELECT orders.body, forgotten, decisions.body, decisions.logged_ms"
+        " FROM orders LEFT JOIN decisions USING (id) WHERE id = ?",
+        (id,),
+    ).fetchone()
+    if row is None:
+        return None
+    order, decision = json.decode(row[0], type=Order), json.decode(row[2], type=Decision) if row[2] else None
+    closing = db.execute(
+        "SELECT kind, position FROM closings WHERE id = ? AND warehouse = ?", (id, order.warehouse)
+    ).fetchone()
+    return OrderState(order, bool(row[1]), decision, row[3], Closing(*closing) if closing else None)
+
+
+def find_event(db: Connection, id: str) -> StockEvent | None:
+    body = value_of(db, "SELECT body FROM events WHERE id = ?", id)
+    return json.decode(body, type=StockEvent) if body else None
+
+
+def find_level(db: Connection, warehouse: str, sku: str) -> StockLevel | None:
+    row = db.execute(
+        "SELECT on_hand, held, counted_at FROM stock WHERE warehouse = ? AND sku = ?", (warehouse, sku)
+    ).fetchone()
+    return StockLevel(*map(int, row)) if row else None

@@ -1,32 +1,85 @@
 """Keeps a view level with the log. Records and positions are committed together, so a kill loses and repeats none."""
 
 import logging
+import threading
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Self
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
 
+from emberlog import App, EmberlogError
+from emberlog_orders import model
+from emberlog_orders.settings import Settings
 from emberlog_orders.view.database import Database
-from emberlog_orders.view.decoding import Decoder
-from emberlog_orders.view.folding import Fold
-from emberlog_orders.view.log import Log, LogUnavailableError, Offsets, Partition
-from emberlog_orders.view.worker import Worker
+from emberlog_orders.view.folding import ChangeDecoder, Fold
+from emberlog_orders.view.log import LogClient, LogUnavailableError, Offsets, Partition
+
+_FIRST_PAUSE_SECONDS = 0.25
+
+_logger = logging.getLogger(__name__)
 
 _BATCH = 1000
 _REVIEW_SECONDS = 5
 
-_logger = logging.getLogger(__name__)
+_JOB_TOPICS = (model.ORDERS, model.INVENTORY, model.STATUS)
 
 
-class Follower(Worker):
+class Worker(ABC):
+    """A thread that calls `work` again and again while it is open, whatever fails. `problem` is the latest failure."""
+
+    longest_pause_seconds = 2.0
+
+    def __init__(self, activity: str) -> None:
+        self.problem: str | None = None
+        self.stopping = threading.Event()
+        self._activity, self._pause = activity, _FIRST_PAUSE_SECONDS
+        self._thread = threading.Thread(target=self._run, name=activity, daemon=True)
+
+    @abstractmethod
+    def work(self) -> None: ...
+
+    def recovered(self) -> None:
+        if self.problem:
+            _logger.warning("%s works again", self._activity)
+        self.problem, self._pause = None, _FIRST_PAUSE_SECONDS
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stopping.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self.stopping.is_set():
+            try:
+                self.work()
+            except Exception as failure:
+                if str(failure) != self.problem:
+                    is_foreseen = isinstance(failure, EmberlogError)
+                    _logger.warning(
+                        "%s failed, and goes on trying: %s", self._activity, failure, exc_info=not is_foreseen
+                    )
+                self.problem = str(failure)
+                self.stopping.wait(self._pause)
+                self._pause = min(2 * self._pause, self.longest_pause_seconds)
+
+
+class ViewUpdater(Worker):
     """`listeners` are called in its thread after each commit, with the ids of the orders that changed."""
 
-    def __init__(self, log: Log, database: Database, group: str, topics: Collection[str], repeat_days: int) -> None:
+    def __init__(
+        self, log: LogClient, database: Database, group: str, topics: Collection[str], repeat_days: int
+    ) -> None:
         super().__init__("following the log")
         self.log, self.database, self.group = log, database, group
         self.listeners: list[Callable[[set[str]], None]] = []
-        self._topics, self._repeat_days, self._decoder = topics, repeat_days, Decoder(log)
+        self._topics, self._repeat_days, self._decoder = topics, repeat_days, ChangeDecoder(log)
         self._partitions: dict[Partition, str] = {}
         with database.reading() as db:
             stored = db.execute("SELECT topic, part, topic_id, next FROM positions").fetchall()
@@ -99,3 +152,22 @@ class Follower(Worker):
     def _tell(self, changed: set[str]) -> None:
         for listener in tuple(self.listeners):
             listener(changed)
+
+
+@contextmanager
+def open_view(log: LogClient, settings: Settings, folder: Path, group: str, own_topic: str) -> Iterator[ViewUpdater]:
+    """The view follows the job's topics, the notices of `emberlog forget`, and one topic of the service's own."""
+    topics = (*_JOB_TOPICS, model.FORGOTTEN, own_topic)
+    with closing(Database(folder)) as database:
+        _prepare(log, settings, topics)
+        with ViewUpdater(log, database, group, topics, settings.repeat_window_days) as follower:
+            yield follower
+
+
+def _prepare(log: LogClient, settings: Settings, topics: Collection[str]) -> None:
+    if log.missing(_JOB_TOPICS):
+        from emberlog_orders.application import NAME, validate_orders  # which loads PySpark
+
+        app = App(NAME, bootstrap_servers=log.bootstrap_servers, registry_url=log.registry_url)
+        validate_orders(app, settings).prepare()
+    log.create_own_topics(topics)

@@ -20,8 +20,8 @@ from confluent_kafka.admin import OffsetSpec
 
 from emberlog import EmberlogError, client_config
 from emberlog_orders import model
-from emberlog_orders.view.folding import SHARDS
 
+SHARDS = 8  # the partitions of the topic of emails, and so the most mailers that work at once
 RECORD_VERSION = b"\x01"  # opens each value of the topics that are not Avro
 
 Partition = tuple[str, int]
@@ -46,7 +46,7 @@ class Written(NamedTuple):
     offset: int
 
 
-class Log:
+class LogClient:
     def __init__(self, bootstrap_servers: str, registry_url: str) -> None:
         self._config = config = client_config(bootstrap_servers, registry_url)
         config.check()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from emberlog_registry.formats.avro_names import NAMED, PRIMITIVES, PROMOTIONS, definitions, short_name
-from emberlog_registry.formats.problem import Budget, Direction, child
+from emberlog_registry.formats.problem import Direction, StepBudget, child
 
 
 def problems(reader: Any, writer: Any, direction: Direction) -> list[str]:
@@ -20,7 +20,7 @@ class _Resolution:
         self._reader_types = definitions(reader)
         self._writer_types = definitions(writer)
         self._direction = direction
-        self._budget = Budget()
+        self._budget = StepBudget()
         self._compared_records: set[tuple[str, str]] = set()
 
     def compare(self, reader: Any, writer: Any, path: str) -> Iterator[str]:

@@ -8,9 +8,8 @@ required, and `oneOf` is judged as `anyOf`.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from emberlog_registry.formats.json_facts import Facts, Patterns, parts_of
-from emberlog_registry.formats.json_shape import ALL_TYPES, ANYTHING, NOTHING, Shape
-from emberlog_registry.formats.problem import Budget, Direction, child
+from emberlog_registry.formats.json_shape import ALL_TYPES, ANYTHING, NOTHING, Facts, Patterns, Shape, parts_of
+from emberlog_registry.formats.problem import Direction, StepBudget, child
 
 _Demand = Callable[[Facts], Iterable[str]]
 _OF_TYPE = {name: Shape(types=frozenset({name})) for name in ALL_TYPES}
@@ -23,7 +22,7 @@ def problems(reader: Shape, writer: Shape, direction: Direction) -> list[str]:
 class _Inclusion:
     def __init__(self, sides: Direction) -> None:
         self._sides = sides
-        self._budget = Budget()
+        self._budget = StepBudget()
         self._patterns = Patterns(self._budget)
         self._assumed: dict[object, None] = {}  # holds, or is being shown; a recursive schema meets itself here
         self._refuted: dict[object, list[str]] = {}

@@ -26,7 +26,7 @@ class Direction:
         return f"{where} {fault}: {mend_reader if self.new_reads else mend_writer}"
 
 
-class Budget:
+class StepBudget:
     """Unions compare each branch with each, so two small schemas can ask for any amount of work."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from fastapi import Depends, Query, Request
 
 from emberlog_registry.errors import Code, InvalidSchemaError, RegistryError
 from emberlog_registry.model import MAX_ID, Reference, Schema
-from emberlog_registry.store.store import Store
+from emberlog_registry.store.store import RegistryStore
 
 T = TypeVar("T")
 
@@ -69,8 +69,8 @@ async def _schema_request(request: Request) -> SchemaRequest:
     return decode(await _body(request), SchemaRequest)
 
 
-async def _store(request: Request) -> Store:
-    store: Store = request.app.state.store
+async def _store(request: Request) -> RegistryStore:
+    store: RegistryStore = request.app.state.store
     return store
 
 
@@ -92,7 +92,7 @@ async def _version(version: str) -> int | None:
 
 Body = Annotated[bytes, Depends(_body)]
 SchemaBody = Annotated[SchemaRequest, Depends(_schema_request)]
-TheStore = Annotated[Store, Depends(_store)]
+TheStore = Annotated[RegistryStore, Depends(_store)]
 Subject = Annotated[str, Depends(_subject)]
 SubjectOrAll = Annotated[str | None, Depends(_subject)]
 VersionOrLatest = Annotated[int | None, Depends(_version)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from emberlog_registry.errors import Code, InvalidSchemaError, NotFoundError
 from emberlog_registry.formats.table import format_of
-from emberlog_registry.model import Level, Mode, Reference, Schema, Version
+from emberlog_registry.model import CompatibilityLevel, Mode, Reference, Schema, Version
 
 _Identity = tuple[str, str, tuple[Reference, ...]]
 
@@ -13,7 +13,7 @@ _Identity = tuple[str, str, tuple[Reference, ...]]
 class Catalog:
     def __init__(self) -> None:
         self.max_id = 0  # the highest ever given, whether or not its schema is still here
-        self.levels: dict[str | None, Level] = {}  # by subject; None is the whole registry
+        self.levels: dict[str | None, CompatibilityLevel] = {}  # by subject; None is the whole registry
         self.modes: dict[str | None, Mode] = {}
         self._subjects: dict[str, dict[int, Version]] = {}
         self._uses: dict[int, dict[tuple[str, int], Version]] = {}
@@ -87,8 +87,8 @@ class Catalog:
             if any((reference.subject, reference.version) == wanted for reference in version.schema.references)
         ]
 
-    def level(self, subject: str | None) -> Level:
-        return self.levels.get(subject) or self.levels.get(None, Level.BACKWARD)
+    def level(self, subject: str | None) -> CompatibilityLevel:
+        return self.levels.get(subject) or self.levels.get(None, CompatibilityLevel.BACKWARD)
 
     def mode(self, subject: str | None) -> Mode:
         overall = self.modes.get(None, Mode.READWRITE)

@@ -10,8 +10,7 @@ from typing import Generic, Protocol, TypeVar
 from emberlog_registry.errors import NotFoundError, RegistryUnavailableError
 from emberlog_registry.model import Version
 from emberlog_registry.store.catalog import Catalog
-from emberlog_registry.store.records import Record
-from emberlog_registry.store.replay import Replay
+from emberlog_registry.store.records import Replay, SchemasRecord
 
 T = TypeVar("T")
 
@@ -19,22 +18,22 @@ READ_TIMEOUT = 2.0  # seconds that a query waits for the broker before it answer
 WRITE_TIMEOUT = 15.0
 
 
-class Log(Protocol):
+class SchemasLog(Protocol):
     def end_offset(self, timeout: float) -> int: ...
-    def read_to(self, end: int, timeout: float) -> list[Record]: ...
-    def append(self, records: Sequence[Record]) -> None: ...
+    def read_to(self, end: int, timeout: float) -> list[SchemasRecord]: ...
+    def append(self, records: Sequence[SchemasRecord]) -> None: ...
 
 
 @dataclass(frozen=True)
 class Change(Generic[T]):
     result: T
-    sequenced: Record | None = None  # if it loses its race, the change is decided afresh
+    sequenced: SchemasRecord | None = None  # if it loses its race, the change is decided afresh
     erased: Sequence[Version] = ()
-    plain: Sequence[Record] = ()  # the last writer wins
+    plain: Sequence[SchemasRecord] = ()  # the last writer wins
 
 
-class Store:
-    def __init__(self, log: Log) -> None:
+class RegistryStore:
+    def __init__(self, log: SchemasLog) -> None:
         self._log = log
         self._replay = Replay()
         self._failure: RegistryUnavailableError | None = None
@@ -46,16 +45,15 @@ class Store:
     def query(self, question: Callable[[Catalog], T], *, immutable: bool = False) -> T:
         """Sees every acknowledged change. With the broker away it answers from memory, but never "not found"."""
         if immutable:
-            with suppress(NotFoundError), self._state_lock:
-                return question(self._replay.catalog)
+            with suppress(NotFoundError):
+                return self.remembered(question)
         try:
             self._catch_up(READ_TIMEOUT)
         except RegistryUnavailableError:
-            with suppress(NotFoundError), self._state_lock:
-                return question(self._replay.catalog)
+            with suppress(NotFoundError):
+                return self.remembered(question)
             raise
-        with self._state_lock:
-            return question(self._replay.catalog)
+        return self.remembered(question)
 
     def check(self) -> None:
         """Raises unless the log can be read to its end."""
@@ -82,7 +80,7 @@ class Store:
         finally:
             self._write_lock.release()
 
-    def _wins(self, record: Record) -> bool:
+    def _wins(self, record: SchemasRecord) -> bool:
         self._log.append([record])
         self._catch_up(WRITE_TIMEOUT)
         return record.key in self._replay.winners

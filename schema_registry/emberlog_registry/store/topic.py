@@ -15,7 +15,7 @@ from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.ranges import RangeReader
 from emberlog_common.kafka.topics import describe_settings, ensure_topics
 from emberlog_registry.errors import Code, InvalidSchemaError, RegistryError, RegistryUnavailableError
-from emberlog_registry.store.records import Record
+from emberlog_registry.store.records import SchemasRecord
 
 TOPIC = "_schemas"
 TIMEOUT = 15.0  # seconds
@@ -54,19 +54,19 @@ class SchemasTopic:
             )
         return end
 
-    def read_to(self, end: int, timeout: float) -> list[Record]:
+    def read_to(self, end: int, timeout: float) -> list[SchemasRecord]:
         """Returns the records not yet given out. `timeout` bounds each wait, not the whole read."""
         if self.position >= end:
             return []
         with self._asking("read", timeout) as cluster:
             offsets = range(self.position or _offset(cluster, EARLIEST), end)
             records = [
-                Record(one.key or b"", one.value) for one in RangeReader.of(cluster, _PARTITION).records(offsets)
+                SchemasRecord(one.key or b"", one.value) for one in RangeReader.of(cluster, _PARTITION).records(offsets)
             ]
         self.position = end
         return records
 
-    def append(self, records: Sequence[Record]) -> None:
+    def append(self, records: Sequence[SchemasRecord]) -> None:
         """Writes one at a time, so that a failure leaves a prefix. The record that failed may be stored even so."""
         outcomes: list[KafkaError | None] = []
         try:

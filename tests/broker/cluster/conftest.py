@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from emberlog.stack.zookeeper import LocalZooKeeper
+from emberlog.stack.cluster import LocalZooKeeper
 from tests.support.requests import describe, fetch, produce, start_broker, values
 from tests.support.waiting import wait_for
 from tests.support.wire import Wire

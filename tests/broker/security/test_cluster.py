@@ -8,7 +8,7 @@ from confluent_kafka import Producer
 from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError, NoNodeError
 
-from emberlog.stack.zookeeper import LocalZooKeeper
+from emberlog.stack.cluster import LocalZooKeeper
 from emberlog_broker.metadata.offline import alter_access
 from emberlog_broker.metadata.store import StoreError
 from emberlog_common.kafka.protocol.errors import ErrorCode

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from emberlog import EmberlogError
-from emberlog_connectors.connect.config import load
+from emberlog_connectors.connect.connector import load
 from emberlog_connectors.connect.disk import held
 from tests.support.commands import Commands
 

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from emberlog import EmberlogError, TableSink, TableSource
-from emberlog_connectors.formats.spark_schema import ddl_shape
+from emberlog_connectors.formats.shape import ddl_shape
 from emberlog_connectors.tables import source as table_reader
 from tests.support.connect import Following, batch_of
 from tests.support.servers import POSTGRES_PASSWORD

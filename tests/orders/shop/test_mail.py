@@ -10,10 +10,10 @@ from aiosmtpd.smtp import AuthResult
 
 from emberlog import EmberlogError
 from emberlog_orders.mail.carriers import PASSWORD_VARIABLE, RefusedError, Smtp
-from emberlog_orders.mail.letters import compose
+from emberlog_orders.mail.mailer import compose
 from emberlog_orders.model import Decision, Finding, Line, Order
 from emberlog_orders.settings import MailSettings, Settings, read_settings
-from emberlog_orders.view.reading import OrderState
+from emberlog_orders.view.database import OrderState
 from tests.support.processes import ROOT
 from tests.support.shop import MailServer, an_order, new_name
 from tests.support.waiting import free_port, wait_for

@@ -68,7 +68,7 @@ def test_of_different_orders_under_one_id_only_one_gets_in(bench, api, other):
 
 def test_an_order_that_was_only_claimed_is_finished_by_the_next_request(bench, api, other, monkeypatch):
     order, write = an_order(customer_id="first"), bench.log.write
-    monkeypatch.setattr("emberlog_orders.service.writing._WINNER_SECONDS", 0.05)
+    monkeypatch.setattr("emberlog_orders.service.shop._WINNER_SECONDS", 0.05)
 
     def write_claims_only(topic, *rest):
         if topic != model.CLAIMS:

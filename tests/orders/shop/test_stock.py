@@ -14,9 +14,8 @@ from emberlog.testing import Harness
 from emberlog_orders import model, schemas
 from emberlog_orders.inventory import Inventory
 from emberlog_orders.model import Decision, Line, Order, StockEvent
-from emberlog_orders.view.database import Database
-from emberlog_orders.view.folding import Fold, Position
-from emberlog_orders.view.reading import find_level
+from emberlog_orders.view.database import Database, find_level
+from emberlog_orders.view.folding import Fold, LoggedAt
 
 SKUS, NOW = ["A", "B", "C"], datetime(2024, 1, 1, tzinfo=UTC)
 
@@ -35,7 +34,7 @@ def history(chance):
 
     def send(event):
         harness.send(model.INVENTORY, asdict(event))
-        events.append(partial(Fold.event, event=event, at=Position(0, 0, len(events))))
+        events.append(partial(Fold.event, event=event, at=LoggedAt(0, 0, len(events))))
 
     for sku in SKUS:
         send(StockEvent(sku, "main", "COUNT", sku, 20))
@@ -46,7 +45,7 @@ def history(chance):
             order = Order(f"o{step}", None, NOW, lines=lines)
             if chance.random() < 0.2:
                 send(StockEvent(f"early{step}", "main", "CANCELLED", order_id=order.order_id))
-            status, at = harness.check(asdict(order)).status, Position(0, 0, step)
+            status, at = harness.check(asdict(order)).status, LoggedAt(0, 0, step)
             orders.append(partial(Fold.order, order=order, at=at))
             decisions.append(partial(Fold.decision, id=order.order_id, decision=Decision(status), at=at))
             shippable.append(order.order_id)

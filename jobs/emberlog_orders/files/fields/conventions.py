@@ -6,9 +6,8 @@ from datetime import datetime
 from typing import Generic, NamedTuple, TypeVar
 
 from emberlog import EmberlogError
-from emberlog_orders.files.cells import Cell, Table, shown
+from emberlog_orders.files.cells import Cell, DateOrder, DecimalMark, FileTable, shown
 from emberlog_orders.files.fields import numbers, times
-from emberlog_orders.files.hints import DateOrder, DecimalMark
 
 Choice = TypeVar("Choice", DateOrder, DecimalMark)
 
@@ -48,7 +47,7 @@ class Votes(Generic[Choice]):
     def doubt(self, among: Sequence[Choice]) -> Sighting | None:
         return next((sighting for pair, sighting in self.doubts.items() if pair <= set(among)), None)
 
-    def majority(self, choices: Sequence[Choice], table: Table, advice: str) -> Choice:
+    def majority(self, choices: Sequence[Choice], table: FileTable, advice: str) -> Choice:
         """Returns the choice that fits most values of a file that contradicts itself.
 
         The other rows become unreadable. That is safe only if no value can be read both ways, so otherwise it raises.
@@ -89,7 +88,7 @@ class NumberEvidence:
                 continue
             self._votes.add(readings, count, Sighting(line, field, cell))
 
-    def settle(self, table: Table, given: DecimalMark | None) -> DecimalMark:
+    def settle(self, table: FileTable, given: DecimalMark | None) -> DecimalMark:
         fitting = self._votes.fitting(DecimalMark)
         if len(fitting) == 1:
             if given and given != fitting[0]:  # one option serves all the files
@@ -134,7 +133,7 @@ class DateEvidence:
             for order, reading in times.readings(day).items():
                 self._years[order].add(reading.year)
 
-    def settle(self, table: Table, given: DateOrder | None) -> DateOrder | None:
+    def settle(self, table: FileTable, given: DateOrder | None) -> DateOrder | None:
         if given or not self._votes.counts:
             return given
         orders = [order for order in DateOrder if order != DateOrder.YMD or self._year_may_lead()]

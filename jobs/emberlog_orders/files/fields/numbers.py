@@ -6,8 +6,7 @@ from decimal import Context, Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from emberlog_orders.files.cells import Cell, Number, shown
-from emberlog_orders.files.hints import DecimalMark
+from emberlog_orders.files.cells import Cell, DecimalMark, Number, shown
 
 # Each sign, and the currencies that it can stand for.
 _SIGNS = {

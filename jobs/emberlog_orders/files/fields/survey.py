@@ -1,14 +1,15 @@
 """The first pass over a table: looks at every row, and then says how each field is to be read."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import partial
 
 from emberlog import EmberlogError
-from emberlog_orders.files.cells import TEXT_FIELDS, Batch, Cell, Table, shown
-from emberlog_orders.files.fields import numbers, times, values
+from emberlog_orders.files.cells import TEXT_FIELDS, UNCALCULATED, Batch, Cell, FileTable, Hints, shown
+from emberlog_orders.files.fields import numbers, times
 from emberlog_orders.files.fields.conventions import DateEvidence, NumberEvidence, Sighting, distinct
-from emberlog_orders.files.hints import Hints
 
 Parsers = dict[str, Callable[[Cell], object]]
 
@@ -21,9 +22,19 @@ _NOT_WESTERN = re.compile(
     r"|[¡-©«-¹»-¿][À-ÿ]|[A-Za-zÀ-ÿ][¡-¬¯±³¹¼-¿][A-Za-zÀ-ÿ]"
 )
 
+MAX_TEXT_LENGTH = 1000
+
+_CUSTOMER_WITH_POINT = re.compile(r"([0-9]+)(?:\.0+|,00?)")
+_EXPONENT = re.compile(r"([0-9])(?:[.,]([0-9]+))?[eE]\+([0-9]{1,3})")
+_KEPT_AS_TEXT = re.compile(r'="([^"]*)"')  # how exports keep Excel from dropping leading zeros
+# A spreadsheet saves its errors in its own language: #VALUE!, #WERT!, #¡VALOR!, #NOM?
+_ERROR = re.compile(r"#(?:N/[ABD]|NV|\u041d/\u0414|[¡¿]?[^\W\d_]{3,}(?:/0)?[!?]|#+)|Err:5\d\d")
+_INVISIBLE = str.maketrans({"\xa0": " ", "\ufeff": None, "\u200b": None})
+_NO_CUSTOMER = {"", "nan", "null", "none", "na", "n/a", "\\n", "-"}
+
 
 class Survey:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: FileTable) -> None:
         self.numbers, self._dates, self._table = NumberEvidence(), DateEvidence(), table
         self._ids = [_IdEvidence("order_id"), _IdEvidence("sku")]
         self._accented: Cell | None = None
@@ -47,9 +58,9 @@ class Survey:
         if accented := self._accented:
             table.notes.append(f"not UTF-8, so read as Windows-1252; if {shown(accented)} is wrong, see --encoding")
         return {
-            **{field: partial(values.text, field) for field in TEXT_FIELDS},
+            **{field: partial(_text, field) for field in TEXT_FIELDS},
             **{ids.field: ids.settle(table) for ids in self._ids},
-            "customer_id": values.customer,
+            "customer_id": customer,
             "placed_at": partial(times.moment, order, table.day_zero or times.EXCEL_DAY_ZERO),
             "quantity": partial(numbers.quantity, mark),
             "unit_price": partial(numbers.price, mark),
@@ -81,8 +92,8 @@ class _IdEvidence:
         self._example = self._example or next(iter(ids), "")
         self._grouped = self._grouped or next(filter(_MAYBE_GROUPED.fullmatch, ids), "")
 
-    def settle(self, table: Table) -> Callable[[Cell], str]:
-        as_text, as_number = partial(values.text, self.field), f"every {self.field} is written as a number"
+    def settle(self, table: FileTable) -> Callable[[Cell], str]:
+        as_text, as_number = partial(_text, self.field), f"every {self.field} is written as a number"
         if self._example and _WITH_POINT in self._formats:
             table.notes.append(f"{as_number}, like {shown(self._example)}, so the decimal is left off")
             return lambda cell: as_text(cell)[:-2]
@@ -92,3 +103,40 @@ class _IdEvidence:
         if self._grouped:
             table.notes.append(f"{self.field} {shown(self._grouped)} is kept as it is, though it may be a number")
         return as_text
+
+
+def _text(field: str, cell: Cell) -> str:
+    """Reads an id or other text. What a spreadsheet has spoiled is refused, with a ValueError that says why."""
+    if isinstance(cell, datetime):
+        raise ValueError(f"{field} was turned into the date {cell.date()}; format the column as text and fill it again")
+    value = str(cell)
+    if len(value) > MAX_TEXT_LENGTH:
+        raise ValueError(f"{field} is longer than {MAX_TEXT_LENGTH} characters")
+    if not value.isascii():
+        if re.search("[\ud800-\udfff]", value):
+            raise ValueError(f"{field} {shown(value)} is not in the file's encoding; see --encoding")
+        value = unicodedata.normalize("NFC", value.translate(_INVISIBLE))
+    elif value.isalnum():
+        return value
+    value = value.strip().strip("\0").strip()
+    if kept := _KEPT_AS_TEXT.fullmatch(value):
+        return kept[1].strip()
+    if value == UNCALCULATED:
+        raise ValueError(f"{field} is a formula with no saved result; recalculate the workbook and save it again")
+    if _ERROR.fullmatch(value):
+        raise ValueError(f"{field} is the spreadsheet error {value}")
+    if number := _EXPONENT.fullmatch(value):
+        digits = number[1] + (number[2] or "")
+        if len(digits) != int(number[3]) + 1:
+            advice = "export it again with the column formatted as text"
+            raise ValueError(f"{field} {shown(value)} has lost digits to a spreadsheet; {advice}")
+        return digits
+    return value
+
+
+def customer(cell: Cell) -> str | None:
+    """A data frame with gaps in a column of numbers writes 17850 as 17850.0, and a gap as NaN."""
+    id = _text("customer_id", cell)
+    if whole := _CUSTOMER_WITH_POINT.fullmatch(id):
+        return whole[1]
+    return None if id.lower() in _NO_CUSTOMER else id

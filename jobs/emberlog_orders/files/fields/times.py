@@ -9,8 +9,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from functools import lru_cache
 
-from emberlog_orders.files.cells import Cell, shown
-from emberlog_orders.files.hints import DateOrder
+from emberlog_orders.files.cells import Cell, DateOrder, shown
 
 EXCEL_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 

@@ -1,12 +1,16 @@
-"""Finds the table in a CSV file or a sheet: its header, and which rows below it are data."""
+"""Finds the table in a sheet, or in CSV with any separator: its header, and which rows below it are data."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from emberlog_orders.files.cells import FIELDS, Row, Table
+from emberlog import EmberlogError
+from emberlog_orders.files.cells import FIELDS, FileTable, Row
 from emberlog_orders.files.tables.columns import ColumnError, Kind, currency_in, find_columns
 
 MAX_ROWS_ABOVE_HEADER = 100
@@ -17,6 +21,10 @@ TOTAL = re.compile(
 
 _REMARK = re.compile(r"# |```|\x1a$")
 Line = tuple[int, list[Any]]  # a row's number and its cells
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+_EXCEL_HINT = re.compile(r'"?sep=([^\r\n" ])"?[,;\s]*', re.IGNORECASE)
+_MAX_HEADER_LENGTH = 100_000
 
 
 class Header(NamedTuple):
@@ -45,7 +53,7 @@ class Grid:
     `can_be_ragged` is for CSV, where a row of the wrong length may have its values under the wrong names.
     """
 
-    def __init__(self, table: Table, header: Header, kind: Kind, mapping: Mapping[str, str], can_be_ragged: bool):
+    def __init__(self, table: FileTable, header: Header, kind: Kind, mapping: Mapping[str, str], can_be_ragged: bool):
         self._table, self._kind, self._mapping, self._can_be_ragged = table, kind, mapping, can_be_ragged
         self._counts: Counter[str] = Counter()
         self._first_lines: dict[str, int] = {}
@@ -134,3 +142,41 @@ class Grid:
     def _note(self, what: str, text: str) -> None:
         if self._counts[what]:
             self._table.notes.append(f"{text} ({self._counts[what]:,}, from line {self._first_lines[what]})")
+
+
+def read_csv(table: FileTable, lines: Iterator[str], kind: Kind, mapping: Mapping[str, str]) -> None:
+    top = list(islice(lines, MAX_ROWS_ABOVE_HEADER + 1))
+    hint = _EXCEL_HINT.fullmatch(top[0]) if top else None
+    separator, start = "", 0
+
+    def candidates() -> Iterator[Line]:
+        """Each line is tried alone, because a title need not be well-formed CSV."""
+        nonlocal separator, start
+        for start in range(bool(hint), len(top)):
+            text = top[start]
+            for separator in [hint[1]] if hint else sorted(_SEPARATORS, key=text.count, reverse=True):
+                if len(text) <= _MAX_HEADER_LENGTH:
+                    with suppress(csv.Error):
+                        yield start + 1, next(csv.reader(top[start:], delimiter=separator, skipinitialspace=True))
+
+    try:
+        header = find_header(candidates(), kind, mapping)
+    except ColumnError as missing:
+        guessed = ". The file is not UTF-8: see --encoding" if table.encoding_is_guessed else ""
+        raise EmberlogError(f"{table.name}: {missing}{guessed}") from None
+    table.favours_point = separator == ","
+    table.layout.append(_SEPARATORS.get(separator, repr(separator)))
+    below = islice(_rows(table.name, chain(top[start:], lines), separator, start), 1, None)
+    table.rows = Grid(table, header, kind, mapping, can_be_ragged=True).rows(below)
+
+
+def _rows(name: str, lines: Iterable[str], separator: str, skipped: int) -> Iterator[Line]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = first = skipped + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = first + reader.line_num
+    except csv.Error as damage:
+        # After a stray quote there is no telling where rows begin, nor which orders they belong to.
+        raise EmberlogError(f"{name}:{line}: the quoting is broken from this row on: {damage}") from None

@@ -14,8 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 import openpyxl
 
 from emberlog import EmberlogError
-from emberlog_orders.files.cells import UNCALCULATED, Cell, Number, Table
-from emberlog_orders.files.hints import Hints
+from emberlog_orders.files.cells import UNCALCULATED, Cell, FileTable, Hints, Number
 from emberlog_orders.files.tables.columns import ORDERS, STOCK, ColumnError, Kind
 from emberlog_orders.files.tables.grid import MAX_ROWS_ABOVE_HEADER, Grid, Header, Line, find_header
 
@@ -80,7 +79,7 @@ def _holds(archive: zipfile.ZipFile, prefix: str, pattern: re.Pattern[bytes]) ->
     return False
 
 
-def read_sheets(path: Path, file: BinaryIO, kind: Kind, hints: Hints, seen_sheets: set[str]) -> Iterator[Table]:
+def read_sheets(path: Path, file: BinaryIO, kind: Kind, hints: Hints, seen_sheets: set[str]) -> Iterator[FileTable]:
     with _guarded(path):
         _check_archive(path, file)
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
@@ -88,7 +87,7 @@ def read_sheets(path: Path, file: BinaryIO, kind: Kind, hints: Hints, seen_sheet
     sheets = [_Sheet(sheet.title, partial(formulas.rows, sheet)) for sheet in book.worksheets]
     seen_sheets.update(sheet.title.casefold() for sheet in sheets)
     for sheet, header in _chosen(path, sheets, kind, hints):
-        table = Table(f"{path}[{sheet.title}]", day_zero=book.epoch.replace(tzinfo=UTC))
+        table = FileTable(f"{path}[{sheet.title}]", day_zero=book.epoch.replace(tzinfo=UTC))
         below = islice(_lines(path, sheet), header.line, None)
         table.rows = Grid(table, header, kind, hints.columns, can_be_ragged=False).rows(below)
         yield table

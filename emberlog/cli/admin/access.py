@@ -1,22 +1,38 @@
-"""`emberlog acl ...`."""
+"""`emberlog acl ...` and `user ...`, for the brokers, and `emberlog passwd`, for a file of users."""
 
+import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from emberlog.cli.options import AsJson, Broker, find_connection, require_text
+from emberlog import admin
+from emberlog.cli.options import AsJson, Broker, find_connection, require_text, text_option
 from emberlog.cli.output import print_rows
 from emberlog_common.errors import EmberlogError
 
 if TYPE_CHECKING:
     from emberlog_common.kafka.acls import Acl, Operation, Resource
 
-app = typer.Typer(no_args_is_help=True, help="Say who may do what on the brokers.")
+acl_app = typer.Typer(no_args_is_help=True, help="Say who may do what on the brokers.")
+
+_MAX_PASSWORD_LENGTH = 1024
+
+user_app = typer.Typer(no_args_is_help=True, help="Create, list and delete the users who log in to brokers.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", callback=require_text)]
+Offline = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE.properties",
+        help="Ask no broker: write to the data directory or the ZooKeeper that these broker settings name.",
+    ),
+]
 
 
 def _names(flag: str, what: str, metavar: str = "NAME") -> Any:
-    return typer.Option(*flag.split(), metavar=metavar, callback=require_text, help=f"{what} Repeatable.")
+    return text_option(*flag.split(), metavar=metavar, help=f"{what} Repeatable.")
 
 
 _USER = typer.Argument(metavar="USER", callback=require_text, help="NAME or User:NAME; * is everybody.")
@@ -31,12 +47,12 @@ Groups = Annotated[list[str] | None, _names("--group", "A consumer group.")]
 Ids = Annotated[list[str] | None, _names("--transactional-id", "A transactional id.")]
 OnCluster = Annotated[bool, typer.Option("--cluster", help="The cluster itself.")]
 Prefixed = Annotated[bool, typer.Option("--prefixed", help="Each name stands for all that begin with it.")]
-Host = Annotated[str | None, typer.Option(metavar="IP", callback=require_text, help="Only from this address.")]
+Host = Annotated[str | None, text_option(metavar="IP", help="Only from this address.")]
 
 
-@app.command("allow", help="Let a user do each operation on each resource that has it.")
-@app.command("deny", help="Forbid a user each operation on each resource that has it. A deny beats any allow.")
-def create(
+@acl_app.command("allow", help="Let a user do each operation on each resource that has it.")
+@acl_app.command("deny", help="Forbid a user each operation on each resource that has it. A deny beats any allow.")
+def create_acls(
     context: typer.Context,
     user: User,
     operation: Operations = None,
@@ -48,7 +64,6 @@ def create(
     host: Host = None,
     servers: Broker = None,
 ) -> None:
-    from emberlog.admin.access import create_acls
     from emberlog_common.kafka.acls import OPERATIONS_OF, WILDCARD, Acl, Operation, Permission
 
     resources, operations = _resources(topic, group, transactional_id, cluster), _operations(operation)
@@ -66,11 +81,11 @@ def create(
     if bare := {kind for kind, _ in resources} - {acl.resource for acl in acls}:
         known = ", ".join(map(_word, OPERATIONS_OF[min(bare)]))
         raise typer.BadParameter(f"a {_word(min(bare))} has none of these operations, only {known}")
-    create_acls(find_connection(servers), acls)
-    _print(acls, as_json=False)
+    admin.access.create_acls(find_connection(servers), acls)
+    _print_acls(acls, as_json=False)
 
 
-@app.command("list")
+@acl_app.command("list")
 def list_acls(
     user: AnyUser = None,
     topic: Topics = None,
@@ -81,17 +96,18 @@ def list_acls(
     as_json: AsJson = False,
 ) -> None:
     """List the ACLs: all, or those of a user, or those that bear on some resources."""
-    from emberlog.admin.access import find_acls
     from emberlog_common.kafka.acls import ANY, MATCH, AclFilter
 
     resources: Sequence[tuple[int, str | None]] = _resources(topic, group, transactional_id, cluster)
     who = None if user is None else _principal(user)
     filters = [AclFilter(kind, name, MATCH, who) for kind, name in resources or [(ANY, None)]]
-    _print({acl for wanted in filters for acl in find_acls(find_connection(servers), wanted)}, as_json)
+    _print_acls(
+        {acl for wanted in filters for acl in admin.access.find_acls(find_connection(servers), wanted)}, as_json
+    )
 
 
-@app.command()
-def delete(
+@acl_app.command("delete")
+def delete_acls(
     user: AnyUser = None,
     operation: Operations = None,
     topic: Topics = None,
@@ -104,7 +120,6 @@ def delete(
     servers: Broker = None,
 ) -> None:
     """Delete the allows that match all that is given, and list them."""
-    from emberlog.admin.access import delete_acls
     from emberlog_common.kafka.acls import ANY, AclFilter, Pattern, Permission
 
     resources = _resources(topic, group, transactional_id, cluster)
@@ -120,9 +135,9 @@ def delete(
         for pattern in patterns or [(ANY, None, Pattern.PREFIXED if prefixed else ANY)]
         for one in operations or [ANY]
     ]
-    if not (deleted := delete_acls(find_connection(servers), filters)):
+    if not (deleted := admin.access.delete_acls(find_connection(servers), filters)):
         raise EmberlogError(f"no {_word(permission)} matches: `emberlog acl list` shows them all")
-    _print(deleted, as_json=False)
+    _print_acls(deleted, as_json=False)
 
 
 def _resources(
@@ -157,7 +172,7 @@ def _principal(user: str) -> str:
     return user if user.startswith("User:") else f"User:{user}"
 
 
-def _print(acls: Iterable["Acl"], as_json: bool) -> None:
+def _print_acls(acls: Iterable["Acl"], as_json: bool) -> None:
     rows = [
         (principal, _word(permission), _word(operation), _word(kind), name, _word(pattern), host)
         for kind, name, pattern, principal, host, operation, permission in acls
@@ -167,3 +182,71 @@ def _print(acls: Iterable["Acl"], as_json: bool) -> None:
 
 def _word(member: Any) -> str:
     return str(member.name.lower().replace("_", "-"))
+
+
+@user_app.command("create")
+def create_user(name: Name, servers: Broker = None, offline: Offline = None) -> None:
+    """Create a user. The password is asked for, or read from standard input."""
+    print(f"Created user {name}{_set_password(name, servers, offline, is_new=True)}")
+
+
+@user_app.command("set-password")
+def set_password(name: Name, servers: Broker = None, offline: Offline = None) -> None:
+    """Give a user a new password. Connections that have logged in stay."""
+    print(f"Set the password of {name}{_set_password(name, servers, offline, is_new=False)}")
+
+
+@user_app.command("list")
+def list_users(servers: Broker = None, as_json: AsJson = False) -> None:
+    """List the users."""
+    from emberlog_common.kafka.scram import MECHANISM_BY_NUMBER
+
+    users = admin.access.list_users(find_connection(servers))
+    rows = [(name, [MECHANISM_BY_NUMBER.get(number) for number in users[name]]) for name in sorted(users)]
+    print_rows(("name", "mechanisms"), rows, as_json)
+
+
+@user_app.command("delete")
+def delete_user(name: Name, servers: Broker = None) -> None:
+    """Delete a user, and end its connections. Its ACLs stay."""
+    admin.access.delete_user(find_connection(servers), name)
+    print(f"Deleted user {name}")
+
+
+def passwd(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Made if it does not exist.")],
+    user: Annotated[str, typer.Argument(metavar="USER")],
+    delete: Annotated[bool, typer.Option("--delete", help="Remove the user.")] = False,
+) -> None:
+    """Set a password in a file for --credentials. It is asked for, or read from standard input."""
+    from emberlog_common.http.credentials import check_name, new_hashes, read_users, write_users
+
+    check_name(user)
+    users = read_users(file) if delete or file.exists() else {}
+    if not delete:
+        users[user] = new_hashes(_read_password())
+    elif users.pop(user, None) is None:
+        raise EmberlogError(f"{file} has no user {user}")
+    write_users(file, users)
+    print(f"Removed {user} from {file}" if delete else f"Set the password of {user} in {file}")
+
+
+def _set_password(name: str, servers: str | None, offline: Path | None, *, is_new: bool) -> str:
+    """Returns the end of the sentence that says so."""
+    from emberlog_common.properties import read_properties
+
+    if offline:
+        return f" in {admin.access.set_password_offline(read_properties(offline), name, _read_password, is_new)}"
+    admin.access.set_password(find_connection(servers), name, _read_password, is_new)
+    return ""
+
+
+def _read_password() -> str:
+    """Reads the terminal or standard input, since anyone can see a command's arguments."""
+    if sys.stdin.isatty():
+        password = str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
+    else:
+        password = sys.stdin.buffer.readline(8 * _MAX_PASSWORD_LENGTH).decode(errors="surrogateescape").rstrip("\r\n")
+    if not (0 < len(password) <= _MAX_PASSWORD_LENGTH and password.isprintable()):
+        raise EmberlogError(f"a password is one line of 1 to {_MAX_PASSWORD_LENGTH} printable characters, in UTF-8")
+    return password

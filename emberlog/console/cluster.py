@@ -1,14 +1,41 @@
-"""Consumer groups with their lag."""
+"""The brokers, each partition's leader and in-sync replicas, and the consumer groups with their lag."""
 
 from contextlib import suppress
 from typing import Any
 
 from emberlog.admin import groups
 from emberlog.admin.client import Admin, CommandError
-from emberlog.console.backend import Backend
+from emberlog.admin.cluster import health_report, read_state
+from emberlog.console.backend import Backend, Name
 from emberlog.console.topic_reader import MissingError, OfflineError, ReadBudget
 
+MOST_PARTITIONS = 2000
+
+_ORDER = {"offline": 0, "under-replicated": 1, "moving": 2, None: 3}
+
 _SECONDS = 5  # for measuring lag; the groups that are left are listed without it
+
+
+def show_cluster(backend: Backend) -> dict[str, Any]:
+    with backend.reader() as reader:
+        state = read_state(reader.cluster)
+    report = health_report(state)
+    report["troubled"] = len(report.pop("troubled_partitions"))
+    # Those in trouble come first, so that the limit leaves out only healthy ones.
+    names = sorted(state.partitions, key=lambda name: (_ORDER[state.trouble(name)], name.topic.startswith("_"), name))
+    placement = [
+        {
+            "topic": name.topic,
+            "partition": name.partition,
+            "state": state.trouble(name) or "healthy",
+            "leader": each.leader_id if each.leader_id >= 0 else None,
+            "replicas": list(each.replica_nodes),
+            "in_sync": list(each.isr_nodes),
+        }
+        for name in names[:MOST_PARTITIONS]
+        for each in [state.partitions[name]]
+    ]
+    return report | {"placement": placement}
 
 
 def list_groups(backend: Backend) -> dict[str, Any]:
@@ -24,7 +51,7 @@ def list_groups(backend: Backend) -> dict[str, Any]:
     return {"groups": rows, "limited": False}
 
 
-def show_group(backend: Backend, name: str) -> dict[str, Any]:
+def show_group(backend: Backend, name: Name) -> dict[str, Any]:
     admin = backend.admin()
     if name not in dict(_states(backend)):
         raise MissingError(f"there is no group {name!r}")
