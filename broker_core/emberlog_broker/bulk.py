@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from emberlog_broker.log.directory import journal
+from emberlog_broker.log.checkpoints import begin_journal, end_journal
 from emberlog_broker.log.directory.data_directory import DataDirectory
+from emberlog_broker.log.disk import FilePool, PooledFile
 from emberlog_broker.log.errors import CorruptLogError, StorageError
-from emberlog_broker.log.files import FilePool, PooledFile
 from emberlog_broker.log.partition.log import Log
 from emberlog_broker.log.segments.scanning import walk_batches
 from emberlog_broker.log.steps import run_side_by_side
@@ -114,11 +114,11 @@ class _BulkAppend:
         starts = {key: log.log_end_offset for key, log in logs.items()}
         _flush(logs)  # what the journal takes as given must outlast it
         try:
-            journal.begin(directory.path, starts)
+            begin_journal(directory.path, starts)
             for file in staged:
                 self._append_file(file, logs[file[:2]])
             _flush(logs)
-            journal.end(directory.path)
+            end_journal(directory.path)
         except BaseException as error:
             with suppress(EmberlogError, OSError):  # the journal stays, and the next to lock the directory undoes it
                 directory.undo_append(starts)

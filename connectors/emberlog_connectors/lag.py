@@ -13,8 +13,8 @@ from typing import Any
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import AccessError
-from emberlog_common.kafka.client.groups import commit_offsets
 from emberlog_common.kafka.client.security import Security
+from emberlog_common.kafka.client.writing import commit_offsets
 from emberlog_common.kafka.connection import Connection, Credentials, client_file
 from emberlog_connectors.credentials import FILE_OPTION
 from emberlog_connectors.source.progress import Progress

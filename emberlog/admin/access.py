@@ -9,8 +9,7 @@ from emberlog_common.kafka.acls import Acl, AclFilter, Operation, Pattern, Permi
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.protocol.api import kafka_api
-from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.codec import Message, kafka_api
 from emberlog_common.text import printable
 
 # The protocol's names for the fields of an `Acl` and of an `AclFilter`.

@@ -23,8 +23,7 @@ from emberlog.console.topic_reader import (
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.errors import AccessError
-from emberlog_common.kafka.protocol.api import kafka_api
-from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.codec import Message, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.topics import describe_settings
 from emberlog_connectors.personal.keys import TOPIC as KEYS_TOPIC

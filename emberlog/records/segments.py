@@ -8,9 +8,8 @@ from typing import Any
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.records.batch import HEADER_SIZE, BatchHeader, read_header
 from emberlog_common.kafka.records.compression import Compression
-from emberlog_common.kafka.records.control import read_marker
 from emberlog_common.kafka.records.errors import RecordError
-from emberlog_common.kafka.records.record import read_records
+from emberlog_common.kafka.records.record import read_marker, read_records
 from emberlog_common.text import json_bytes, printable
 
 

@@ -12,8 +12,8 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
+from emberlog_common.kafka.client.broker_socket import HOW_TO_SET, speaks_tls, tls_refusal
 from emberlog_common.kafka.client.errors import AccessError
-from emberlog_common.kafka.client.mismatch import HOW_TO_SET, speaks_tls, tls_refusal
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.errors import Code, NotFoundError, RegistryError, RegistryUnavailableError
 from emberlog_registry.model import Reference, Schema

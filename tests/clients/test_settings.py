@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 import emberlog
-from emberlog_common.kafka.client.sasl import Login, parse_jaas
+from emberlog_common.kafka.client.security import Login, parse_jaas
 from emberlog_common.kafka.connection import VARIABLE, Connection, Credentials, client_file, using_client_file
 from tests.support.clients import write_properties
 

@@ -7,8 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from kio.serial import entity_reader, entity_writer
 
-from emberlog_common.kafka.protocol.api import kafka_api
-from emberlog_common.kafka.protocol.codec import Codec
+from emberlog_common.kafka.protocol.codec import Codec, kafka_api
 from emberlog_common.kafka.protocol.errors import MalformedMessageError
 from emberlog_common.kafka.protocol.layout import Field, kio_entity
 from tests.support.messages import random_message

@@ -15,8 +15,7 @@ from fastapi import FastAPI, Request
 
 from emberlog import EmberlogError, Serving
 from emberlog_common.http import credentials
-from emberlog_common.http.exchange import Refusal
-from emberlog_common.http.guards import Hosts
+from emberlog_common.http.front import Hosts, Refusal
 from emberlog_common.http.server import WebServer
 from tests.support.commands import Commands
 from tests.support.scraping import PAGE, Scrape, get

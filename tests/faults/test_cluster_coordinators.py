@@ -9,10 +9,10 @@ import pytest
 from emberlog_common.kafka.client import reading, writing
 from emberlog_common.kafka.client.cluster import GROUP, TRANSACTION, TopicPartition
 from emberlog_common.kafka.client.cluster import Cluster as Client
-from emberlog_common.kafka.client.groups import commit_offsets
 from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
+from emberlog_common.kafka.client.writing import commit_offsets
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions import SINK_COMMIT
 from tests.support import faults

@@ -7,11 +7,10 @@ the order in which they first appeared.
 import time
 from contextlib import ExitStack
 
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.records.batch import iter_headers
-from emberlog_common.kafka.records.control import read_marker
-from emberlog_common.kafka.records.record import Record, build_batch, read_records
+from emberlog_common.kafka.records.record import Record, build_batch, read_marker, read_records
 from tests.support.wire import Wire
 
 LATEST, EARLIEST, MAX_TIMESTAMP = -1, -2, -3

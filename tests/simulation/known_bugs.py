@@ -1,8 +1,7 @@
 """Three bugs that have lost data in real brokers, each put back by replacing the rule that prevents it."""
 
 from emberlog_broker.replication.machines import requests
-from emberlog_broker.replication.machines.follower import Follower
-from emberlog_broker.replication.machines.leader import Leader
+from emberlog_broker.replication.machines.roles import Follower, Leader
 
 
 def truncate_to_the_watermark(monkeypatch):

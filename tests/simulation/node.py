@@ -7,10 +7,8 @@ from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.image import Registration
 from emberlog_broker.metadata.machines.membership import Membership, NodeIdInUseError
 from emberlog_broker.replication.fetcher import carry_out
-from emberlog_broker.replication.machines.follower import Follower
-from emberlog_broker.replication.machines.leader import Leader
 from emberlog_broker.replication.machines.requests import grant
-from emberlog_broker.replication.machines.roles import next_role, request_of
+from emberlog_broker.replication.machines.roles import Follower, Leader, next_role, request_of
 from emberlog_common.kafka.protocol.errors import ProtocolError
 from tests.simulation.memory_log import MemoryLog
 from tests.simulation.world import MAX_LAG, PARTITION, SESSION_TIMEOUT, STORE, policy_of, state_of

@@ -6,9 +6,8 @@ from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.image import Registration
 from emberlog_broker.metadata.machines.membership import Membership
 from emberlog_broker.replication.fetcher import carry_out
-from emberlog_broker.replication.machines.leader import Leader
 from emberlog_broker.replication.machines.requests import grant
-from emberlog_broker.replication.machines.roles import next_role, request_of
+from emberlog_broker.replication.machines.roles import Leader, next_role, request_of
 from tests.simulation.memory_log import MemoryLog
 from tests.simulation.run import with_changed_partition
 from tests.simulation.world import MAX_LAG, PARTITION, SESSION_TIMEOUT, Store, World, policy_of, state_of

@@ -9,8 +9,7 @@ from emberlog_broker.log.config import DirectoryConfig, LogConfig
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.log.steps import run_steps
 from emberlog_common.kafka.records.batch import iter_headers
-from emberlog_common.kafka.records.control import build_marker
-from emberlog_common.kafka.records.record import Record, build_batch, read_records
+from emberlog_common.kafka.records.record import Record, build_batch, build_marker, read_records
 
 TOPIC_ID = UUID(int=0xFBFF << 112 | 7)
 START = 1_700_000_000_000

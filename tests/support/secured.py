@@ -8,8 +8,7 @@ import trustme
 
 from emberlog_broker.server.running import BrokerThread
 from emberlog_common.kafka.acls import CLUSTER_NAME, Acl, Operation, Pattern, Permission, Resource
-from emberlog_common.kafka.client.sasl import Login, login_calls
-from emberlog_common.kafka.client.security import Tls
+from emberlog_common.kafka.client.security import Login, Tls, login_calls
 from emberlog_common.kafka.scram import HASHES, Credential
 from tests.support.wire import Wire
 

@@ -3,8 +3,7 @@
 import socket
 from collections import deque
 
-from emberlog_common.kafka.protocol.api import kafka_api
-from emberlog_common.kafka.protocol.framing import INT32, decode_response, encode_request
+from emberlog_common.kafka.protocol.codec import INT32, decode_response, encode_request, kafka_api
 
 
 class Wire:

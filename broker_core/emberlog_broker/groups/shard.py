@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 from emberlog_broker.groups.machines import records
 from emberlog_broker.groups.machines.group import Group, GroupRules
-from emberlog_broker.groups.machines.ledger import GroupLedger
+from emberlog_broker.groups.machines.ledger import GroupLedger, expired_offsets
 from emberlog_broker.groups.machines.messages import GroupState, Reply, StoreGroup, Waiter
 from emberlog_broker.groups.machines.records import GroupRecord, OffsetRecord
-from emberlog_broker.groups.machines.retention import expired_offsets
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_broker.tasks import Tasks

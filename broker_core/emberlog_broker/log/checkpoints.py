@@ -1,4 +1,8 @@
-"""Kafka's text checkpoints: a version line, a count, then one line per entry."""
+"""Kafka's text checkpoints: a version line, a count, then one line per entry.
+
+`unfinished-append` is ours: where each partition ended before an all-or-nothing append began. While it exists, the
+append has not happened: readers stop at those offsets, and the next process to lock the directory truncates to them.
+"""
 
 import logging
 import threading
@@ -8,12 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from emberlog_broker.log.errors import DataDirectoryError, StorageError
-from emberlog_common.files import write_atomically
+from emberlog_common.files import sync, write_atomically
 
 logger = logging.getLogger(__name__)
 
 PartitionKey = tuple[str, int]
 _VERSION = "0"
+_JOURNAL = "unfinished-append"
 
 
 def format_checkpoint(rows: Iterable[Sequence[object]]) -> bytes:
@@ -95,3 +100,16 @@ class CheckpointWriter:
                         raise StorageError.of("write", self._directory / name, error) from error
                     self._written[name] = data
             self._written_serial = serial
+
+
+def begin_journal(directory: Path, end_offsets: Mapping[PartitionKey, int]) -> None:
+    write_atomically(directory / _JOURNAL, format_checkpoint((*key, end) for key, end in end_offsets.items()))
+
+
+def read_journal(directory: Path) -> dict[PartitionKey, int]:
+    return read_offsets(directory / _JOURNAL)
+
+
+def end_journal(directory: Path) -> None:
+    (directory / _JOURNAL).unlink(missing_ok=True)
+    sync(directory)

@@ -8,8 +8,8 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from emberlog_broker.log.files import FileRegion
-from emberlog_broker.metadata.cache import MetadataCache
+from emberlog_broker.log.disk import FileRegion
+from emberlog_broker.metadata.controller import MetadataCache
 from emberlog_broker.metadata.machines.image import Image
 from emberlog_broker.metadata.topics import Topic
 

@@ -85,8 +85,7 @@ class Monitor:
         return next(filter(None, (partition.log.durability.failure for partition in self._partitions)), None)
 
     async def _collect(self, meter: Meter) -> list[Any]:
-        from emberlog_broker.monitoring.families import broker_families
-        from emberlog_broker.monitoring.lag import group_families
+        from emberlog_broker.monitoring.families import broker_families, group_families
 
         ready, connections = self._why_not_ready() is None, len(self._connections or ())
         own = list(

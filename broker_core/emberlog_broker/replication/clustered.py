@@ -8,8 +8,7 @@ from time import monotonic
 from uuid import UUID, uuid4
 
 from emberlog_broker.log.steps import run_side_by_side
-from emberlog_broker.metadata.cache import MetadataCache
-from emberlog_broker.metadata.controller import Controller
+from emberlog_broker.metadata.controller import Controller, MetadataCache
 from emberlog_broker.metadata.embedded_store import EmbeddedStore
 from emberlog_broker.metadata.joining import ClusterFile, bring_in
 from emberlog_broker.metadata.machines.control import ActiveController
@@ -18,9 +17,8 @@ from emberlog_broker.metadata.machines.image import BrokerConfigs, Image, Regist
 from emberlog_broker.metadata.machines.membership import NOT_REGISTERED, Membership, unregister
 from emberlog_broker.metadata.store import StoreError
 from emberlog_broker.metadata.topics import Topic
-from emberlog_broker.metadata.zookeeper.session import ZooKeeperSession
+from emberlog_broker.metadata.zookeeper.session import Watchdog, ZooKeeperSession
 from emberlog_broker.metadata.zookeeper.store import ZooKeeperStore
-from emberlog_broker.metadata.zookeeper.watchdog import Watchdog
 from emberlog_broker.replication.duties import ClusterDuties
 from emberlog_broker.replication.internal_topic import InternalTopic
 from emberlog_broker.replication.partitions import Partitions

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable
 from time import monotonic, thread_time
 
-from emberlog_broker.metadata.cache import MetadataCache
+from emberlog_broker.metadata.controller import MetadataCache
 from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.image import Image
 from emberlog_broker.metadata.machines.membership import Membership, NodeIdInUseError

@@ -1,18 +1,65 @@
-"""The leader's end of one follower's fetch session."""
+"""Replicate, which is a follower's fetch, and the leader's end of one follower's session.
+
+A full request opens a session. Later ones name only the partitions whose position has moved, and answers only those
+with news, so that idle partitions cost nothing.
+"""
 
 import asyncio
 from time import monotonic
 
 from emberlog_broker.log.errors import LogError
 from emberlog_broker.metadata.topics import TopicCache
-from emberlog_broker.replication.machines.leader import Leader
-from emberlog_broker.replication.machines.messages import FetchAnswer, FetchPosition
+from emberlog_broker.replication.machines.requests import FetchAnswer, FetchPosition
+from emberlog_broker.replication.machines.roles import Leader
 from emberlog_broker.replication.partition import Partition, refusal
 from emberlog_broker.replication.partitions import Partitions
 from emberlog_broker.tasks import Tasks
-from emberlog_common.kafka.protocol.codec import Body, Message
+from emberlog_common.kafka.protocol.codec import Api, Body, Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.layout import Field
 
+REPLICATE = Api.extension(
+    10010,
+    "replicate",
+    request=(
+        Field("node_id", "int32"),
+        Field("broker_epoch", "int64"),
+        Field("session_id", "int64"),
+        Field("is_full", "bool"),
+        Field("max_wait", "int32"),
+        Field(
+            "partitions",
+            (
+                Field("topic_id", "uuid"),
+                Field("partition", "int32"),
+                Field("leader_epoch", "int32"),
+                Field("offset", "int64"),
+                Field("last_epoch", "int32"),
+                Field("log_start_offset", "int64"),
+                Field("cleaned_offset", "int64"),
+            ),
+            array=True,
+        ),
+    ),
+    response=(
+        Field("error_code", "int16"),
+        Field(
+            "partitions",
+            (
+                Field("topic_id", "uuid"),
+                Field("partition", "int32"),
+                Field("error_code", "int16"),  # takes the partition out of the session
+                Field("high_watermark", "int64"),
+                Field("log_start_offset", "int64"),
+                Field("cleaned_by_all", "int64"),
+                Field("diverging_epoch", "int32", default=-1),
+                Field("diverging_offset", "int64", default=-1),
+                Field("records", "records"),
+            ),
+            array=True,
+        ),
+    ),
+)
 _PARTITION_BYTES = 4 << 20
 _ANSWER_BYTES = 16 << 20
 _LONGEST_WAIT_MS = 30_000

@@ -9,11 +9,11 @@ from time import monotonic
 from emberlog_broker.log.partition.log import Log
 from emberlog_broker.metadata.machines.image import PartitionId
 from emberlog_broker.metadata.machines.membership import Membership
-from emberlog_broker.replication.machines.follower import Effect, Follower, Restart, Truncate
-from emberlog_broker.replication.machines.messages import FetchAnswer, FetchPosition
+from emberlog_broker.replication.fetch_session import REPLICATE
+from emberlog_broker.replication.machines.requests import FetchAnswer, FetchPosition
+from emberlog_broker.replication.machines.roles import Effect, Follower, Restart, Truncate
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.replication.peers import Peers
-from emberlog_broker.replication.replicate_api import REPLICATE
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_broker.tasks import Tasks
 from emberlog_common.errors import EmberlogError

@@ -9,14 +9,13 @@ In a cluster the object lasts for one role. When it closes, another takes over t
 import asyncio
 from collections.abc import AsyncIterator, Callable
 
+from emberlog_broker.log.disk import FileRange
 from emberlog_broker.log.errors import LogError
-from emberlog_broker.log.files import FileRange
 from emberlog_broker.log.partition.appending import Appended
 from emberlog_broker.log.partition.log import Log
 from emberlog_broker.metadata.topic_rules import TopicRules
 from emberlog_broker.metadata.topics import NO_EPOCH, PartitionState
-from emberlog_broker.replication.machines.leader import Leader
-from emberlog_broker.replication.machines.roles import Role
+from emberlog_broker.replication.machines.roles import Leader, Role
 from emberlog_broker.tasks import Tasks
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.compression import Buffer

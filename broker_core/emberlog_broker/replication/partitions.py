@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.log.errors import LogError
-from emberlog_broker.metadata.cache import MetadataCache
+from emberlog_broker.metadata.controller import MetadataCache
 from emberlog_broker.metadata.topic_rules import TopicRules
 from emberlog_broker.metadata.topics import Topic, TopicPartition
 from emberlog_broker.replication.partition import Partition, refusal

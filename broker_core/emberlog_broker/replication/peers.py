@@ -8,12 +8,9 @@ from typing import Any
 
 from emberlog_broker.metadata.topics import BrokerNode
 from emberlog_common.kafka.client.errors import AccessError
-from emberlog_common.kafka.client.sasl import Login, login_calls
-from emberlog_common.kafka.client.security import Security
-from emberlog_common.kafka.protocol.api import Api
-from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.client.security import Login, Security, login_calls
+from emberlog_common.kafka.protocol.codec import INT32, Api, Message, decode_response, encode_request
 from emberlog_common.kafka.protocol.errors import ErrorCode, MalformedMessageError, ProtocolError
-from emberlog_common.kafka.protocol.framing import INT32, decode_response, encode_request
 
 _CONNECT_TIMEOUT = 5.0
 _MAX_IDLE = 8  # connections kept to each broker

@@ -9,7 +9,7 @@ from time import monotonic
 from uuid import UUID
 
 from emberlog_broker.log.errors import LogError
-from emberlog_broker.metadata.cache import MetadataCache
+from emberlog_broker.metadata.controller import MetadataCache
 from emberlog_broker.metadata.machines.elections import without
 from emberlog_broker.metadata.machines.image import Image, PartitionId
 from emberlog_broker.metadata.machines.membership import Membership
@@ -17,9 +17,8 @@ from emberlog_broker.metadata.topic_rules import TopicRules
 from emberlog_broker.metadata.topics import Topic
 from emberlog_broker.replication.fetcher import Fetcher
 from emberlog_broker.replication.internal_topic import InternalTopic
-from emberlog_broker.replication.machines.follower import Follower
-from emberlog_broker.replication.machines.messages import IsrProposal, Request
-from emberlog_broker.replication.machines.roles import next_role, request_of
+from emberlog_broker.replication.machines.requests import IsrProposal, Request
+from emberlog_broker.replication.machines.roles import Follower, next_role, request_of
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.replication.partitions import Partitions
 from emberlog_broker.replication.peers import Peers

@@ -6,8 +6,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from emberlog_broker.metadata.cache import MetadataCache
-from emberlog_broker.metadata.controller import Controller
+from emberlog_broker.metadata.controller import Controller, MetadataCache
 from emberlog_broker.metadata.embedded_store import EmbeddedStore
 from emberlog_broker.metadata.machines import reassignment
 from emberlog_broker.metadata.machines.elections import Policy

@@ -5,11 +5,9 @@ import ipaddress
 import logging
 from collections.abc import Callable, Iterable, Mapping
 
-from emberlog_broker.security.access import AccessControl
-from emberlog_broker.security.accounts import Accounts
-from emberlog_broker.security.authorizer import Authorizer
+from emberlog_broker.security.access import AccessControl, Authorizer
 from emberlog_broker.security.listener import Listener
-from emberlog_broker.security.sasl import Scram
+from emberlog_broker.security.sasl import Accounts, Scram
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import SettingError

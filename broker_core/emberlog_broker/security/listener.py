@@ -12,8 +12,7 @@ from emberlog_broker.settings.listeners import protocol_of
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import SettingError
 from emberlog_common.kafka.client.errors import ClientConfigError
-from emberlog_common.kafka.client.sasl import parse_jaas, read_login
-from emberlog_common.kafka.client.security import Security, Tls
+from emberlog_common.kafka.client.security import Security, Tls, parse_jaas, read_login
 from emberlog_common.kafka.client.stores import read_identity, read_trusted
 from emberlog_common.kafka.scram import Credential
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.log.directory.data_directory import DataDirectory
-from emberlog_broker.metadata.cache import MetadataCache
-from emberlog_broker.metadata.controller import Controller
+from emberlog_broker.metadata.controller import Controller, MetadataCache
 from emberlog_broker.monitoring.meter import Meter
 from emberlog_broker.replication.fetch_session import FetchSession
 from emberlog_broker.replication.internal_topic import InternalTopic

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from emberlog_broker.security.gate import ClientSession
 from emberlog_broker.server.broker import Broker
-from emberlog_common.kafka.protocol.api import Api, kafka_api
-from emberlog_common.kafka.protocol.codec import Body, Message
+from emberlog_common.kafka.protocol.codec import Api, Body, Message, kafka_api
 
 __all__ = ["HANDLERS", "TURN_SECONDS", "Body", "Context", "HangUp", "Message", "handles"]
 

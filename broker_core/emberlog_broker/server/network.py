@@ -10,8 +10,7 @@ from collections.abc import Mapping
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.connection import ClientConnection
 from emberlog_broker.server.handlers import register_all
-from emberlog_broker.server.inbox import MemoryBudget
-from emberlog_broker.server.tls_socket import TlsSocket
+from emberlog_broker.server.sockets import MemoryBudget, TlsSocket
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import EmberlogError

@@ -14,7 +14,7 @@ from emberlog_broker.transactions.leaders import Leaders
 from emberlog_broker.transactions.machines.state import ProducerEpoch
 from emberlog_broker.transactions.markers import Markers, Unmarked
 from emberlog_broker.transactions.storage import TOPIC, by_topic
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 COORDINATOR_ERRORS = (

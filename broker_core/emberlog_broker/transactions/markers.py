@@ -12,9 +12,9 @@ from emberlog_broker.transactions.leaders import Leaders
 from emberlog_broker.transactions.machines.state import ProducerEpoch, Transaction
 from emberlog_broker.transactions.storage import by_topic
 from emberlog_common.clock import wall_clock_ms
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-from emberlog_common.kafka.records.control import build_marker
+from emberlog_common.kafka.records.record import build_marker
 
 logger = logging.getLogger(__name__)
 

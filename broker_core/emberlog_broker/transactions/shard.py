@@ -12,16 +12,15 @@ from contextlib import suppress
 from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.tasks import Tasks
-from emberlog_broker.transactions.audit import audit
-from emberlog_broker.transactions.leaders import Leaders
+from emberlog_broker.transactions.leaders import Leaders, audit
 from emberlog_broker.transactions.machines import transitions
-from emberlog_broker.transactions.machines.ledger import TransactionLedger
 from emberlog_broker.transactions.machines.state import (
     MAX_EPOCH,
     Changes,
     EntryKey,
     ProducerEpoch,
     Transaction,
+    TransactionLedger,
 )
 from emberlog_broker.transactions.markers import EndMarker, Markers
 from emberlog_broker.transactions.storage import decode_changes, encode_changes

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from emberlog_broker.metadata.topics import TopicPartition
-from emberlog_broker.transactions.audit import audit
 from emberlog_broker.transactions.coordinator import TransactionCoordinator
-from emberlog_broker.transactions.leaders import Leaders
+from emberlog_broker.transactions.leaders import Leaders, audit
 from emberlog_broker.transactions.machines import sink_transitions
 from emberlog_broker.transactions.machines.sink_transitions import Caller
 from emberlog_broker.transactions.machines.state import Changes, ProducerEpoch, Transaction

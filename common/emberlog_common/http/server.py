@@ -16,9 +16,7 @@ import uvicorn
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.http.credentials import PasswordFile
-from emberlog_common.http.front import Front
-from emberlog_common.http.guards import Hosts
-from emberlog_common.http.probes import Probes
+from emberlog_common.http.front import Front, Hosts, Probes
 from emberlog_common.http.serving import Serving
 from emberlog_common.http.tls import certified_names, server_context
 from emberlog_common.signals import stop_requests

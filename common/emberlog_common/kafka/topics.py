@@ -7,8 +7,7 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.protocol.api import kafka_api
-from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.codec import Message, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 BROKER_DEFAULT = -1

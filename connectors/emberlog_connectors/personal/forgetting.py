@@ -14,7 +14,7 @@ from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.client.reading import LATEST
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
 from emberlog_common.kafka.topics import ensure_topics

@@ -22,7 +22,7 @@ from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_common.kafka.client.writing import produce
 from emberlog_common.kafka.connection import Connection, Credentials
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.ranges import RangeReader
 from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_common.kafka.topics import TOPIC_RESOURCE, describe_settings, ensure_topics

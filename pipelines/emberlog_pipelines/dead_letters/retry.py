@@ -9,7 +9,7 @@ from confluent_kafka import KafkaException, Producer, TopicPartition
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.errors import DENIED, AccessError
-from emberlog_common.kafka.client.groups import check_group
+from emberlog_common.kafka.client.writing import check_group
 from emberlog_common.kafka.confluent import new_consumer, new_producer
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import partition_counts

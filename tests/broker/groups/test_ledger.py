@@ -6,13 +6,10 @@ import pytest
 
 from emberlog_broker.groups.machines import records
 from emberlog_broker.groups.machines.group import Group, GroupRules
-from emberlog_broker.groups.machines.ledger import GroupLedger
+from emberlog_broker.groups.machines.ledger import GroupLedger, GroupOffsets, expired_offsets
 from emberlog_broker.groups.machines.messages import GroupSnapshot, MemberIdentity, MemberSnapshot, Profile
-from emberlog_broker.groups.machines.offsets import Commit, GroupOffsets
-from emberlog_broker.groups.machines.records import GroupRecord, OffsetRecord
-from emberlog_broker.groups.machines.retention import expired_offsets
-from emberlog_common.kafka.records.control import build_marker
-from emberlog_common.kafka.records.record import Record, build_batch
+from emberlog_broker.groups.machines.records import Commit, GroupRecord, OffsetRecord
+from emberlog_common.kafka.records.record import Record, build_batch, build_marker
 
 T0 = ("t", 0)
 OFFSET_KEY = b"\0\1" + b"\0\1g" + b"\0\1t" + b"\0\0\0\0"

@@ -3,8 +3,7 @@ from hypothesis import strategies as st
 
 from emberlog_broker.log.cleanup.cleaning import OffsetMap, empty_batch, filter_batch, with_delete_horizon
 from emberlog_common.kafka.records import batch
-from emberlog_common.kafka.records.control import Marker, build_marker, read_marker
-from emberlog_common.kafka.records.record import Record, build_batch, iter_records
+from emberlog_common.kafka.records.record import Marker, Record, build_batch, build_marker, iter_records, read_marker
 from tests.support.batches import codecs, peer_decode, record_lists
 
 HORIZON = 2**41

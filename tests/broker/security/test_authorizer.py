@@ -1,7 +1,6 @@
 import pytest
 
-from emberlog_broker.security.access import NO_ACCESS
-from emberlog_broker.security.authorizer import Authorizer
+from emberlog_broker.security.access import NO_ACCESS, Authorizer
 from emberlog_broker.security.listener import PrincipalRules
 from emberlog_common.errors import SettingError
 from emberlog_common.kafka.acls import MATCH, Acl, AclFilter, Operation, Pattern, Permission, Resource

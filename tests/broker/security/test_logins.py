@@ -6,8 +6,8 @@ import pytest
 
 from emberlog_common.http.credentials import new_hashes, write_users
 from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.protocol.codec import INT32
 from emberlog_common.kafka.protocol.errors import ErrorCode
-from emberlog_common.kafka.protocol.framing import INT32
 from emberlog_common.kafka.scram import HASHES, Credential
 from tests.support.requests import batch, create, produce
 from tests.support.secured import SecuredBroker, log_in

@@ -4,11 +4,10 @@ import uuid
 
 import pytest
 
-from emberlog_broker.log.files import FileRange
+from emberlog_broker.log.disk import FileRange
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
-from emberlog_common.kafka.records.control import build_marker
-from emberlog_common.kafka.records.record import iter_records
+from emberlog_common.kafka.records.record import build_marker, iter_records
 from tests.support.requests import batch, create, fetch, fetch_request, fetched, list_offset, produce, values
 from tests.support.waiting import wait_for
 

@@ -4,8 +4,8 @@ import random
 
 from emberlog_broker.server.handler import HANDLERS
 from emberlog_broker.server.handlers import register_all
+from emberlog_common.kafka.protocol.codec import INT32, REQUEST_HEADER, decode_request, encode_request
 from emberlog_common.kafka.protocol.errors import MalformedMessageError
-from emberlog_common.kafka.protocol.framing import INT32, REQUEST_HEADER, decode_request, encode_request
 from tests.support.fuzzing import FUZZ_FACTOR
 from tests.support.messages import random_message
 from tests.support.requests import batch, create, fetch, produce, start_broker, values

@@ -2,7 +2,7 @@ import struct
 
 import pytest
 
-from emberlog_broker.server.inbox import Inbox, MemoryBudget
+from emberlog_broker.server.sockets import Inbox, MemoryBudget
 
 
 class Arrived:

@@ -5,9 +5,8 @@ import struct
 import pytest
 
 from emberlog_broker.server.handlers import produce as produce_handler
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import MAX_REQUEST_ITEMS, encode_request, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
-from emberlog_common.kafka.protocol.framing import MAX_REQUEST_ITEMS, encode_request
 from emberlog_common.kafka.records.compression import Compression
 from tests.support.requests import (
     batch,

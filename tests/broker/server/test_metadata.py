@@ -3,9 +3,8 @@ import uuid
 
 import pytest
 
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import decode_response, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
-from emberlog_common.kafka.protocol.framing import decode_response
 from tests.support.requests import create, describe, start_broker
 from tests.support.wire import Wire
 

@@ -6,9 +6,14 @@ from itertools import count
 import pytest
 
 from emberlog_broker.transactions.machines import sink_transitions, transitions
-from emberlog_broker.transactions.machines.ledger import TransactionLedger
 from emberlog_broker.transactions.machines.sink_transitions import Caller
-from emberlog_broker.transactions.machines.state import MAX_EPOCH, ProducerEpoch, Transaction, TransactionState
+from emberlog_broker.transactions.machines.state import (
+    MAX_EPOCH,
+    ProducerEpoch,
+    Transaction,
+    TransactionLedger,
+    TransactionState,
+)
 from emberlog_broker.transactions.storage import UnreadableStateError, decode_changes, encode_changes
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.record import Record, build_batch

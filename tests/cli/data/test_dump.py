@@ -1,8 +1,7 @@
 import pytest
 
 from emberlog_common.kafka.records.compression import Compression
-from emberlog_common.kafka.records.control import build_marker
-from emberlog_common.kafka.records.record import Record, build_batch
+from emberlog_common.kafka.records.record import Record, build_batch, build_marker
 from tests.support.commands import Commands
 
 RECORDS = [Record(timestamp=5, key=b"k", value=b"\x1b", headers=[("h", b"\xff")]), Record(timestamp=6)]

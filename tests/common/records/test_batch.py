@@ -5,12 +5,11 @@ import snappy
 from hypothesis import given
 from kafka import codec as peer_codec
 
+from emberlog_broker.log.partition.reader import find_timestamp
 from emberlog_common.kafka.records import batch
 from emberlog_common.kafka.records.compression import Compression, compress, decompress
-from emberlog_common.kafka.records.control import Marker, build_marker, read_marker
 from emberlog_common.kafka.records.errors import CorruptBatchError, RecordTooLargeError, UnsupportedCompressionError
-from emberlog_common.kafka.records.record import Record, build_batch, iter_records
-from emberlog_common.kafka.records.search import find_timestamp
+from emberlog_common.kafka.records.record import Marker, Record, build_batch, build_marker, iter_records, read_marker
 from tests.support.batches import codecs, peer_decode, peer_encode, record_lists
 
 COMPRESSED = list(Compression)[1:]

@@ -15,9 +15,8 @@ from emberlog_common.kafka.records.columns import (
     murmur2,
     partition_keys,
 )
-from emberlog_common.kafka.records.control import build_marker
 from emberlog_common.kafka.records.errors import CorruptBatchError, InvalidRecordError
-from emberlog_common.kafka.records.record import Record, build_batch
+from emberlog_common.kafka.records.record import Record, build_batch, build_marker
 from emberlog_common.kafka.records.validation import BatchRules, validate_produced
 from tests.support.batches import (
     binary_column,

@@ -8,13 +8,12 @@ from contextlib import suppress
 import pytest
 
 from emberlog_broker.log.cleanup.cleaning import OffsetMap, filter_batch, with_delete_horizon
+from emberlog_broker.log.partition.reader import find_timestamp
 from emberlog_common.kafka.records import batch
 from emberlog_common.kafka.records.columns import decode_columns, encode_batches, partition_keys
 from emberlog_common.kafka.records.compression import compress
-from emberlog_common.kafka.records.control import read_marker
 from emberlog_common.kafka.records.errors import RecordError
-from emberlog_common.kafka.records.record import Record, build_batch, iter_records
-from emberlog_common.kafka.records.search import find_timestamp
+from emberlog_common.kafka.records.record import Record, build_batch, iter_records, read_marker
 from emberlog_common.kafka.records.validation import BatchRules, validate_produced
 from tests.support.batches import from_columns, to_columns
 from tests.support.fuzzing import FUZZ_FACTOR

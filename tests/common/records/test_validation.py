@@ -2,9 +2,8 @@ import pytest
 from hypothesis import given
 
 from emberlog_common.kafka.records import batch
-from emberlog_common.kafka.records.control import build_marker
 from emberlog_common.kafka.records.errors import RecordError
-from emberlog_common.kafka.records.record import Record, build_batch
+from emberlog_common.kafka.records.record import Record, build_batch, build_marker
 from emberlog_common.kafka.records.validation import BatchRules, validate_produced
 from tests.support.batches import codecs, peer_decode, peer_encode, record_lists
 

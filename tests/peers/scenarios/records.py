@@ -3,7 +3,7 @@
 import struct
 import uuid
 
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.records.batch import assemble, iter_headers, read_body, read_header
 from emberlog_common.kafka.records.compression import Compression
 from emberlog_common.kafka.records.record import Record, build_batch, iter_records

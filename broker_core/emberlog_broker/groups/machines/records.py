@@ -4,7 +4,6 @@ from functools import cache
 from typing import NamedTuple
 
 from emberlog_broker.groups.machines.messages import GroupSnapshot, MemberIdentity, MemberSnapshot, Profile
-from emberlog_broker.groups.machines.offsets import Commit
 from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_common.kafka.protocol.codec import Body, Codec
 from emberlog_common.kafka.protocol.layout import Field, Fields
@@ -16,6 +15,14 @@ _FIRST_FLEXIBLE_VERSION = 4  # Kafka adds only tagged fields from here on, so la
 
 _OFFSET_KEY = Codec((Field("group", "string"), Field("topic", "string"), Field("partition", "int32")), flexible=False)
 _GROUP_KEY = Codec((Field("group", "string"),), flexible=False)
+
+
+class Commit(NamedTuple):
+    offset: int
+    leader_epoch: int = -1
+    metadata: str = ""
+    timestamp: int = -1
+    expires_at: int | None = None  # only old clients choose a retention of their own
 
 
 class OffsetRecord(NamedTuple):

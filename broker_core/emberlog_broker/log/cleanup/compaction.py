@@ -14,16 +14,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from emberlog_broker.log import disk, layout
+from emberlog_broker.log import layout
 from emberlog_broker.log.cleanup.cleaning import OffsetMap, empty_batch, filter_batch, with_delete_horizon
 from emberlog_broker.log.config import LogConfig
+from emberlog_broker.log.disk import FilePool, write_tail
 from emberlog_broker.log.errors import StorageError
-from emberlog_broker.log.files import FilePool
 from emberlog_broker.log.partition.producers import AbortedTransaction, ProducerEntry
-from emberlog_broker.log.segments.index import TRANSACTION_ENTRY
+from emberlog_broker.log.segments.index import TRANSACTION_ENTRY, SegmentIndexes
 from emberlog_broker.log.segments.scanning import walk_batches
 from emberlog_broker.log.segments.segment import Segment
-from emberlog_broker.log.segments.segment_indexes import SegmentIndexes
 from emberlog_common.files import open_private, sync
 from emberlog_common.kafka.records.batch import BatchHeader, read_header
 from emberlog_common.kafka.records.compression import Buffer
@@ -120,7 +119,7 @@ class Compaction:
                         self.delete_horizon = max(horizon, self.delete_horizon or 0)
         if changed:
             indexes.write(closing=True)
-            disk.write_tail(first.path(layout.TRANSACTION_INDEX + layout.CLEANED), aborted_entries)
+            write_tail(first.path(layout.TRANSACTION_INDEX + layout.CLEANED), aborted_entries)
             modified = group[-1].file.path.stat().st_mtime_ns  # retention falls back on it
             os.utime(path, ns=(modified, modified))
             for written in filter(Path.exists, _cleaned_files(first)):

@@ -12,13 +12,20 @@ from pathlib import Path
 from typing import Self
 from uuid import UUID
 
-from emberlog_broker.log import disk, layout
-from emberlog_broker.log.checkpoints import CheckpointWriter, LogCheckpoint, PartitionKey, read_checkpoints
+from emberlog_broker.log import layout
+from emberlog_broker.log.checkpoints import (
+    CheckpointWriter,
+    LogCheckpoint,
+    PartitionKey,
+    end_journal,
+    read_checkpoints,
+    read_journal,
+)
 from emberlog_broker.log.cleanup.maintenance import Maintenance
 from emberlog_broker.log.config import DirectoryConfig, LogConfig
-from emberlog_broker.log.directory import identity, journal
+from emberlog_broker.log.directory import identity
+from emberlog_broker.log.disk import FilePool, write_tail
 from emberlog_broker.log.errors import OffsetOutOfRangeError, StorageError
-from emberlog_broker.log.files import FilePool
 from emberlog_broker.log.partition.log import Log, LogContext
 from emberlog_broker.log.segments.trash import Trash
 from emberlog_broker.log.steps import Steps, Work, off_loop, run_side_by_side, run_steps
@@ -76,7 +83,7 @@ class DataDirectory:
         for entry in self.path.iterdir():
             if _DELETED_FOLDER.fullmatch(entry.name):
                 self._context.trash.add(entry, due=0)
-        if end_offsets := journal.read(self.path):
+        if end_offsets := read_journal(self.path):
             logger.warning("undoing an unfinished append to %s", self.path)
             self.undo_append(end_offsets)
 
@@ -84,7 +91,7 @@ class DataDirectory:
         for (topic, partition), end_offset in end_offsets.items():
             if topic_id := layout.read_topic_id(layout.partition_folder(self.path, topic, partition)):
                 self.open_log(topic, partition, topic_id, LogConfig()).truncate_to(end_offset)
-        journal.end(self.path)
+        end_journal(self.path)
 
     def take_cluster_id(self, cluster_id: str) -> None:
         with _as_storage_error("write to", self.path):
@@ -110,7 +117,7 @@ class DataDirectory:
             if not folder.exists():
                 self._create_folder(key, folder, topic_id)
             elif stored_id is None:
-                disk.write_tail(folder / layout.PARTITION_METADATA, layout.partition_metadata(topic_id))
+                write_tail(folder / layout.PARTITION_METADATA, layout.partition_metadata(topic_id))
             checkpoint = self._checkpoints.get(key, LogCheckpoint())
             if replicated and checkpoint.high_watermark is None:  # nothing is known to be committed
                 checkpoint = checkpoint._replace(high_watermark=0)
@@ -131,7 +138,7 @@ class DataDirectory:
         self._checkpoints.pop(key, None)
         folder.mkdir(DIRECTORY_MODE)
         try:
-            disk.write_tail(folder / layout.PARTITION_METADATA, layout.partition_metadata(topic_id))
+            write_tail(folder / layout.PARTITION_METADATA, layout.partition_metadata(topic_id))
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)
             raise

@@ -10,11 +10,11 @@ from typing import NamedTuple, Self, TypeVar
 from uuid import UUID
 
 from emberlog_broker.log import layout
-from emberlog_broker.log.checkpoints import HIGH_WATERMARKS, LogCheckpoint, PartitionKey, read_checkpoints
+from emberlog_broker.log.checkpoints import HIGH_WATERMARKS, LogCheckpoint, PartitionKey, read_checkpoints, read_journal
 from emberlog_broker.log.config import LogConfig
-from emberlog_broker.log.directory import identity, journal
+from emberlog_broker.log.directory import identity
+from emberlog_broker.log.disk import FilePool
 from emberlog_broker.log.errors import CorruptLogError, DataDirectoryError, StorageError
-from emberlog_broker.log.files import FilePool
 from emberlog_broker.log.partition.reader import LogReader
 from emberlog_broker.log.partition.recovery import LogLoader
 
@@ -147,7 +147,7 @@ class OfflineDirectory:
         loaded = loader.load(clean_stop=(self.path / layout.CLEAN_STOP).exists())
         log = LogReader(folder, *key, topic_id, loaded, checkpoint)
         _require_unchanged(log)
-        if (end := journal.read(self.path).get(key)) is not None:
+        if (end := read_journal(self.path).get(key)) is not None:
             log.log_end_offset, log.high_watermark = min(log.log_end_offset, end), min(log.high_watermark, end)
         return log
 

@@ -14,7 +14,7 @@ from emberlog_common.kafka.records.batch import (
     stamp,
 )
 from emberlog_common.kafka.records.compression import Buffer
-from emberlog_common.kafka.records.control import Marker, read_marker
+from emberlog_common.kafka.records.record import Marker, read_marker
 
 _PREFIX = struct.Struct(">qii")  # base offset, length and leader epoch: what the checksum leaves out
 

@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 from emberlog_broker.log import layout
 from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.config import LogConfig
+from emberlog_broker.log.disk import FilePool
 from emberlog_broker.log.errors import BatchTooLargeError, MalformedAppendError, StorageError
-from emberlog_broker.log.files import FilePool
 from emberlog_broker.log.partition.appending import Appended, Placed, check_producers, place, split_batches
 from emberlog_broker.log.partition.durability import Durability
 from emberlog_broker.log.partition.producers import ProducerState

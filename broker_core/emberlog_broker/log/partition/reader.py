@@ -6,12 +6,14 @@ from typing import NamedTuple
 from uuid import UUID
 
 from emberlog_broker.log.checkpoints import LogCheckpoint
+from emberlog_broker.log.disk import FileRange
 from emberlog_broker.log.errors import OffsetOutOfRangeError
-from emberlog_broker.log.files import FileRange
 from emberlog_broker.log.partition.producers import AbortedTransaction
 from emberlog_broker.log.partition.recovery import LoadedLog
 from emberlog_broker.log.segments.segment import Segment, segment_number
-from emberlog_common.kafka.records.search import find_timestamp
+from emberlog_common.kafka.records.batch import BatchHeader, read_body
+from emberlog_common.kafka.records.compression import Buffer
+from emberlog_common.kafka.records.scan_kernel import first_at_or_after
 
 
 class TimestampOffset(NamedTuple):
@@ -123,3 +125,12 @@ class LogReader:
     def close_files(self) -> None:
         for segment in self.segments:
             segment.close()
+
+
+def find_timestamp(
+    buffer: Buffer, position: int, header: BatchHeader, timestamp: int, min_offset: int = 0
+) -> tuple[int, int] | None:
+    """The offset and timestamp of the batch's first record at or after both `timestamp` and `min_offset`."""
+    if header.max_timestamp < timestamp or header.last_offset < min_offset or not header.record_count:
+        return None
+    return first_at_or_after(read_body(buffer, position, header), header, timestamp, min_offset)

@@ -15,16 +15,15 @@ from uuid import uuid4
 
 from emberlog_broker.log import layout
 from emberlog_broker.log.checkpoints import LogCheckpoint
+from emberlog_broker.log.disk import FilePool
 from emberlog_broker.log.errors import CorruptLogError
-from emberlog_broker.log.files import FilePool
 from emberlog_broker.log.partition.epochs import LeaderEpochs
-from emberlog_broker.log.partition.producers import ProducerState
-from emberlog_broker.log.partition.snapshots import Snapshots
+from emberlog_broker.log.partition.producers import ProducerState, Snapshots
 from emberlog_broker.log.segments.scanning import INCOMPLETE, walk_batches, walk_headers
 from emberlog_broker.log.segments.segment import MAX_RELATIVE_OFFSET, Segment, segment_number
 from emberlog_common.files import open_private, sync
 from emberlog_common.kafka.records.batch import HEADER_SIZE, read_header
-from emberlog_common.kafka.records.control import read_marker
+from emberlog_common.kafka.records.record import read_marker
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from emberlog_broker.log.disk import PooledFile, read_exactly
 from emberlog_broker.log.errors import CorruptLogError
-from emberlog_broker.log.files import PooledFile, read_exactly
 from emberlog_common.kafka.records.batch import HEADER_SIZE, BatchHeader, read_header, verify_crc
 from emberlog_common.kafka.records.errors import CorruptBatchError
 

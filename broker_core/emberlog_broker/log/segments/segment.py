@@ -14,11 +14,10 @@ from operator import attrgetter
 from pathlib import Path
 
 from emberlog_broker.log import disk, layout
+from emberlog_broker.log.disk import FilePool, FileRange, PooledFile
 from emberlog_broker.log.errors import CorruptLogError, StorageError
-from emberlog_broker.log.files import FilePool, FileRange, PooledFile
-from emberlog_broker.log.segments.index import TRANSACTION_ENTRY, Index
+from emberlog_broker.log.segments.index import TRANSACTION_ENTRY, Index, SegmentIndexes
 from emberlog_broker.log.segments.scanning import walk_headers
-from emberlog_broker.log.segments.segment_indexes import SegmentIndexes
 from emberlog_common.kafka.records.batch import BatchHeader
 from emberlog_common.kafka.records.compression import Buffer
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from emberlog_broker.log import layout
-from emberlog_broker.log.files import PooledFile
+from emberlog_broker.log.disk import PooledFile
 from emberlog_broker.log.segments.segment import Segment
 from emberlog_broker.log.steps import Steps, off_loop
 

@@ -1,14 +1,19 @@
-"""What brokers ask of leaders (WriteTxnMarkers, SinkAudit, Replicate), and what a backup asks (HoldCommits)."""
+"""What a broker asks of a leader: WriteTxnMarkers, SinkAudit and Replicate. A backup also sends HoldCommits."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
 from emberlog_broker.metadata.topics import TopicPartition
-from emberlog_broker.replication.fetch_session import FetchSession
-from emberlog_broker.replication.replicate_api import REPLICATE
+from emberlog_broker.replication.fetch_session import REPLICATE, FetchSession
 from emberlog_broker.server.handler import Body, Context, Message, handles
-from emberlog_broker.server.rights import ALTER, CLUSTER, CLUSTER_ACTION, whole, with_message
-from emberlog_broker.transactions.audit import audit_here
+from emberlog_broker.server.rights import (
+    ALTER,
+    CLUSTER,
+    CLUSTER_ACTION,
+    whole,
+    with_message,
+)
+from emberlog_broker.transactions.leaders import audit_here
 from emberlog_broker.transactions.machines.state import ProducerEpoch
 from emberlog_broker.transactions.markers import EndMarker
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError

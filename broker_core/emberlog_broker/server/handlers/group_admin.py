@@ -1,9 +1,9 @@
 """ListGroups, DescribeGroups, DeleteGroups and OffsetDelete."""
 
 from emberlog_broker.groups.machines.group import Group
+from emberlog_broker.groups.machines.ledger import CONSUMER, subscribed_topics
 from emberlog_broker.groups.machines.messages import GroupState
 from emberlog_broker.groups.machines.records import OffsetRecord
-from emberlog_broker.groups.machines.retention import CONSUMER, subscribed_topics
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import (
     CHECKED_INSIDE,

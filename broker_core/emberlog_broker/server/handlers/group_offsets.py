@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
+from emberlog_broker.groups.machines.ledger import GroupOffsets
 from emberlog_broker.groups.machines.messages import MemberIdentity
-from emberlog_broker.groups.machines.offsets import Commit, GroupOffsets
-from emberlog_broker.groups.machines.records import OffsetRecord
+from emberlog_broker.groups.machines.records import Commit, OffsetRecord
 from emberlog_broker.groups.shard import GroupShard, TransactionalWrite, monotonic_ms
 from emberlog_broker.metadata.topics import TopicPartition
 from emberlog_broker.server.handler import Body, Context, Message, handles

@@ -11,12 +11,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from emberlog_broker.metadata.topics import TopicPartition
-from emberlog_broker.transactions.machines.ledger import TransactionLedger
 from emberlog_broker.transactions.machines.state import (
     Changes,
     ProducerEpoch,
     SinkState,
     Transaction,
+    TransactionLedger,
     TransactionState,
 )
 from emberlog_broker.transactions.machines.transitions import abort_attempt, decide

@@ -10,11 +10,11 @@ from collections.abc import Callable, Set
 from dataclasses import replace
 
 from emberlog_broker.metadata.topics import TopicPartition
-from emberlog_broker.transactions.machines.ledger import TransactionLedger
 from emberlog_broker.transactions.machines.state import (
     MAX_EPOCH,
     ProducerEpoch,
     Transaction,
+    TransactionLedger,
     TransactionState,
 )
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError

@@ -10,8 +10,7 @@ from uuid import UUID
 from emberlog_common.kafka.client.broker_socket import Address, BrokerSocket, parse_addresses
 from emberlog_common.kafka.client.errors import BrokerUnavailableError, UnsupportedApiError, raise_on_error
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.protocol.api import kafka_api
-from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.codec import Message, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, MalformedMessageError, ProtocolError
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
-from emberlog_common.kafka.protocol.api import kafka_api
+from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
 from emberlog_common.kafka.records.compression import Buffer

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from emberlog_common.kafka.client.cluster import TRANSACTION, Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
-from emberlog_common.kafka.protocol.api import Api, kafka_api
-from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.codec import Api, Message, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.protocol.kio_import import import_kio
+from emberlog_common.kafka.protocol.layout import import_kio
 
 if TYPE_CHECKING:
     from kio.schema.errors import ErrorCode

@@ -11,7 +11,7 @@ import socket
 from functools import cache
 from pathlib import Path
 
-from emberlog_common.kafka.protocol.api import Api
+from emberlog_common.kafka.protocol.codec import Api
 from emberlog_common.kafka.protocol.layout import Field
 
 LOCATE = Api.extension(

@@ -1,14 +1,35 @@
-"""What a message looks like on the wire. Kafka's layouts come from kio."""
+"""What a message looks like on the wire. Kafka's layouts come from kio, whose modules are imported on first use."""
 
 import dataclasses
+import importlib
+import sys
+import threading
 from datetime import datetime, timedelta
 from functools import cache
+from types import ModuleType
 from typing import Any, NamedTuple, get_args, get_origin
 
-from emberlog_common.kafka.protocol.kio_import import import_kio
-
+_first_import = threading.Lock()
 _PLAIN_TYPES = {"error_code": "int16", "timedelta_i32": "int32", "timedelta_i64": "int64", "datetime_i64": "int64"}
 _ZEROS: dict[str, Any] = {"bool": False, "float64": 0.0, "string": "", "bytes": b"", "records": b"", "uuid": None}
+
+
+@cache
+def import_kio(name: str) -> ModuleType:
+    with _first_import:
+        if "kio.static.primitive" not in sys.modules and "hypothesis" not in sys.modules:
+            _import_without_hypothesis()
+    return importlib.import_module(f"kio.schema.{name}")
+
+
+def _import_without_hypothesis() -> None:
+    # Where hypothesis is installed, kio loads it, which costs up to seconds and litters the working directory.
+    # It has no switch for that.
+    sys.modules["hypothesis"] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("kio.static.primitive")
+    finally:
+        del sys.modules["hypothesis"]
 
 
 class Field(NamedTuple):
