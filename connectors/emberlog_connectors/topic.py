@@ -170,10 +170,9 @@ class TopicSink(TopicEnd):
         yield write
 
     def _commit(self, connection: Connection, batch: SinkBatch, records: pa.RecordBatch) -> None:
-        from emberlog_connectors.sink.destinations import Transactional, refuse_stale_checkpoint
         from emberlog_connectors.sink.options import SinkOptions
         from emberlog_connectors.sink.rows import RowSplitter
-        from emberlog_connectors.sink.task import TaskWriter
+        from emberlog_connectors.sink.task import TaskWriter, Transactional, refuse_stale_checkpoint
         from emberlog_connectors.spark_internals.conversions import spark_schema_of
 
         options = SinkOptions.parse(

@@ -14,8 +14,8 @@ from emberlog_broker.settings.security_table import is_secret
 from emberlog_common.errors import EmberlogError
 from emberlog_common.files import write_atomically
 from emberlog_common.http.credentials import new_hashes, read_users, write_users
+from emberlog_common.http.server import server_context
 from emberlog_common.http.serving import Serving
-from emberlog_common.http.tls import server_context
 from emberlog_common.kafka.client.broker_socket import Address
 from emberlog_common.kafka.connection import Connection, Credentials
 

@@ -17,7 +17,7 @@ from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines import schemas
 from emberlog_pipelines.backtest import ExplainedStatus, backtest
 from emberlog_pipelines.runtime.ownership import Ownership
-from emberlog_pipelines.runtime.spark.buckets import labels
+from emberlog_pipelines.runtime.spark.operators import labels
 from emberlog_registry.client import RegistryClient
 from tests.support.avro import frame, record, unframe
 from tests.support.commands import Commands

@@ -1,16 +1,17 @@
-"""Runs an HTTP server on a thread."""
+"""Runs an HTTP server on a thread, with TLS if it has a certificate."""
 
 import asyncio
 import ipaddress
 import logging
 import os
 import socket
+import ssl
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import uvicorn
 
@@ -18,7 +19,6 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.http.credentials import PasswordFile
 from emberlog_common.http.front import Front, Hosts, Probes
 from emberlog_common.http.serving import Serving
-from emberlog_common.http.tls import certified_names, server_context
 from emberlog_common.signals import stop_requests
 
 logger = logging.getLogger(__name__)
@@ -131,3 +131,45 @@ class WebServer:
             logger.warning("the %s listens on %s with no authentication: anyone there can use it", self._name, where)
         elif not self._serving.tls_cert:
             logger.warning("the %s listens on %s without TLS: passwords travel unencrypted", self._name, where)
+
+
+def server_context(serving: Serving) -> ssl.SSLContext | None:
+    certificate, key = serving.tls_cert, serving.tls_key or serving.tls_cert
+    if not (certificate and key):
+        if key:
+            raise EmberlogError("a TLS key needs its certificate: give --tls-cert too")
+        return None
+
+    def refuse_to_prompt() -> NoReturn:
+        raise EmberlogError(f"the TLS key in {key} is encrypted: give one that is not, in a private file")
+
+    for path in (certificate, key):
+        try:
+            Path(path).open("rb").close()
+        except OSError as error:
+            raise EmberlogError(f"cannot read {path} for TLS: {error.strerror}") from None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        context.load_cert_chain(certificate, key, refuse_to_prompt)
+    except ssl.SSLError as error:
+        if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            raise EmberlogError(f"the key in {key} does not belong to the certificate in {certificate}") from None
+        files = certificate if key == certificate else f"{certificate} and {key}"
+        problem = error.reason.lower().replace("_", " ") if error.reason else "expected a PEM certificate and its key"
+        raise EmberlogError(f"cannot serve TLS with {files}: {problem}") from None
+    return context
+
+
+def certified_names(serving: Serving) -> list[str]:
+    """Whoever made the certificate meant clients to use these."""
+    if not serving.tls_cert:
+        return []
+    from cryptography import x509
+
+    try:
+        extensions = x509.load_pem_x509_certificate(Path(serving.tls_cert).read_bytes()).extensions
+        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value.get_values_for_type(x509.DNSName)
+    except (ValueError, x509.ExtensionNotFound):
+        return []
+    return [name for name in names if "*" not in name]

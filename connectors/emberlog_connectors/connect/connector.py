@@ -232,7 +232,7 @@ def _arguments(owner: type, table: dict[str, Any], prefix: str) -> dict[str, Any
             arguments[name] = msgspec.convert(value, kind, strict=not is_variable)
         except msgspec.ValidationError as mistake:
             raise DefinitionError(f"{prefix}{name}: {mistake}") from None
-    for name, field in fields.items():
-        if name not in table and field.default is field.default_factory is dataclasses.MISSING:
+    for name, declared in fields.items():
+        if name not in table and declared.default is declared.default_factory is dataclasses.MISSING:
             raise DefinitionError(f"{prefix}{name} is missing")
     return arguments

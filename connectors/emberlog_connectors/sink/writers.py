@@ -14,10 +14,9 @@ from emberlog_common.kafka.client.cluster import FIRST_CONTACT_SECONDS, Cluster
 from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.errors import OptionError
-from emberlog_connectors.sink.destinations import AtLeastOnce, Transactional, refuse_stale_checkpoint
 from emberlog_connectors.sink.options import SinkOptions
 from emberlog_connectors.sink.rows import RowSplitter
-from emberlog_connectors.sink.task import TaskWriter
+from emberlog_connectors.sink.task import AtLeastOnce, TaskWriter, Transactional, refuse_stale_checkpoint
 from emberlog_connectors.spark_internals.workers import current_micro_batch
 
 Messages = Sequence[WriterCommitMessage | None]

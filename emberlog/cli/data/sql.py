@@ -45,9 +45,7 @@ def sql(
     query = require_text(sys.stdin.read()) if query == "-" else query
     topics = set(connect_admin(servers).topics())
 
-    from emberlog_pipelines.sql.binding import topic_named
-    from emberlog_pipelines.sql.runner import Runner
-    from emberlog_pipelines.sql.session import query_session
+    from emberlog_pipelines.sql import Runner, query_session, topic_named
 
     latest = {topic_named(table, topics) for table in tables or ()}
     show = _print_json if as_json else _print_table

@@ -1,11 +1,19 @@
-"""Checks that a validator is well declared, whatever the records that it will see."""
+"""Checks at start-up that a validator is well declared, and that the fields it names are in the schema."""
 
 import dataclasses
+import difflib
+import dis
+import inspect
 import re
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
+from itertools import takewhile
+
+import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError
 from emberlog_pipelines.api.validators import Check, KeyedValidator, ReservingValidator
+from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.state.clock import LogClock
 from emberlog_pipelines.state.codec import StateCodec, resolve_annotations
 from emberlog_pipelines.state.pools import OpenPool, PoolLayout, Pools
@@ -46,3 +54,51 @@ def _check_state(owner: str, validator: KeyedValidator | ReservingValidator) -> 
         raise DefinitionError(
             f"{owner}.state can't be stored ({cause}): every field needs a default and a plain type"
         ) from cause
+
+
+def check_key(source: InputTopic, path: str, role: str) -> None:
+    kind = _follow(source, path.split("."), f"{role} is {path!r}", strictly=True)
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_floating(kind):
+        raise DefinitionError(f"{role} is {path!r}, a {kind}: it must be text, a whole number, a date or a time")
+
+
+def check_attributes(source: InputTopic, method: Callable[..., object], role: str) -> None:
+    """Checks each `record.field` in the method's own code. A wrong field read in another way is an ERROR verdict."""
+    for path in _attributes_of_first_argument(method):
+        _follow(source, path, f"{role} reads {'.'.join(path)}", strictly=False)
+
+
+def _follow(source: InputTopic, path: Sequence[str], claim: str, strictly: bool) -> pa.DataType:
+    kind = source.record_type
+    for name in path:
+        if not pa.types.is_struct(kind) and not strictly:
+            break  # the rest is a method of the value, such as text's `upper`
+        names = kind.names if pa.types.is_struct(kind) else []
+        if name not in names:
+            close = difflib.get_close_matches(name, names, n=1)
+            hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(names) or 'no fields'}"
+            raise DefinitionError(f"{claim}, which the schema of {source.topic} lacks: {hint}")
+        kind = kind.field(name).type
+    return kind
+
+
+def _attributes_of_first_argument(method: Callable[..., object]) -> Iterator[list[str]]:
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    if code is None or not inspect.ismethod(method) or code.co_argcount < 2:
+        return
+    record, steps = code.co_varnames[1], list(dis.get_instructions(code))
+
+    def touches(step: dis.Instruction, verb: str) -> bool:
+        last = step.argval[-1] if isinstance(step.argval, tuple) and step.argval else step.argval
+        return step.opname.startswith((f"{verb}_FAST", f"{verb}_DEREF")) and last == record
+
+    # Code that rebinds the name, or expects a field to be missing, is beyond this reading.
+    if {"hasattr", "AttributeError"} & set(code.co_names) or any(touches(step, "STORE") for step in steps):
+        return
+    for index, step in enumerate(steps):
+        if touches(step, "LOAD"):
+            reads = takewhile(
+                lambda later: later.opname == "LOAD_ATTR" and not later.is_jump_target, steps[index + 1 :]
+            )
+            if (path := [read.argval for read in reads]) and not path[0].startswith("__"):
+                yield path

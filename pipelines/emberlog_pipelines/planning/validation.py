@@ -19,8 +19,7 @@ from emberlog_pipelines.api.validators import (
     ReservingValidator,
     Validator,
 )
-from emberlog_pipelines.planning.declarations import check_validator
-from emberlog_pipelines.planning.fields import check_attributes, check_key
+from emberlog_pipelines.planning.declarations import check_attributes, check_key, check_validator
 from emberlog_pipelines.planning.plan import InputTopic, Lane, Plan, TopicNames
 
 # Takes a topic and the format as it was declared, and gives it with its schema.

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from emberlog import EmberlogError
-from emberlog_connectors.source.broker_logs import BrokerLogs
-from emberlog_connectors.source.opening import open_logs
+from emberlog_connectors.source.opening import BrokerLogs, open_logs
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.planner import Planner
 from tests.support.requests import batch, create, produce

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -15,8 +16,8 @@ from pyspark.sql.streaming.stateful_processor import MapState, StatefulProcessor
 
 from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.connection import Connection
+from emberlog_connectors.spark_internals.tuning import shuffle_partition_of
 from emberlog_pipelines.planning.plan import Plan
-from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_pipelines.runtime.spark.columns import parse_reasons
 from emberlog_pipelines.stages.chain import Parcels, StageChain
 from emberlog_pipelines.stages.inputs import Decoders
@@ -136,3 +137,13 @@ def _fewer_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
+
+
+@cache
+def labels(buckets: int) -> tuple[int, ...]:
+    found: dict[int, int] = {}
+    for label in count():
+        found.setdefault(shuffle_partition_of(label, buckets), label)
+        if len(found) == buckets:
+            break
+    return tuple(found[bucket] for bucket in range(buckets))

@@ -8,9 +8,8 @@ from emberlog_connectors.spark_internals.jvm import quiet_state_server
 from emberlog_pipelines.api.validators import ColumnValidator
 from emberlog_pipelines.runtime.history import History
 from emberlog_pipelines.runtime.spark import operators
-from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_pipelines.runtime.spark.columns import reasons_column
-from emberlog_pipelines.runtime.spark.operators import WorkerConfig
+from emberlog_pipelines.runtime.spark.operators import WorkerConfig, labels
 from emberlog_pipelines.runtime.spark.shipping import ship
 from emberlog_pipelines.runtime.spark.source import ReaderConfig, ValidationSource
 from emberlog_pipelines.stages.outputs import REASONS_HEADER

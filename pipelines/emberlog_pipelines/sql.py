@@ -1,5 +1,8 @@
-"""Runs a query over topics: once or continuously, to the caller or into a topic."""
+"""Runs a query whose tables are topics: once or continuously, to the caller or into a topic."""
 
+import difflib
+import logging
+import re
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -11,6 +14,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
+from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_common.signals import stop_requests
@@ -20,14 +24,71 @@ from emberlog_connectors.datasource import FORMAT
 from emberlog_connectors.registry import registry_client, value_subject
 from emberlog_connectors.spark.failures import noting_final_errors, root_cause
 from emberlog_connectors.spark.running import Supervised, supervise
-from emberlog_connectors.spark_internals.jvm import JvmError
+from emberlog_connectors.spark.session import register, session
+from emberlog_connectors.spark_internals.jvm import JvmError, parse_query
 from emberlog_pipelines.app import App
 from emberlog_pipelines.runtime.streams import POSITION_COLUMNS, flattened
-from emberlog_pipelines.sql.binding import QueryError, bind, summary
 from emberlog_registry.client import NotFoundError
 
 _BAD = "bad"
 _MOST_PER_BATCH = 100_000
+
+
+class QueryError(EmberlogError):
+    """A query is not valid, or failed."""
+
+
+def bind(spark: SparkSession, query: str, topics: Collection[str], load: Callable[[str], DataFrame]) -> DataFrame:
+    """Returns the query's DataFrame. Spark says which table it misses, so only the topics in use are loaded."""
+    query, views = query.strip().rstrip(";"), set()
+    try:
+        parse_query(spark, query)
+    except AnalysisException as mistake:
+        raise QueryError(f"this is not a SELECT query that Spark can read: {summary(mistake)}") from None
+    while True:
+        try:
+            return spark.sql(query)
+        except AnalysisException as mistake:
+            name = (mistake.getMessageParameters() or {}).get("relationName", "")
+            if mistake.getCondition() != "TABLE_OR_VIEW_NOT_FOUND" or name in views:
+                raise QueryError(summary(mistake)) from None
+        views.add(name)
+        if "`.`" in name:
+            raise QueryError(f"a topic's name with dots goes in one pair of backticks: {name.replace('`.`', '.')}")
+        load(topic_named(name.strip("`"), topics)).createOrReplaceTempView(name)
+
+
+def topic_named(name: str, topics: Collection[str]) -> str:
+    """Finds a table's topic. Case doesn't matter, and an underscore also stands for a dash or a dot."""
+    matches = [name] if name in topics else [topic for topic in topics if _folded(topic) == _folded(name)]
+    if len(matches) > 1:
+        raise QueryError(f"{name} could be the topic {' or '.join(sorted(matches))}: give its exact name in backticks")
+    if not matches:
+        close = difflib.get_close_matches(name, topics, n=1)
+        raise QueryError(f"there is no topic {name}" + (f"; did you mean {close[0]}?" if close else ""))
+    return matches[0]
+
+
+def summary(mistake: Exception) -> str:
+    first_line = next(iter(str(mistake).strip().splitlines()), type(mistake).__name__)
+    return re.sub(r"^\[[\w.]+\] | SQLSTATE: \w+|;$", "", first_line)
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[.-]", "_", name.lower())
+
+
+@contextmanager
+def query_session() -> Iterator[SparkSession]:
+    """It leaves no files behind, and its answers don't depend on the machine's time zone."""
+    logging.getLogger("SQLQueryContextLogger").disabled = True  # it would repeat each error, with a stack trace
+    with tempfile.TemporaryDirectory(prefix="emberlog-sql-") as folder:
+        spark = session(
+            "emberlog sql", conf={"spark.sql.warehouse.dir": folder}, log=f"{folder}/spark.log"
+        ).newSession()
+        spark.conf.set("spark.sql.session.timeZone", "UTC")
+        spark.conf.set("spark.sql.shuffle.partitions", spark.sparkContext.defaultParallelism)
+        yield register(spark)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""SQL over topics, for `emberlog sql`."""
