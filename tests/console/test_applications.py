@@ -6,7 +6,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import AdminClient
 
 from emberlog import App, Console
-from emberlog.console import activity, applications, dead_letters, journey, quality
+from emberlog.console import activity, applications, dead_letters, quality
 from emberlog.console.topic_reader import ReadBudget, TopicReader
 from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines.planning.plan import own_topic
@@ -149,7 +149,7 @@ def test_a_journey_has_the_record_each_latest_verdict_and_the_status(api, job, m
     waiting, absent = (api.get("journey", application=job.name, id=id) for id in ("waiting", "é"))
     assert (waiting["record"]["offset"], waiting["status"], waiting["verdicts"]) == (400, None, [])
     assert (absent["record"], absent["status"], absent["limited"]) == (None, None, [])
-    monkeypatch.setattr(journey, "SEARCH_BYTES", 100)
+    monkeypatch.setattr(applications, "SEARCH_BYTES", 100)
     assert api.get("journey", application=job.name, id=ids[0])["limited"] == [job.status, job.name]
     assert api.refusal("journey", application="no body", id="a")[0] == 404
 
