@@ -1,4 +1,4 @@
-"""A schema registry inside this process, with a broker beside it or a cluster of broker processes."""
+"""A registry in this process, with a broker beside it or a cluster of processes. `emberlog up` adds the console."""
 
 import os
 import socket

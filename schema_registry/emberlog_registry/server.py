@@ -1,4 +1,4 @@
-"""Runs the registry's HTTP server on a thread."""
+"""Builds the registry's HTTP app, turns its failures into answers, and serves it on a thread."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing

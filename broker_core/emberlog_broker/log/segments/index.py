@@ -1,4 +1,4 @@
-"""A file of sorted, fixed-size entries: the offset, time and transaction indexes.
+"""A segment's offset, time and transaction indexes. Each is a file of sorted, fixed-size entries.
 
 The file is mapped for reading only. New entries wait in memory and are written in bulk, so an append
 makes no system call here, and a full disk is an error, where a write to a map would be a SIGBUS.

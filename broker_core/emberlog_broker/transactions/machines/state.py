@@ -1,4 +1,4 @@
-"""What a coordinator remembers. Each entry is immutable, and is one record of __transaction_state."""
+"""What a coordinator remembers: a ledger of immutable entries, each of which is one record of __transaction_state."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field

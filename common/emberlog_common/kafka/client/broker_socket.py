@@ -1,4 +1,4 @@
-"""One socket to one broker.
+"""One socket to one broker, and the checks that say why a broker closed it.
 
 A broker that is stopping and one that wants another protocol both just close the connection. Each check that tells
 them apart is one more connection to the same address, and sends no credentials.

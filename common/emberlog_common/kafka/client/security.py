@@ -1,4 +1,4 @@
-"""How a client secures its connections, read from Kafka's or librdkafka's property names.
+"""A client's TLS and login, read from Kafka's or librdkafka's property names, and the SASL calls that log it in.
 
 These objects hold what the files held, so a pickled one works on a machine that lacks the files. No secret shows in
 their repr.
