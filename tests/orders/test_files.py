@@ -44,7 +44,11 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
         (HEADER + ROWS).replace("\n", "\r"),
         (HEADER + ROWS).replace(",", "\t").encode("utf-16"),
         *(("\ufeff" + HEADER + ROWS).encode(name) for name in ("utf-16-be", "utf-32-le", "utf-32-be")),
-        *((top + HEADER + ROWS).encode(name) for top in ("", "Счёт\r\n") for name in ("utf-16-le", "utf-16-be")),
+        *(
+            (top + HEADER + ROWS).encode(name)
+            for top in ("", "Счёт\r\n", "一月订单\r\n", "上海\r\n")
+            for name in ("utf-16-le", "utf-16-be")
+        ),
         "\n" + (HEADER + "\n,,,,,\n" + ROWS).replace(",", ";"),
         (HEADER.replace("\n", ",note\n") + ROWS.replace("\n", ',"caf\xe9,\nau lait"\n')).encode("cp1252"),
     ],

@@ -9,6 +9,7 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import shutil
 import tempfile
 import zlib
@@ -96,10 +97,11 @@ def as_text(file: BinaryIO, named: str | None, table: FileTable) -> TextIO:
 def _encoding(file: BinaryIO, named: str | None) -> str | None:
     """Unicode comes before the named encoding, because one name is given for all the files."""
     start = start_of(file)
-    # With no byte order mark, the call needs a Latin character to look at. A line's end is one, in any language.
-    for sample in (start, start[max(start.find(b"\n"), 0) // 2 * 2 :]):
-        if (found := json.detect_encoding(sample)) != "utf-8":
-            return found
+    if (marked := json.detect_encoding(start)) in ("utf-8-sig", "utf-16", "utf-32"):
+        return marked
+    # With no byte order mark, the call needs Latin letters or digits to look at, and a title may have none.
+    if latin := re.search(rb"(?<=\w\0)(\w\0){3}", start):
+        return json.detect_encoding(start[latin.start() // 2 * 2 :])
     try:
         is_ascii = {text.isascii() for text in codecs.iterdecode(chunks(file), "utf-8")} <= {True}
     except UnicodeDecodeError:

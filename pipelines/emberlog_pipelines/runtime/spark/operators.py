@@ -141,6 +141,7 @@ def _fewer_collections() -> Iterator[None]:
 
 @cache
 def labels(buckets: int) -> tuple[int, ...]:
+    """Returns the least key that Spark's hash sends to each bucket's own partition. Checkpoints store these keys."""
     found: dict[int, int] = {}
     for label in count():
         found.setdefault(shuffle_partition_of(label, buckets), label)
