@@ -13,12 +13,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import psutil
 
-from benchmarks.results import RESULTS, Comparison, Row, describe, failure, replace_rows
+from benchmarks.results import RESULTS, Comparison, Row, describe, failure, replace_rows, score
+from benchmarks.sides import SIDES
 
-# Those without Spark come first, so that no idle JVM runs beside them.
+# Those that start Spark in this process come last, so that no idle JVM runs beside them.
 BENCHMARKS = {
     "broker": "broker:single",
     "cluster": "broker:replicated",
@@ -26,13 +28,14 @@ BENCHMARKS = {
     "partitions": "scaling:partitions",
     "log_size": "scaling:log_size",
     "outage": "outage:outage",
+    "orders": "orders:orders",
+    "payments": "payments:payments",
     "connector": "connector:scan_and_copy",
     "avro_scan": "avro_scan:avro_scan",
-    "orders": "orders:throughput",
-    "order_latency": "order_latency:latency",
     "state": "state:state",
 }
-_TIME_LIMIT_SECONDS = 2400
+_TIME_LIMIT_SECONDS = 7200
+_LEAST = {"rounds": 1, "records": 10, "seconds": 0}
 
 
 def record(name: str, benchmark: Callable[[], Iterator[Comparison]], file: Path, labels: dict[str, str]) -> list[Row]:
@@ -59,7 +62,7 @@ def record(name: str, benchmark: Callable[[], Iterator[Comparison]], file: Path,
     return rows
 
 
-def _run(name: str, quick: bool) -> Iterator[Comparison]:
+def _run(name: str, quick: bool, given: dict[str, Any]) -> Iterator[Comparison]:
     from benchmarks.rig import Rig
 
     def give_up(*_: object) -> None:
@@ -69,7 +72,7 @@ def _run(name: str, quick: bool) -> Iterator[Comparison]:
     signal.alarm(_TIME_LIMIT_SECONDS)
     with TemporaryDirectory(prefix="emberlog-bench-", ignore_cleanup_errors=True) as folder:
         try:
-            rig = Rig(Path(folder), RESULTS.with_name("bench-spark.log"), quick)
+            rig = Rig(Path(folder), RESULTS.with_name("bench-spark.log"), quick, **given)
             yield from resolve_name(f"benchmarks.{BENCHMARKS[name]}")(rig)
         finally:
             signal.alarm(0)
@@ -88,18 +91,29 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default, all")
     parser.add_argument("--quick", action="store_true", help="a trial too short to measure with, to bench-quick.json")
+    parser.add_argument("--rounds", type=int, help="the turns that each side takes (default: 5)")
+    parser.add_argument("--records", type=int, help="the backlog of orders and of payments (default: 300000)")
+    parser.add_argument("--seconds", type=int, help="how long orders' waits are timed, if at all (default: 30)")
+    parser.add_argument("--sides", help=f"with commas between, any of {', '.join(SIDES)}; by default, all")
     options = parser.parse_args()
+    given = {flag: value for flag in (*_LEAST, "sides") if (value := getattr(options, flag)) is not None}
+    for flag, least in _LEAST.items():
+        if given.get(flag, least) < least:
+            parser.error(f"--{flag} must be at least {least}")
+    if unknown := [side for side in given.get("sides", "ours").split(",") if side not in SIDES]:
+        parser.error(f"there is no side {unknown[0]}; choose from {', '.join(SIDES)}")
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     file = RESULTS.with_name("bench-quick.json") if options.quick else RESULTS
-    labels, rows = {"machine": _machine(), "date": datetime.now(UTC).date().isoformat()}, []
+    flags = " ".join(f"--{flag} {value}" for flag, value in given.items())
+    labels, rows = {"machine": _machine(), "date": datetime.now(UTC).date().isoformat(), "flags": flags}, []
     for name in options.names or BENCHMARKS:
         print(name, flush=True)
         started = time.monotonic()
-        rows += record(name, lambda name=name: _run(name, options.quick), file, labels)
+        rows += record(name, lambda name=name: _run(name, options.quick, given), file, labels)
         print(f"  took {time.monotonic() - started:.0f} s", flush=True)
-    print(f"{sum(row['met'] for row in rows)} of {len(rows)} targets met; see {file}")
+    print(f"{score(rows)}; see {file}")
     return int(any("error" in row for row in rows))
 
 

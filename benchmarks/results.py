@@ -19,7 +19,10 @@ FLAT = 1.25
 
 @dataclass(frozen=True)
 class Comparison:
-    """`ratio` is our median over the peer's. A `target` is its least value if higher is better, or else its most."""
+    """`ratio` is our median over the peer's. A `target` is its least value if higher is better, or else its most.
+
+    With no target, the ratio is only reported.
+    """
 
     name: str
     unit: str
@@ -27,15 +30,16 @@ class Comparison:
     theirs: Sequence[float]
     peer: str
     better: Literal["higher", "lower"]
-    target: float
+    target: float | None
 
     def as_row(self) -> Row:
         ratio = statistics.median(self.ours) / statistics.median(self.theirs)
+        met = self.target and (ratio >= self.target if self.better == "higher" else ratio <= self.target)
         return {
             "name": self.name,
             "ratio": ratio,
             "target": self.target,
-            "met": ratio >= self.target if self.better == "higher" else ratio <= self.target,
+            "met": met,
             "better": self.better,
             "unit": self.unit,
             "emberlog": _summary(self.ours),
@@ -73,19 +77,26 @@ def failure(benchmark: str, cause: BaseException) -> Row:
     return {"name": benchmark, "ratio": None, "target": None, "met": False, "error": reason}
 
 
+def score(rows: Sequence[Row]) -> str:
+    outcomes = [row["met"] for row in rows if row["met"] is not None]
+    return f"{sum(outcomes)} of {len(outcomes)} targets were met"
+
+
 def read_rows(file: Path) -> list[Row]:
     return json.loads(file.read_text()) if file.exists() else []
 
 
 def replace_rows(file: Path, benchmark: str, rows: Sequence[Row], labels: Mapping[str, str]) -> None:
-    """Other benchmarks keep their rows, and this one its place among them."""
+    """Replaces the benchmark's failure, and its rows against the same peers. It keeps its place among the others."""
     by_benchmark: dict[str, list[Row]] = {}
     for row in read_rows(file):
         by_benchmark.setdefault(row["benchmark"], []).append(row)
-    by_benchmark[benchmark] = [{**row, "benchmark": benchmark, **labels} for row in rows]
+    peers = {row["peer"]["name"] for row in rows if "peer" in row}
+    kept = [row for row in by_benchmark.get(benchmark, ()) if "peer" in row and row["peer"]["name"] not in peers]
+    by_benchmark[benchmark] = [{**row, "benchmark": benchmark, **labels} for row in rows] + kept
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_suffix(".tmp")
-    draft.write_text(json.dumps([row for some in by_benchmark.values() for row in some], indent=1) + "\n")
+    draft.write_text("[\n" + ",\n".join(json.dumps(row) for some in by_benchmark.values() for row in some) + "\n]\n")
     draft.replace(file)
 
 
@@ -98,8 +109,10 @@ def describe(row: Row) -> tuple[str, ...]:
     if "error" in row:
         return row["name"], "", "", "", "", "", f"FAILED: {row['error']}"
     ours, theirs = (
-        f"{figure(side['median'])} {row['unit']} ({figure(side['min'])} to {figure(side['max'])})"
+        f"{figure(side['median'])} {row['unit']}"
+        + (f" ({figure(side['min'])} to {figure(side['max'])})" if side["min"] < side["max"] else "")
         for side in (row["emberlog"], row["peer"])
     )
-    target = f"{'≥' if row['better'] == 'higher' else '≤'} {row['target']:g}"
-    return row["name"], ours, row["peer"]["name"], theirs, figure(row["ratio"]), target, "met" if row["met"] else "MISS"
+    target = f"{'≥' if row['better'] == 'higher' else '≤'} {row['target']:g}" if row["target"] else "none"
+    outcome = {True: "met", False: "MISS", None: "reported"}[row["met"]]
+    return row["name"], ours, row["peer"]["name"], theirs, figure(row["ratio"]), target, outcome

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import psutil
 
@@ -17,6 +17,8 @@ from benchmarks.servers import EmberlogServers, KafkaServers, Servers
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+T = TypeVar("T")
+
 _folders = count()
 
 
@@ -25,10 +27,14 @@ class Rig:
     folder: Path  # goes when the benchmark ends
     spark_log: Path
     quick: bool
+    rounds: int | None = None
+    records: int | None = None  # in a job's backlog
+    seconds: int | None = None  # for which waits are timed
+    sides: str | None = None  # those of a job's sides that run, with commas between
 
     @property
     def repeats(self) -> int:
-        return 1 if self.quick else 5
+        return self.rounds or self.size(5, quick=1)
 
     @property
     def warm_ups(self) -> int:
@@ -36,6 +42,9 @@ class Rig:
 
     def size(self, full: int, *, quick: int) -> int:
         return quick if self.quick else full
+
+    def chosen(self, ways: dict[str, T]) -> dict[str, T]:
+        return {side: way for side, way in ways.items() if not self.sides or side in self.sides.split(",")}
 
     def new_folder(self) -> Path:
         return self.folder / str(next(_folders))

@@ -124,7 +124,7 @@ class Servers:
         return []
 
     def delete(self, *names: str) -> None:
-        for deleted in self.admin.delete_topics(list(names)).values():
+        for deleted in self.admin.delete_topics(list(names)).values() if names else ():
             deleted.result()
         folders = [f"node-*/data/{name}-[0-9]*" for name in names]
         wait_for(lambda: not any(any(self.folder.glob(each)) for each in folders), "deleted files to go")

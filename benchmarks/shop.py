@@ -16,6 +16,8 @@ from emberlog_orders.schemas import ORDER, STOCK_EVENT
 
 PARTITIONS = 2
 CUSTOMERS = 200_000
+# A key goes to the partition that the peers would choose for it.
+PRODUCER = {"enable.idempotence": True, "partitioner": "murmur2_random", "log_level": 0}
 _SKUS = 4000
 _FIRST_ORDER_MICROS = int(datetime(2024, 1, 1, tzinfo=UTC).timestamp()) * 10**6
 _MICROS_APART = 20_000
@@ -62,12 +64,20 @@ def stock_records(schema_id: int) -> list[tuple[str, bytes]]:
     return [(MAIN_WAREHOUSE, value) for value in AvroEncoder(STOCK_EVENT, schema_id).encode(stock()).to_pylist()]
 
 
-def publish(servers: Servers, topic: str, records: Iterable[tuple[str, bytes]]) -> None:
-    settings = {"enable.idempotence": True, "linger.ms": 50, "queue.buffering.max.messages": 0, "log_level": 0}
-    producer = Producer({"bootstrap.servers": servers.bootstrap, **settings})
+def publish(
+    servers: Servers, topic: str, records: Iterable[tuple[str, bytes]], *, in_transaction: bool = False
+) -> Producer:
+    """A transaction is left open, for the caller to commit."""
+    settings = {"bootstrap.servers": servers.bootstrap, "linger.ms": 50, "queue.buffering.max.messages": 0}
+    transaction = {"transactional.id": topic, "transaction.timeout.ms": 900_000} if in_transaction else {}
+    producer = Producer(PRODUCER | settings | transaction)
+    if in_transaction:
+        producer.init_transactions()
+        producer.begin_transaction()
     for key, value in records:
         producer.produce(topic, value, key)
     producer.flush()
+    return producer
 
 
 def _named(prefix: str, numbers: np.ndarray) -> pa.StringArray:

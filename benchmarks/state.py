@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,8 +12,8 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 from pyspark.sql import SparkSession
+from pyspark.sql.streaming import StreamingQuery
 
-from benchmarks.jobs import in_background
 from benchmarks.results import FLAT, Comparison, in_turns
 from benchmarks.rig import Rig, resident_megabytes
 from benchmarks.servers import wait_for
@@ -110,5 +111,27 @@ def _running(spark: SparkSession, stack: LocalStack, name: str, keep: timedelta)
             written += len(cards[start : start + _LARGEST_BATCH]) + 1
         return wait_for(last_batch_seconds, "the verdicts", pause=0.1)
 
-    with in_background(spark, partial(app.run, quiet=True)) as check_running:
+    with _in_background(spark, partial(app.run, quiet=True)) as check_running:
         yield pay
+
+
+@contextmanager
+def _in_background(spark: SparkSession, run: Callable[[], None]) -> Iterator[Callable[[], None]]:
+    """Starts one query, and stops it at the end. Gives a function that raises if it has ended before."""
+    others = {query.id for query in spark.streams.active}
+
+    def own_query() -> StreamingQuery | None:
+        check()
+        return next((query for query in spark.streams.active if query.id not in others), None)
+
+    def check() -> None:
+        if job.done():
+            raise RuntimeError(f"the job has ended: {job.exception()}")
+
+    with ThreadPoolExecutor(1) as background:
+        job = background.submit(run)
+        query = wait_for(own_query, "the query to start", pause=0.2)
+        try:
+            yield check
+        finally:
+            query.stop()

@@ -2,12 +2,16 @@
 
 It writes the same verdicts and statuses. It does less besides: its output is at least once, its state never expires,
 it has no dead letters, and it knows only the stock events that the benchmark sends.
+
+spark-submit plain_orders.py BROKER SCHEMA_FOLDER NAME
 """
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from pyspark.sql import Column, DataFrame, Row, SparkSession
@@ -16,16 +20,22 @@ from pyspark.sql.avro.functions import to_avro
 from pyspark.sql.streaming import DataStreamWriter, StatefulProcessor, StatefulProcessorHandle
 
 from benchmarks.peers import spark_kafka
-from emberlog_orders import model
-from emberlog_orders.details import Details
-from emberlog_orders.schemas import ORDER, STOCK_EVENT
-from emberlog_pipelines.schemas import STATUS, VERDICT
 
-NAME = "plain PySpark on Kafka"
 CHECKS = ("details", "fraud", "inventory")
 _LIMIT = Decimal(2000)
 _GAP, _FUTURE = 3600 * 10**6, 24 * 3600 * 10**6  # times reach Python fastest as microseconds
 _FRAME = bytes(5)
+_BATCH_SIZE = 100_000
+# The settings that the release gives its own stateful query.
+_STREAMING = {
+    "stateStore.providerClass": "org.apache.spark.sql.execution.streaming.state.RocksDBStateStoreProvider",
+    "stateStore.rocksdb.changelogCheckpointing.enabled": "true",
+    "stateStore.rocksdb.trackTotalNumberOfRows": "false",
+    "checkpointFileManagerClass": (
+        "org.apache.spark.sql.execution.streaming.checkpointing.FileSystemBasedCheckpointFileManager"
+    ),
+    "checkpoint.fileChecksum.enabled": "false",
+}
 
 _SCREENED = {
     "order_id": "string",
@@ -104,27 +114,29 @@ class Inventory(StatefulProcessor):
         return self._touched[sku]
 
 
-def job(spark: SparkSession, servers: str, batch_size: int) -> DataStreamWriter:
+def job(spark: SparkSession, servers: str, schemas: dict[str, Any]) -> DataStreamWriter:
     broker = {"kafka.bootstrap.servers": servers}
 
     def read(topic: str, schema: Any, **options: int) -> DataFrame:
         reader = spark.readStream.format("kafka").options(**broker, **spark_kafka.READS, **options)
-        records = reader.load(subscribe=topic, startingOffsets="earliest")
+        records = reader.load(
+            subscribe=topic, startingOffsets="earliest", **{"kafka.isolation.level": "read_committed"}
+        )
         return records.select(F.unix_micros("timestamp").alias("timestamp"), "offset", spark_kafka.decoded(schema))
 
     sales = "filter(value.lines, line -> line.quantity > 0 and line.unit_price > 0)"
     money = "decimal(38, 4)"
     value = f"aggregate({sales}, 0::{money}, (sum, line) -> (sum + line.quantity::int * line.unit_price)::{money})"
-    orders = read(model.ORDERS, ORDER, maxOffsetsPerTrigger=batch_size).select(
+    orders = read("orders", schemas["order"], maxOffsetsPerTrigger=_BATCH_SIZE).select(
         *("value.order_id", "value.warehouse", "timestamp", "offset"),
         F.col("value.lines.sku").alias("skus"),
         F.col("value.lines.quantity").alias("counts"),
-        Details().check(F.col("value")).alias("details"),
+        _details(F.col("value.lines")).alias("details"),
         "value.customer_id",
         F.unix_micros("value.placed_at").alias("placed_at"),
         F.expr(value).alias("value"),
     )
-    stock = read(model.INVENTORY, STOCK_EVENT).selectExpr(
+    stock = read("warehouse-inventory", schemas["stock_event"]).selectExpr(
         "value.warehouse", "timestamp", "offset", "array(value.sku) skus", "array(value.quantity) counts"
     )
     judged = (
@@ -135,7 +147,7 @@ def job(spark: SparkSession, servers: str, batch_size: int) -> DataStreamWriter:
         .groupBy("warehouse")
         .transformWithState(Inventory(), _ddl(_JUDGED), "append", "none")
     )
-    records = judged.select(F.col("order_id").alias("key"), F.inline(_records()))
+    records = judged.select(F.col("order_id").alias("key"), F.inline(_records(schemas)))
     return records.writeStream.format("kafka").options(**broker, **spark_kafka.WRITES)
 
 
@@ -143,7 +155,16 @@ def _ddl(types: dict[str, str]) -> str:
     return ", ".join(map(" ".join, types.items()))
 
 
-def _records() -> Column:
+def _details(lines: Column) -> Column:
+    return (
+        F.when(F.size(lines) == 0, "no_lines")
+        .when(F.exists(lines, lambda line: line["sku"].rlike(r"(?U)^\s*$")), "empty_sku")
+        .when(F.exists(lines, lambda line: line["quantity"] < 1), "quantity_below_one")
+        .when(F.exists(lines, lambda line: line["unit_price"] < 0), "negative_price")
+    )
+
+
+def _records(schemas: dict[str, Any]) -> Column:
     """An order's three verdicts and its status."""
     fraud = F.when(F.col("fraud_detail").isNotNull(), "session_limit")
     answers = (
@@ -160,8 +181,8 @@ def _records() -> Column:
     status = F.when(F.size(failed) > 0, "FAILED").otherwise("VALIDATED")
     verdicts = [
         _record(
-            model.VALIDATIONS,
-            VERDICT,
+            "order-validations",
+            schemas["verdict"],
             check=found["check"],
             result=F.when(found["reason"].isNull(), "PASS").otherwise("FAIL"),
             reason=found["reason"],
@@ -169,9 +190,8 @@ def _records() -> Column:
         )
         for found in findings
     ]
-    return F.array(
-        *verdicts, _record(model.STATUS, STATUS, status=status, failed_checks=failed, errors=none, warnings=none)
-    )
+    decision = {"status": status, "failed_checks": failed, "errors": none, "warnings": none}
+    return F.array(*verdicts, _record("order-status", schemas["status"], **decision))
 
 
 def _record(topic: str, schema: Any, **fields: Column) -> Column:
@@ -179,3 +199,13 @@ def _record(topic: str, schema: Any, **fields: Column) -> Column:
     return F.struct(
         F.lit(topic).alias("topic"), F.concat(F.lit(_FRAME), to_avro(value, json.dumps(schema))).alias("value")
     )
+
+
+if __name__ == "__main__":
+    servers, folder, name = sys.argv[1:]
+    spark = SparkSession.builder.config(
+        map={f"spark.sql.streaming.{k}": v for k, v in _STREAMING.items()}
+    ).getOrCreate()
+    spark.conf.set("spark.sql.shuffle.partitions", spark.sparkContext.defaultParallelism)
+    schemas = {file.stem: json.loads(file.read_text()) for file in Path(folder).iterdir()}
+    job(spark, servers, schemas).start(checkpointLocation=name).awaitTermination()

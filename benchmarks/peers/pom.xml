@@ -44,6 +44,19 @@
           <artifactId>kafka-streams</artifactId>
           <version>${kafka.version}</version>
         </dependency>
+        <dependency>
+          <!-- For StreamsOrders.java. -->
+          <groupId>org.apache.avro</groupId>
+          <artifactId>avro</artifactId>
+          <version>1.12.1</version>
+          <!-- Kafka keeps its own version of Jackson. -->
+          <exclusions>
+            <exclusion>
+              <groupId>com.fasterxml.jackson.core</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
       </dependencies>
     </profile>
 

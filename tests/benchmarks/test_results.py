@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from benchmarks import report
 from benchmarks.__main__ import BENCHMARKS, record
 from benchmarks.report import PAGE, advantage, fill
 from benchmarks.results import Comparison, figure, in_turns, percentile
@@ -53,9 +54,28 @@ def test_a_run_replaces_only_its_own_rows_and_a_failure_loses_none(tmp_path):
 
 
 def test_the_page_shows_a_miss_as_a_miss_and_explains_every_benchmark():
-    rows = [comparison(target=3).as_row() | LABELS | {"steal": 0.1}]
+    rows = [comparison(target=3).as_row() | LABELS | {"steal": 0.1, "benchmark": "connector"}]
     page = fill(PAGE.read_text(), rows)
     assert "0 of 1 targets were met" in page
     assert "| Scan | 6 s (4 to 100) | Kafka | 3 s (1 to 3) | 2 | ≥ 3 | MISS |" in page
     assert fill(page, rows) == page
     assert all(f"`{name}`" in page for name in BENCHMARKS)
+
+
+def test_a_report_keeps_the_rows_that_were_not_run_again_and_counts_only_targets(tmp_path, monkeypatch):
+    files = {"PAGE": tmp_path / "page.md", "RECORDED": tmp_path / "recorded.json", "RESULTS": tmp_path / "bench.json"}
+    for name, file in files.items():
+        monkeypatch.setattr(report, name, file)
+    report.PAGE.write_text(PAGE.read_text())
+    record("first", lambda: (comparison(name) for name in ("Stale",)), report.RECORDED, LABELS)
+    record("second", lambda: (comparison(name) for name in ("Kept",)), report.RECORDED, LABELS)
+    later = LABELS | {"date": "2030-02-03", "flags": "--rounds 3"}
+    record("first", lambda: (comparison(name, target=None) for name in ("New",)), report.RESULTS, later)
+    report.main()
+    page = report.PAGE.read_text()
+    assert "1 of 1 targets were met" in page
+    assert "- `first` with `--rounds 3`: on 2030-02-03, on 2 cores." in page
+    assert "- `second`: on 2030-01-02, on 2 cores." in page
+    assert "| 2 | none | reported |\n| Kept |" in page
+    assert "Stale" not in page
+    assert "New / Kafka" in (tmp_path / "page.svg").read_text()
