@@ -15,7 +15,7 @@ from emberlog_common.files import DIRECTORY_MODE, open_private
 from emberlog_common.kafka.connection import VARIABLE, client_file_path
 from emberlog_common.signals import stop_requests
 from emberlog_connectors.spark.launching import require_java, spark_environment
-from emberlog_connectors.spark.settings import is_local
+from emberlog_connectors.spark.settings import is_local, job_java_options
 
 if TYPE_CHECKING:
     from emberlog_pipelines.app import App
@@ -40,7 +40,7 @@ def spark_submit(arguments: list[str], log: Path) -> int:
     if not arguments[0].startswith("-") and "://" not in arguments[0] and not Path(arguments[0]).is_file():
         raise EmberlogError(f"{arguments[0]}: there is no such file")
     require_java()
-    environment = os.environ | spark_environment(local=is_local(_master(arguments)))
+    environment = os.environ | spark_environment(local=is_local(_master(arguments)), java_options=job_java_options())
     environment[VARIABLE] = client_file_path()
     try:
         log.parent.mkdir(DIRECTORY_MODE, parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any
 from emberlog_common.errors import EmberlogError
 from emberlog_common.files import DIRECTORY_MODE, open_private
 
+_JAVA_OPTIONS = "SPARK_SUBMIT_OPTS"
 _OLDEST_JAVA = 17
 _INSTALL_JAVA = "install it with `apt install openjdk-17-jre-headless` or `brew install openjdk@17`"
 
@@ -54,16 +55,20 @@ def spark_home(*, local: bool) -> Path:
     return home
 
 
-def spark_environment(*, local: bool) -> dict[str, str]:
+def spark_environment(*, local: bool, java_options: Sequence[str] = ()) -> dict[str, str]:
+    """`java_options` count only on one machine. The user's own come after them, and so override them."""
     wanted = {"SPARK_HOME": str(spark_home(local=local))}
     if local:
         wanted |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
     else:
         wanted |= {"PYSPARK_DRIVER_PYTHON": os.environ.get("PYSPARK_PYTHON", sys.executable)}
-    return {name: os.environ.get(name, value) for name, value in wanted.items()}
+    variables = {name: os.environ.get(name, value) for name, value in wanted.items()}
+    if local and java_options:
+        variables[_JAVA_OPTIONS] = " ".join([*java_options, os.environ.get(_JAVA_OPTIONS, "")])
+    return variables
 
 
-def ensure_jvm(settings: Mapping[str, str], *, local: bool, log: Path | None) -> None:
+def ensure_jvm(settings: Mapping[str, str], java_options: Sequence[str], *, local: bool, log: Path | None) -> None:
     from pyspark import SparkConf
     from pyspark.errors import PySparkRuntimeError
 
@@ -73,7 +78,7 @@ def ensure_jvm(settings: Mapping[str, str], *, local: bool, log: Path | None) ->
         jvm.connect()
         return
     require_java()
-    os.environ.update(spark_environment(local=local))
+    os.environ.update(spark_environment(local=local, java_options=java_options))
     # The JVM starts as a shell's, and would draw a progress bar for every micro-batch.
     conf = SparkConf(loadDefaults=False).setAll([("spark.ui.showConsoleProgress", "false"), *settings.items()])
     with ExitStack() as stack:

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from weakref import WeakSet
@@ -35,11 +35,18 @@ def session(
         conf: Spark settings. Like spark-submit's options and spark-defaults.conf, they override Emberlog's defaults.
         log: A file for the JVM's output, if this call starts the JVM.
     """
-    given = dict(conf or {})
+    return open_session(name, conf or {}, log)
+
+
+def open_session(
+    name: str | None, conf: Mapping[str, str], log: str | os.PathLike[str] | None, java_options: Sequence[str] = ()
+) -> SparkSession:
+    """`java_options` count only if this call starts a JVM with a local master."""
+    given = dict(conf)
     if jvm.running_context() is None:
         with _interrupt_held():
             local = settings.is_local(given.get("spark.master", "local")) and "PYSPARK_SUBMIT_ARGS" not in os.environ
-            ensure_jvm(given, local=local, log=Path(log) if log else None)
+            ensure_jvm(given, java_options, local=local, log=Path(log) if log else None)
             given = {**_defaults(SparkConf().setAll(list(given.items()))), **given}
     # Spark installs a handler of its own with the context. A program that has set one keeps it.
     interrupt, builder = signal.getsignal(signal.SIGINT), SparkSession.builder.config(map=dict(given))
