@@ -25,6 +25,7 @@ def build() -> typer.Typer:
     app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})(jobs.submit)
     app.command()(jobs.backtest)
     app.command()(jobs.retry)
+    app.command()(jobs.state)
     app.command()(servers.broker)
     app.command()(servers.registry)
     app.add_typer(schema.app, name="schema")

@@ -16,6 +16,7 @@ from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_common.signals import stop_requests
 from emberlog_connectors.formats import Format
+from emberlog_connectors.spark.settings import job_java_options
 from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.planning.declarations import check_validator
 from emberlog_pipelines.planning.plan import TopicNames, own_topic
@@ -52,7 +53,8 @@ class App:
         bootstrap_servers: The broker's address. By default, that of `emberlog up`.
         registry_url: The schema registry's URL. By default, that of `emberlog up`.
         max_offsets_per_trigger: The most records in a micro-batch: 100,000 by default.
-        buckets: The most tasks that work at once. It is fixed at the first start, by default to Spark's cores.
+        buckets: The most tasks that work at once. A change moves the state at the next start. By default it is the
+            checkpoint's, and at the first start Spark's cores, or 1 on a machine with fewer than four.
         max_restarts: How often in a row a failed query starts again: 5 by default.
 
     Raises:
@@ -96,9 +98,9 @@ class App:
 
     @property
     def spark(self) -> SparkSession:
-        from emberlog_connectors.spark.session import register, session
+        from emberlog_connectors.spark.session import open_session, register
 
-        self._spark = register(self._spark) if self._spark else session(self.name)
+        self._spark = register(self._spark) if self._spark else open_session(self.name, {}, None, job_java_options())
         return self._spark
 
     def validate(
@@ -233,7 +235,7 @@ class App:
         with stop_requests() as stop, JobMonitor(self._settings) as monitor:
             if monitor.url and not quiet:
                 logs.say(f"{self.name}: metrics at {monitor.url}/metrics")
-            driver = Driver(self.spark, self.name, self.checkpoint, self._settings)
+            driver = Driver(self.spark, self.name, self.checkpoint, self._settings, stop)
             starts = driver.take_charge(validation, self._streams.queries if self._streams else {}, once)
             queries = [Supervised(name, start, self._settings.max_restarts) for name, start in starts.items()]
             plan = validation.planned.plan if validation else None

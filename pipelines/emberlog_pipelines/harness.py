@@ -8,14 +8,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal
+from uuid import UUID
 
 import fastavro
+import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.avro import AvroDecoder, avro_schema
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.api.records import EPOCH, SERIAL
-from emberlog_pipelines.api.validators import Check
+from emberlog_pipelines.api.validators import Check, ReservingValidator
 from emberlog_pipelines.app import App
 from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.planning.validation import Validation
@@ -23,7 +25,12 @@ from emberlog_pipelines.runtime.local import LocalRun
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import RoundOutput
-from emberlog_pipelines.state.clock import RecordPosition
+from emberlog_pipelines.stages.placement import Place
+from emberlog_pipelines.state.clock import LogClock, RecordPosition
+from emberlog_pipelines.state.codec_kernel import StateCodec
+from emberlog_pipelines.state.pools import OpenPool, PoolLayout, Pools
+from emberlog_pipelines.state.reading import no_such_state, stored_value
+from emberlog_pipelines.state.store import keyed_map
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -101,7 +108,7 @@ class Harness:
     def check_all(self, records: Iterable[Mapping[str, Any]]) -> list[Outcome]:
         """Judges `records` as one micro-batch, and returns their outcomes in the same order."""
         inputs = [self._input(self._validation.topic, None, record) for record in records]
-        outcomes = _by_position(self._run.batch(inputs))
+        outcomes = _by_position(self._run.batch([(Round(), inputs)]))
         return [outcomes.get(each.position, Outcome("REPEAT")) for each in inputs]
 
     def send(self, topic: str, value: Mapping[str, Any] | None, *, key: str | None = None) -> None:
@@ -117,13 +124,40 @@ class Harness:
         """
         if topic == self._validation.topic or topic not in self._schemas:
             raise DefinitionError(f"no validator has {topic} as its feed or look-up")
-        for output in self._run.batch([self._input(topic, key, value)]):
+        for output in self._run.batch([(Round(), [self._input(topic, key, value)])]):
             for letter in output.dead_letters:
                 raise DefinitionError(f"this would be a dead letter: {letter.detail}")
 
     def advance(self, by: timedelta) -> None:
         """Moves the log's time forward `by` so much."""
         self.now += by
+
+    def state(self, name: str, key: object) -> Any:
+        """Returns a copy of the state that a validator has for a key.
+
+        Args:
+            name: The name of a keyed or a reserving validator.
+            key: The value of its key field.
+
+        Returns:
+            A keyed validator's state, or None if the key has none or it has expired. For a reserving validator it is
+            the pool, in whose tables you can look entries up.
+
+        Raises:
+            EmberlogError: No validator of that name keeps state, or `key` is no possible key.
+        """
+        stateful = {each.name: each for each in self._run.plan.stateful}
+        if name not in stateful:
+            raise no_such_state(name, stateful)
+        validator, store, text = stateful[name], self._run.stores[Place(0, 0)], _as_key(key)
+        if isinstance(validator, ReservingValidator):
+            return OpenPool(Pools(PoolLayout(name, validator.state), store, LogClock(store)), text).state
+        stored = stored_value(store, keyed_map(name), text, self._now_ms)
+        return stored and StateCodec(name, validator.state).decode(stored)
+
+    @property
+    def _now_ms(self) -> int:
+        return (self.now - EPOCH) // timedelta(milliseconds=1)
 
     def _as_avro(self, topic: str, declared: Format) -> Format:
         """Uses Avro for every topic, since validators see the same objects whatever the format."""
@@ -143,7 +177,7 @@ class Harness:
         return Format("avro", avro).resolve([topic], None)
 
     def _input(self, topic: str, key: str | None, record: Mapping[str, Any] | None) -> InputRecord:
-        position = RecordPosition(topic, 0, self._offsets[topic], (self.now - EPOCH) // timedelta(milliseconds=1))
+        position = RecordPosition(topic, 0, self._offsets[topic], self._now_ms)
         self._offsets[topic] += 1
         value = None
         if record is not None:
@@ -161,7 +195,18 @@ class Harness:
                     f"the record does not fit the schema of {topic}: {' '.join(str(misfit).split())}"
                 ) from None
             value = _FRAME + written.getvalue()
-        return InputRecord(Round(), position, None if key is None else str(key).encode(), value)
+        return InputRecord(position, position.timestamp, None if key is None else str(key).encode(), value)
+
+
+def _as_key(value: object) -> str:
+    """Returns the text that the stages make of a key field's value."""
+    try:
+        text: str | None = pa.scalar(str(value) if isinstance(value, UUID) else value).cast(pa.string()).as_py()
+    except (pa.ArrowException, OverflowError):
+        text = None
+    if text is None:
+        raise DefinitionError(f"{value!r} can't have state: a key is text, a whole number, a date or a time")
+    return text
 
 
 def _by_position(batch: list[RoundOutput]) -> dict[RecordPosition, Outcome]:

@@ -160,6 +160,12 @@ def test_the_metadata_file_of_a_checkpoint(spark, ran):
     assert CheckpointFiles(spark, str(ran.folder / "query")).belongs_to_a_query()
 
 
+def test_the_offset_on_the_last_line_of_a_batchs_plan(spark, ran):
+    files = CheckpointFiles(spark, str(ran.folder))
+    assert (files.last_committed("query"), files.last_committed("missing")) == (0, None)
+    assert files.source_offset("query", 0) == ran.progress["sources"][0]["endOffset"]
+
+
 def test_the_names_of_offsets_commits_and_state_files(ran):
     top = ran.folder / "query"
     batches, files = checkpoint_layout.last_batches(top), [path for path in top.rglob("*") if path.is_file()]

@@ -4,9 +4,10 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
 import venv
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,7 +26,8 @@ from emberlog_orders.publishing import follow, publish_orders, publish_stock
 from emberlog_orders.settings import Settings
 from emberlog_registry.server import RegistryThread
 from tests.support.broker_process import BrokerProcess
-from tests.support.processes import QUICK_JVM
+from tests.support.processes import QUICK_JVM, run
+from tests.support.samples import ORDER_KINDS, order_sample
 from tests.support.spark_cluster import SPARK_HOME, SparkCluster, bare_environment
 from tests.support.waiting import wait_for
 
@@ -79,68 +81,69 @@ def failures_in_memory(orders, stock):
     return {order.order_id: outcome.reasons for order, outcome in zip(orders, outcomes, strict=True)}
 
 
-def test_the_order_job_survives_an_executors_death(tmp_path):
-    installed = copy_packages(EMBERLOG, tmp_path / "installed")
-    archive = shutil.make_archive(tmp_path / "packages", "gztar", installed)
-    validators = shutil.make_archive(
-        tmp_path / "validators", "zip", copy_packages(["emberlog_orders"], tmp_path / "own")
-    )
-    driver_python = new_python(tmp_path / "driver", installed)
-    executor_python = new_python(tmp_path / "executor", note_opened_segments(tmp_path / "opened"))
+@contextmanager
+def on_a_cluster(folder):
+    """Gives the App, the cluster, and a function that submits the job and gives its process."""
+    installed = copy_packages(EMBERLOG, folder / "installed")
+    archive = shutil.make_archive(folder / "packages", "gztar", installed)
+    validators = shutil.make_archive(folder / "validators", "zip", copy_packages(["emberlog_orders"], folder / "own"))
+    driver_python = new_python(folder / "driver", installed)
+    executor_python = new_python(folder / "executor", note_opened_segments(folder / "opened"))
     assert not can_import(executor_python, "emberlog")
     assert not can_import(driver_python, "emberlog_orders")
+    settings = {
+        "spark.pyspark.python": executor_python,
+        "spark.pyspark.driver.python": driver_python,
+        "spark.executorEnv.PYTHONPATH": "packages",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.driver.defaultJavaOptions": QUICK_JVM,
+        "spark.executor.defaultJavaOptions": QUICK_JVM,
+    }
 
-    orders, stock = generate(ORDERS, seed=7)
-    with (
-        BrokerProcess(tmp_path) as broker,
-        RegistryThread(Connection(broker.address)) as registry,
-        SparkCluster(tmp_path) as cluster,
-    ):
-        app = validate_orders(App(NAME, bootstrap_servers=broker.address, registry_url=registry.url), Settings())
-        app.prepare()
-        publish_stock(app, stock)
-        publish_orders(app, orders)
-        settings = {
-            "spark.pyspark.python": executor_python,
-            "spark.pyspark.driver.python": driver_python,
-            "spark.executorEnv.PYTHONPATH": "packages",
-            "spark.driver.host": "127.0.0.1",
-            "spark.ui.enabled": "false",
-            "spark.driver.defaultJavaOptions": QUICK_JVM,
-            "spark.executor.defaultJavaOptions": QUICK_JVM,
-        }
+    @contextmanager
+    def submitted(*arguments, **variables):
         command = [
             *(SPARK_HOME / "bin/spark-submit", "--master", cluster.url),
             *("--archives", f"{archive}#packages", "--py-files", validators),
             *(part for name, value in settings.items() for part in ("--conf", f"{name}={value}")),
             *(JOB, "--bootstrap-servers", broker.address, "--registry-url", registry.url),
-            *("--checkpoint", tmp_path / "checkpoint", "--max-offsets-per-trigger", PER_BATCH, "--once"),
+            *("--checkpoint", folder / "checkpoint", *arguments, "--once"),
         ]
-        environment = bare_environment() | {"EMBERLOG_DIRECT_READS": "false"}
-        log = tmp_path / "job.log"
-        with log.open("wb") as output:
-            job = subprocess.Popen(
-                list(map(str, command)),
-                env=environment,
-                cwd=tmp_path,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+        environment = bare_environment() | {"EMBERLOG_DIRECT_READS": "false", **variables}
+        with (folder / "job.log").open("wb") as output:
+            streams = {"stdout": output, "stderr": output, "start_new_session": True}
+            job = subprocess.Popen(list(map(str, command)), env=environment, cwd=folder, **streams)
         try:
-            # By the third batch both executors hold state, and one of them has started on more.
-            wait_for(
-                lambda: job.poll() is not None or any((tmp_path / "checkpoint").glob("**/state/*/*/3.changelog")), 400
-            )
-            assert job.poll() is None, log.read_text()[-5000:]
-            executors = cluster.executor_ids()
-            assert len(executors) == 2
-            os.kill(executors[0], signal.SIGKILL)
-            assert job.wait(400) == 0, log.read_text()[-5000:]
+            yield job
+            assert job.wait(400) == 0, (folder / "job.log").read_text()[-5000:]
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(job.pid, signal.SIGKILL)
             job.wait()
+
+    with (
+        BrokerProcess(folder) as broker,
+        RegistryThread(Connection(broker.address)) as registry,
+        SparkCluster(folder) as cluster,
+    ):
+        app = validate_orders(App(NAME, bootstrap_servers=broker.address, registry_url=registry.url), Settings())
+        app.prepare()
+        yield app, cluster, submitted
+
+
+def test_the_order_job_survives_an_executors_death(tmp_path):
+    (orders, stock), log = generate(ORDERS, seed=7), tmp_path / "job.log"
+    with on_a_cluster(tmp_path) as (app, cluster, submitted):
+        publish_stock(app, stock)
+        publish_orders(app, orders)
+        with submitted("--max-offsets-per-trigger", PER_BATCH) as job:
+            # By the third batch both executors hold state, and one of them has started on more.
+            wait_for(lambda: job.poll() is not None or any(tmp_path.glob("checkpoint/**/state/*/*/3.changelog")), 400)
+            assert job.poll() is None, log.read_text()[-5000:]
+            executors = cluster.executor_ids()
+            assert len(executors) == 2
+            os.kill(executors[0], signal.SIGKILL)
         statuses = list(follow(app, model.STATUS))
         verdicts = list(follow(app, model.VALIDATIONS))
 
@@ -151,3 +154,19 @@ def test_the_order_job_survives_an_executors_death(tmp_path):
     assert sum("inventory" in reasons for reasons in found.values()) > 20, "the stock must matter"
     assert len(statuses) == ORDERS
     assert len(verdicts) == 3 * ORDERS
+
+
+def test_a_sample_gets_its_verdicts_though_the_state_moves_midway(tmp_path):
+    sample = order_sample(ORDER_KINDS[-1], tmp_path)
+    with on_a_cluster(tmp_path) as (app, _, submitted):
+        where = ("--bootstrap-servers", app.bootstrap_servers, "--registry-url", app.registry_url)
+        # The second load repeats the orders of the first, which only the moved state knows.
+        for files, buckets in (([sample.files[0], "--stock", sample.stock], "1"), (sample.files, "2")):
+            run([sys.executable, "-m", "emberlog", "orders", "load", *files, *where], tmp_path)
+            with submitted(EMBERLOG_BUCKETS=buckets):
+                pass
+        statuses = list(follow(app, model.STATUS))
+
+    assert "to 2 buckets in 3 operators" in (tmp_path / "job.log").read_text()
+    found = [[each["id"], each["status"], "+".join(one["check"] for one in each["failed_checks"])] for each in statuses]
+    assert sorted(found) == sorted(sample.expected())

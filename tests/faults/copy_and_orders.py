@@ -1,7 +1,9 @@
-"""A topic-to-topic copy and the order job in one driver, for the kill test."""
+"""A topic-to-topic copy and the order job in one driver, for the kill tests. Arguments name checks to leave out."""
 
+import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 from pyspark.errors import StreamingQueryException
 
@@ -24,4 +26,7 @@ def copy(app):
 if __name__ == "__main__":
     app = emberlog.App(NAME, spark=emberlog.session(conf=SMALL), max_restarts=100)
     threading.Thread(target=copy, args=[app], daemon=True).start()
-    validate_orders(app, Settings()).run()
+    validate_orders(app, Settings())
+    kept = tuple(each for each in app._validation.validators if each.name not in sys.argv[1:])
+    app._validation = replace(app._validation, validators=kept)
+    app.run()

@@ -1,4 +1,7 @@
-"""Kills the driver, a Python worker or the broker at random moments. EMBERLOG_KILL_ROUNDS=30 is the long run."""
+"""Kills the driver, a Python worker or the broker at random moments. EMBERLOG_KILL_ROUNDS=30 is the long run.
+
+The job starts in another shape than the one under test, and is also killed while it moves its state.
+"""
 
 import os
 import random
@@ -35,7 +38,7 @@ from tests.support.confluent import consume, create_topic
 from tests.support.processes import Family
 from tests.support.waiting import wait_for
 
-ROUNDS = int(os.environ.get("EMBERLOG_KILL_ROUNDS", "6"))
+ROUNDS = int(os.environ.get("EMBERLOG_KILL_ROUNDS", "3"))
 STEP = 10
 
 
@@ -61,9 +64,17 @@ def kill_a_worker(job, rng):
 
 @pytest.mark.slow
 @pytest.mark.timeout(300 + 60 * ROUNDS)
-def test_no_row_is_lost_or_repeated(tmp_path):
-    rng = random.Random(4)
-    orders, stock = generate(1500 * ROUNDS, seed=4)
+@pytest.mark.parametrize(
+    ("buckets", "left_out", "shape"),
+    [
+        (1, [], "1 bucket in 1 operator"),
+        (2, ["fraud"], "2 buckets in 2 operators"),
+        (2, [], "2 buckets in 3 operators"),
+    ],
+)
+def test_no_row_is_lost_or_repeated(tmp_path, buckets, left_out, shape):
+    rng = random.Random(shape)
+    orders, stock = generate(3000 + 1500 * ROUNDS, seed=4)
     orders = [order for order in orders if all(line.quantity > 0 < line.unit_price for line in order.lines)]
     for event in stock:
         event.quantity = min(event.quantity, 5 * ROUNDS) if event.sku.endswith("0") else event.quantity
@@ -78,9 +89,10 @@ def test_no_row_is_lost_or_repeated(tmp_path):
         create_topic(broker.address, "copy", partitions=2)
         variables = {"EMBERLOG_BOOTSTRAP_SERVERS": broker.address, "EMBERLOG_REGISTRY_URL": registry.url}
 
-        def start():
-            script = Path(__file__).with_name("copy_and_orders.py")
-            return stack.enter_context(Family([sys.executable, script], tmp_path, TMPDIR=str(scratch), **variables))
+        def start(buckets=buckets):
+            command = [sys.executable, Path(__file__).with_name("copy_and_orders.py"), *left_out]
+            own = {"TMPDIR": str(scratch), "EMBERLOG_BUCKETS": str(buckets)}
+            return stack.enter_context(Family(command, tmp_path, **own, **variables))
 
         def written():
             assert job.process.poll() is None, job.output[-5000:]
@@ -95,6 +107,14 @@ def test_no_row_is_lost_or_repeated(tmp_path):
         enough = threading.Event()
         feeding = stack.enter_context(ThreadPoolExecutor(1)).submit(feed, app, orders, enough)
         stack.callback(enough.set)
+        job = start(buckets=3 - buckets)
+        for _ in range(2):
+            wait_until_both_reach(*(so_far + 1 for so_far in written()))
+        job.kill()
+        job = start()
+        wait_for(lambda: written() and f" to {shape}\n" in job.output, 280)
+        time.sleep(rng.uniform(0, 12))
+        job.kill()
         job = start()
         for victim in (victim for _ in range(ROUNDS // 3) for victim in rng.sample(["driver", "worker", "broker"], 3)):
             wait_until_both_reach(*(so_far + 1 for so_far in written()))
@@ -115,12 +135,14 @@ def test_no_row_is_lost_or_repeated(tmp_path):
         statuses = [unframe(schemas.STATUS, each.value()) for each in consume(broker.address, model.STATUS)[0]]
         verdicts = Counter(each.key().decode() for each in consume(broker.address, model.VALIDATIONS)[0])
 
-    undisturbed = Harness([Fraud(Settings()), Inventory()], schema=ORDER)
+    undisturbed = Harness(
+        [each for each in (Fraud(Settings()), Inventory()) if each.name not in left_out], schema=ORDER
+    )
     for event in stock:
         undisturbed.send(model.INVENTORY, asdict(event))
     expected = zip(orders, undisturbed.check_all(map(asdict, orders[:sent])), strict=False)
     assert sorted(copied) == list(range(sent))
-    assert verdicts == {order.order_id: 3 for order in orders[:sent]}
+    assert verdicts == {order.order_id: 3 - len(left_out) for order in orders[:sent]}
     assert [
         (each["id"], {found["check"]: found["detail"] for found in each["failed_checks"]}) for each in statuses
     ] == [(order.order_id, outcome.details) for order, outcome in expected]

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from emberlog import PASS, App, ColumnValidator, EmberlogError, Lookup, Validator, fail
 from emberlog.project import write_template
 from emberlog.testing import Harness, Outcome
-from tests.support.payments import PAYMENT, Credit, Positive, TwiceAtMost, payment
+from tests.support.payments import PAYMENT, Count, Credit, PerShop, Positive, TwiceAtMost, payment
 
 
 def test_state_time_and_feeds():
@@ -18,6 +18,24 @@ def test_state_time_and_feeds():
     assert [each.status for each in harness.check_all([payment(1)] * 3)] == ["VALIDATED", "VALIDATED", "FAILED"]
     harness.advance(timedelta(hours=2))
     assert harness.check(payment(1, 2)) == Outcome("FAILED", {"credit": "no_credit"})
+
+
+def test_state_can_be_read_and_is_a_copy():
+    harness = Harness([TwiceAtMost(), PerShop(), Credit(), Positive()], schema=PAYMENT)
+    harness.send("top-ups", {"id": "t", "account": "a", "amount": 9})
+    harness.check_all([payment(1, 2), payment(2, 3)])
+    assert (harness.state("twice_at_most", "a"), harness.state("per_shop", 1)) == (Count(2), Count(2))
+    assert harness.state("twice_at_most", "nobody") is None
+    harness.state("credit", "a").paid["1"].clear()
+    account = harness.state("credit", "a")
+    assert (account.balance, account.paid["1"], "2" in account.paid) == (4, [2, 3], False)
+    harness.advance(timedelta(minutes=61))
+    assert harness.state("twice_at_most", "a") is None
+    with pytest.raises(EmberlogError, match="no validator named positive has state; those that do: twice_at_most, per"):
+        harness.state("positive", "a")
+    for key in (None, 2**70, ("a", 1)):
+        with pytest.raises(EmberlogError, match="can't have state"):
+            harness.state("credit", key)
 
 
 def test_an_app_brings_its_id_and_its_format():

@@ -19,6 +19,7 @@ from emberlog_pipelines.runtime.ownership import Ownership
 from emberlog_registry.client import RegistryClient
 from tests.support.avro import frame, record
 from tests.support.confluent import produce
+from tests.support.payments import TwiceAtMost
 from tests.support.scraping import Scrape, get
 from tests.support.waiting import free_port, wait_for
 
@@ -78,18 +79,21 @@ def test_a_running_job_counts_its_verdicts_by_check(spark, broker, registry, top
         def check(self, payment):
             return PASS if payment.amount > 0 else fail("negative")
 
+    class ById(TwiceAtMost):
+        name, key = "twice_at_most", "id"
+
     def counted():
         assert not running.done(), running.result()
         with suppress(httpx.TransportError):
             scrape = Scrape(url)
             totals = [scrape(f"job_{name}_total") for name in ("verdicts", "statuses", "dead_letters")]
-            return totals == [3, 3, 1] and scrape("job_input_rows_total") and scrape
+            return totals == [6, 3, 1] and scrape("job_input_rows_total") and scrape
 
     url, checkpoint = f"http://127.0.0.1:{free_port()}", tmp_path / "checkpoint"
     monkeypatch.setenv("EMBERLOG_METRICS_LISTENER", url.removeprefix("http://"))
     places = {"bootstrap_servers": broker.address, "registry_url": registry.url, "checkpoint": checkpoint}
     app = App(topic, spark=spark, buckets=1, **places)
-    app.validate(topic, id="id", validators=[Positive()], schema=PAYMENT, into=f"{topic}-status").prepare()
+    app.validate(topic, id="id", validators=[Positive(), ById()], schema=PAYMENT, into=f"{topic}-status").prepare()
     id = RegistryClient(registry.connection).register(f"{topic}-value", json.dumps(PAYMENT))
     values = [frame(PAYMENT, {"id": str(amount), "amount": amount}, id) for amount in (1, 2, -1)]
     produce(broker.address, topic, [(b"k", value) for value in (*values, b"not avro")])
@@ -101,11 +105,17 @@ def test_a_running_job_counts_its_verdicts_by_check(spark, broker, registry, top
         finally:
             with suppress(EmberlogError):  # a later claim stops the driver
                 (ownership := Ownership(topic, Connection(broker.address))).claim(ownership.owner(), None)
-    verdicts = {each.labels["result"]: each.value for each in scrape.samples("job_verdicts_total")}
+    verdicts = {
+        each.labels["result"]: each.value
+        for each in scrape.samples("job_verdicts_total")
+        if each.labels["check"] == "positive"
+    }
     assert verdicts == {"PASS": 2, "FAIL": 1, "WARN": 0, "ERROR": 0}
     assert scrape("job_verdicts_total", check="positive") == 3
     assert scrape("job_statuses_total", status="FAILED") == 1
     assert scrape("job_input_rows_total", query=topic) == 5  # with the batch's note
     assert scrape("job_batch_duration_seconds_count") == 1
+    assert 0 < scrape("job_check_seconds_total", check="positive") < 1
+    assert scrape("job_check_state_bytes", check="twice_at_most") > 0
     scrape.assert_documented("job")
     assert checkpoint.stat().st_mode & 0o777 == 0o700

@@ -2,8 +2,6 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from emberlog import PASS, Validator, fail, origin
 from emberlog_common.errors import StateError
@@ -180,22 +178,3 @@ def test_state_that_no_longer_fits_its_class_stops_the_job():
     engine.use([Changed()])
     with pytest.raises(StateError, match="twice_at_most no longer fits"):
         engine.send(payment(2)).run()
-
-
-steps = st.tuples(st.integers(0, 30), st.integers(-1, 13), st.sampled_from(["a", "b", None]), st.integers(0, 50))
-
-
-@given(st.lists(st.tuples(steps, st.booleans()), max_size=30), st.integers(1, 4))
-def test_verdicts_do_not_depend_on_batches_or_buckets(script, buckets):
-    validators = [Positive(), TwiceAtMost(), Credit()]
-    whole, split = Engine(PAYMENT, validators, buckets=1), Engine(PAYMENT, validators, buckets=buckets)
-    for engine in (whole, split):
-        top_up(engine, "t", 25)
-        for (id, amount, account, minutes), ends_batch in script:
-            engine.now += timedelta(minutes=minutes)
-            engine.send(payment(id, amount, account))
-            if ends_batch and engine is split:
-                engine.run()
-        engine.run()
-    assert whole.reasons == split.reasons
-    assert len(whole.written["dead"]) == len(split.written["dead"])

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
-import msgspec
 import pytest
 
 from emberlog import PASS, App, Feed, ReservingValidator, Validator, fail
@@ -15,13 +14,12 @@ from emberlog_connectors.personal.forgetting import delete_keys
 from emberlog_orders import model, schemas
 from emberlog_orders.publishing import publish_orders
 from emberlog_pipelines.backtest import backtest
+from emberlog_pipelines.planning.shape import shape_of
 from emberlog_pipelines.runtime.history import BatchNote
-from emberlog_pipelines.runtime.local import LocalRun
 from emberlog_pipelines.runtime.spark.source import ReaderConfig, ValidationReader
+from emberlog_pipelines.stages.chain import StageChain
 from emberlog_pipelines.stages.inputs import Decoders
-from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import Encoders
-from emberlog_pipelines.state.clock import RecordPosition
 from tests.support.commands import Commands
 from tests.support.confluent import produce
 from tests.support.source import rows_of
@@ -39,23 +37,19 @@ class Job:
         topics = ",".join(source.topic for source in plan.inputs)
         options = {**connection_options(connection), "subscribe": topics, "startingOffsets": "earliest"}
         options["includeHeaders"] = str(bool(plan.feeds))
-        self._reader = ValidationReader(
-            ReaderConfig(options, plan.inputs, True, dict(plan.needs), bool(plan.reserving), plan.topics, 0, published)
-        )
-        self._position, self._topics = self._reader.initialOffset(), plan.topics
-        self._run = LocalRun(planned, Decoders.of(plan.inputs, connection), None)
-        self._encoders = Encoders(plan, schema_ids)
+        config = (options, plan.inputs, 1, True, dict(plan.needs), bool(plan.reserving), plan.topics, 0, published)
+        self._reader = ValidationReader(ReaderConfig(*config))
+        self._position, self._topics, self._store = self._reader.initialOffset(), plan.topics, {}
+        decoders = Decoders.of(plan.inputs, connection)
+        self._chain = StageChain(plan, decoders, Encoders(plan, schema_ids), shape_of(plan, 1))
 
     def batch(self):
-        """The reasons by id. `rows` and `letters` keep the rest."""
-        end = self._reader.latestOffset(self._position, self._reader.getDefaultReadLimit())
-        rows = rows_of(self._reader, self._reader.partitions(self._position, end))
-        self._position, self.rows = end, [row for row in rows if row["topic"] != self._topics.batches]
-        (outcomes,) = self._run.batch(list(map(input_record, self.rows)))
-        self.letters, self.written = outcomes.dead_letters, list(self._encoders.encode(outcomes))
-        for records in self.written:
-            if records.topic == self._topics.dead_letters:
-                produce(self._servers, records.topic, zip(records.keys, records.values, strict=True))
+        """The reasons by id. `rows`, `letters` and `written` keep the rest."""
+        (outcomes,) = self._run_to(self._reader.latestOffset(self._position, self._reader.getDefaultReadLimit()))
+        self.letters, self.written = outcomes.dead_letters, list(self._chain.encoders.encode(outcomes))
+        for topic, keys, values, _ in self.written:
+            if topic == self._topics.dead_letters:
+                produce(self._servers, topic, zip(keys.to_pylist(), values.to_pylist(), strict=True))
         return {each.record.id: each.findings[0].reason for each in outcomes.decisions}
 
     def replay_all_as_published(self, app):
@@ -63,21 +57,16 @@ class Job:
         again = Job(app, BatchNote({}, list(self._reader._config.needs)))
         end = again._reader.latestOffset(again._position, again._reader.getDefaultReadLimit())
         again._reader._config.last_note.position = end
-        again._run.batch(
-            list(map(input_record, rows_of(again._reader, again._reader.partitions(again._position, end))))
-        )
-        again._position = end
+        again._run_to(end)
         return again
+
+    def _run_to(self, end):
+        rows = rows_of(self._reader, self._reader.partitions(self._position, end))
+        self._position, self.rows = end, [row for row in rows if not row["parcel"]]
+        return list(self._chain.finish(0, [row["parcel"] for row in rows if row["parcel"]], self._store))
 
     def stop(self):
         self._reader.stop()
-
-
-def input_record(row):
-    position = RecordPosition(row["topic"], row["partition"], row["offset"], row["micros"] // 1000)
-    return InputRecord(
-        msgspec.msgpack.decode(row["round"], type=Round), position, row["key"], row["value"], redriven=row["redriven"]
-    )
 
 
 @pytest.fixture
@@ -112,7 +101,7 @@ def test_validators_see_an_email_until_its_person_is_forgotten(app, start, topic
     assert not job.letters, "an order that is sent twice is a repeat, and no conflict"
     assert {row["record"]["email"] for row in job.rows} == {email for _, email in people.values()}
     assert {f"{topic}-good", f"{topic}-bad"} <= {records.topic for records in job.written}
-    assert not any(b"@example" in value for records in job.written for value in records.values)
+    assert not any(b"@example" in value for records in job.written for value in records.values.to_pylist())
 
     assert delete_keys(Connection(app.bootstrap_servers), [ada, guest]).keys() == {ada, guest}
     after = {each.id: each.after.reasons for each in backtest(app, lambda *_: None)}
@@ -140,7 +129,7 @@ def test_unframed_records_get_verdicts_or_letters(app, start, topic, format, val
         (3, "bad_id", values[3]),
     ]
     assert [row["record"] and row["record"]["amount"] for row in job.rows[:3]] == [5, None, 11]
-    assert [list(records.values) for records in job.written if records.topic == f"{topic}-good"] == [values[:1]]
+    assert [records.values.to_pylist() for records in job.written if records.topic == f"{topic}-good"] == [values[:1]]
 
 
 def test_a_redriven_event_is_applied_once(app, start, topic, tmp_path):

@@ -5,13 +5,28 @@ from datetime import UTC, datetime
 
 from emberlog import App
 from emberlog_connectors.avro import AvroDecoder
-from emberlog_pipelines.runtime.local import LocalRun
+from emberlog_pipelines.runtime.local import LocalRun, by_bucket
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
-from emberlog_pipelines.state.clock import RecordPosition
+from emberlog_pipelines.stages.placement import Move, Place, apply_transfers
+from emberlog_pipelines.state.clock import CLOCK_PAGE, RecordPosition
 from tests.support.avro import frame, unframe
 
 START = datetime(2024, 6, 1, tzinfo=UTC)
+
+
+def moved(stores, before, after):
+    """Moves the state as a job does, with each bucket's transfers in two chunks."""
+    if before == after:
+        return stores
+    move = Move(before, after, {place: store[CLOCK_PAGE] for place, store in stores.items() if CLOCK_PAGE in store})
+    pages = [(place, *page) for place, store in stores.items() for page in store.items()]
+    new = defaultdict(dict)
+    for operator in range(len(after.operators)):
+        for bucket, share in by_bucket(each for page in pages for each in move.transfers(operator, *page)):
+            for chunk in (share[::2], share[1::2]):
+                apply_transfers(chunk, new[Place(operator, bucket)])
+    return new
 
 
 class Engine:
@@ -29,38 +44,45 @@ class Engine:
         self._buckets, self._run = buckets, None
         self.written = defaultdict(list)
         self.now = START
-        self._waiting, self._offsets = [], defaultdict(int)
+        self._waiting, self._offsets = defaultdict(list), defaultdict(int)
         self.use(validators)
 
-    def use(self, validators):
-        """Goes on from the same state with other validators."""
+    def use(self, validators, buckets=None):
+        """Goes on from the same state with other validators, or other buckets."""
+        self._buckets = buckets or self._buckets
         app = App("test").validate("in", validators=validators, **self._options)
         planned = app._declared().plan(lambda topic, format: format.resolve([topic], None), columns=False)
         self.plan = planned.plan
         self._schemas = {source.topic: source.format.schema for source in self.plan.inputs}
         decoders = {topic: AvroDecoder(schema, {0: schema}.__getitem__) for topic, schema in self._schemas.items()}
         before, self._run = self._run, LocalRun(planned, Decoders(decoders), None, self._buckets)
-        self._run.stores = before.stores if before else self._run.stores
+        if before:
+            self._run.stores = moved(before.stores, before.chain.shape, self.shape)
         return self
 
-    def send(self, *records, topic="in", partition=0, key=b"key", round=None, redriven=False):
+    @property
+    def shape(self):
+        return self._run.chain.shape
+
+    def send(self, *records, topic="in", partition=0, key=b"key", round=None, redriven=False, raised=()):
         for record in records:
             value = frame(self._schemas[topic], record, 0) if isinstance(record, dict) else record
             position = RecordPosition(
                 topic, partition, self._offsets[topic, partition], int(self.now.timestamp() * 1000)
             )
             self._offsets[topic, partition] += 1
-            self._waiting.append(InputRecord(round or Round(), position, key, value, None, redriven))
+            incoming = InputRecord(position, position.timestamp, key, value, redriven, raised)
+            self._waiting[round or Round()].append(incoming)
         return self
 
     def run(self):
         """Takes all that was sent as one batch."""
-        waiting, self._waiting = self._waiting, []
+        waiting, self._waiting = self._waiting, defaultdict(list)
         schemas = {output.topic: output.schema for output in self.plan.outputs}
-        for outcomes in self._run.batch(waiting):
-            for topic, _, values, _ in self._run.encoders.encode(outcomes):
+        for outcomes in self._run.batch(waiting.items()):
+            for topic, _, values, _ in self._run.chain.encoders.encode(outcomes):
                 self.written[topic] += [
-                    unframe(schemas[topic], value) if schemas.get(topic) else value for value in values
+                    unframe(schemas[topic], value) if schemas.get(topic) else value for value in values.to_pylist()
                 ]
         return self
 

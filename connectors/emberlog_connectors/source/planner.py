@@ -1,7 +1,8 @@
 """Decides where a stream's next micro-batch starts and ends."""
 
 import time
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
@@ -13,13 +14,16 @@ from emberlog_connectors.source.subscription import partitions_of
 
 
 class Planner:
-    """`followers` are topics that are sampled after the others and never rate-limited.
+    """`precedence` ranks some topics above the rest, which have rank 0.
 
-    A batch therefore holds every record of theirs that was written before any other record in it.
+    A batch with a record in it also has, or comes after, every record of a higher rank that was written before. For
+    that, higher ranks are sampled later and read first. The limit holds for each rank by itself.
     """
 
-    def __init__(self, options: SourceOptions, logs: Logs, followers: Collection[str] = ()) -> None:
-        self._options, self._logs, self._followers = options, logs, followers
+    def __init__(self, options: SourceOptions, logs: Logs, precedence: Mapping[str, int] | None = None) -> None:
+        self._options, self._logs, self._precedence = options, logs, precedence or {}
+        # A sample that lower ranks still wait for. It is kept, or a busy topic above them would starve them.
+        self._held: Progress | None = None
         self._reported_gone: set[str] = set()
         self._ceiling: Progress | None = None
         self.available: Progress | None = None
@@ -35,22 +39,32 @@ class Planner:
 
     def advance(self, previous: Progress, limit: int | None) -> Progress:
         """A topic that is out of sight keeps its offsets, so it goes on from them if it comes back."""
-        available = self.available = self._ceiling or self._sample(self._find_topics(previous))
+        available = self.available = self._ceiling or self._held or self._sample(self._find_topics(previous))
         known = self._without_recreated_topics(previous, available)
         starts = self._starts(known, available.offsets)
         ends = {each: max(start, available.offsets[each]) for each, start in starts.items()}
-        if limit is not None:
-            limited = {each: start for each, start in starts.items() if each.topic not in self._followers}
-            ends.update(_share(limit, limited, ends))
+        self._held = None
+        for ranked in reversed(self._by_rank(starts)) if limit is not None else ():
+            some = {each: starts[each] for each in ranked}
+            cut = some if self._held else _share(limit or 0, some, ends)
+            ends.update(cut)
+            if cut and ranked[0].topic in self._precedence:
+                self._held = available
         jumps = {each: start for each, start in starts.items() if known.get(each) != start}
         return Progress({**known, **ends}, {**previous.topic_ids, **available.topic_ids}, jumps)
 
     def _sample(self, topics: dict[str, TopicInfo]) -> Progress:
         ends: Offsets = {}
-        for follows in (False, True):
-            some = [each for each in partitions_of(topics) if (each.topic in self._followers) == follows]
-            ends |= self._logs.offsets(dict.fromkeys(some, LATEST))
+        for ranked in self._by_rank(partitions_of(topics)):
+            ends |= self._logs.offsets(dict.fromkeys(ranked, LATEST))
         return Progress(ends, {name: topic.id for name, topic in topics.items()})
+
+    def _by_rank(self, partitions: Iterable[TopicPartition]) -> list[list[TopicPartition]]:
+        """Groups the partitions, with the lowest rank first."""
+        ranks = defaultdict(list)
+        for each in partitions:
+            ranks[self._precedence.get(each.topic, 0)].append(each)
+        return [ranks[rank] for rank in sorted(ranks)]
 
     def _find_topics(self, previous: Progress) -> dict[str, TopicInfo]:
         expected = set(filter(self._options.subscription.covers, previous.topic_ids)) - self._reported_gone

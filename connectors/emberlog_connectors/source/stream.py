@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import Any
@@ -30,9 +30,9 @@ OffsetJson = dict[str, Any]
 
 
 class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
-    def __init__(self, options: SourceOptions, followers: Collection[str] = ()) -> None:
+    def __init__(self, options: SourceOptions, precedence: Mapping[str, int] | None = None) -> None:
         options.stream_start()
-        self._options, self._followers = options, followers
+        self._options, self._precedence = options, precedence
         self._resources = ExitStack()
         self._last_batch_time = -math.inf
         self._drains = False
@@ -43,7 +43,7 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
     @cached_property
     def _planner(self) -> Planner:
         logs = self._resources.enter_context(closing(open_logs(self._options.access)))
-        return Planner(self._options, logs, self._followers)
+        return Planner(self._options, logs, self._precedence)
 
     def initialOffset(self) -> OffsetJson:
         return INITIAL

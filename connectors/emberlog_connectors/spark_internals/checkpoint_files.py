@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
@@ -43,6 +44,21 @@ class CheckpointFiles:
             stream = self._manager.createAtomic(path, True)
             stream.write(bytearray(content))
             stream.close()
+
+    def delete(self, name: str) -> None:
+        with self._as_state_errors():
+            self._manager.delete(self._path(self._location, name))
+
+    def last_committed(self, query: str) -> int | None:
+        """Returns the number of the last batch that the query in the subfolder `query` has finished."""
+        return max(map(int, filter(str.isdecimal, self._list(f"{query}/commits"))), default=None)
+
+    def source_offset(self, query: str, batch: int) -> dict[str, Any]:
+        """Returns where a batch of a query with one source ended. It stands on the last line of the batch's plan."""
+        if not (planned := self.read(f"{query}/offsets/{batch}")):
+            raise StateError(f"the checkpoint {self._location} has lost {query}/offsets/{batch}")
+        offset: dict[str, Any] = json.loads(planned.splitlines()[-1])
+        return offset
 
     def make_private(self) -> None:
         """Spark chooses the modes of the files inside, so the folder keeps others out."""

@@ -24,6 +24,11 @@ def commit_files(checkpoint: Path, batches: LastBatches) -> list[Path]:
     return [checkpoint / "commits" / str(batches.committed)] if batches.committed >= 0 else []
 
 
+def operator_id(index: int, count: int) -> int:
+    """Spark numbers a chain of `count` stateful operators from the sink backwards. `index` counts from the source."""
+    return count - 1 - index
+
+
 def is_query(folder: Path) -> bool:
     return (folder / "metadata").is_file()
 

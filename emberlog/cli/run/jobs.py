@@ -1,4 +1,4 @@
-"""`emberlog init`, `submit`, `retry`, `backtest`, `connect` and `data-docs`."""
+"""`emberlog init`, `submit`, `retry`, `backtest`, `state`, `connect` and `data-docs`."""
 
 import logging
 import shlex
@@ -88,6 +88,24 @@ def backtest(
     for table in filter(None, (rows, listed)):
         print()
         print_table(list(table[0]), table)
+
+
+def state(
+    app: Annotated[str, typer.Argument(metavar="APP", help="The App's name.")],
+    validator: Annotated[str, typer.Argument(metavar="VALIDATOR", help="A keyed or a reserving validator's name.")],
+    key: Annotated[str, typer.Argument(metavar="KEY", help="The value of its key field.", callback=require_text)],
+    entries: Annotated[
+        list[str] | None, typer.Argument(metavar="[ENTRY]...", help="The entries to show of a pool's tables.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="DIR|URL", help="The App's checkpoint. [default: where the App would put it]")
+    ] = None,
+) -> None:
+    """Print a validator's state for one key as JSON, as the job's last finished batch left it."""
+    from emberlog_pipelines.app import App
+    from emberlog_pipelines.inspection import read_state
+
+    print_json(read_state(App(app, checkpoint=checkpoint).checkpoint, validator, key, entries or []))
 
 
 def connect(

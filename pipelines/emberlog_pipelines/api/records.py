@@ -50,8 +50,8 @@ def to_records(values: pa.StructArray, positions: Sequence[RecordPosition]) -> l
     """Returns an object for each value, or an exception if Python can't hold it, as for a time after the year 9999."""
     try:
         make = _record_class((*values.type.names, _POSITION))
-        return list(map(make, *map(_objects, values.flatten()), positions))
-    except (OverflowError, ValueError) as unfit:
+        return list(map(make, *map(to_objects, values.flatten()), positions))
+    except (OverflowError, ValueError, TypeError) as unfit:
         if len(values) == 1:
             return [unfit]
         half = len(values) // 2
@@ -76,6 +76,10 @@ def field_as_text(values: pa.StructArray, path: str) -> pa.StringArray:
     return pc.struct_field(values, path.split(".")).cast(pa.string())
 
 
+def has_maps(kind: pa.DataType) -> bool:
+    return pa.types.is_map(kind) or any(has_maps(kind.field(index).type) for index in range(kind.num_fields))
+
+
 @cache
 def _record_class(names: tuple[str, ...]) -> Any:
     """Makes the class for records with these fields. A name such as `user-id` can't be a slot, so it is a property."""
@@ -88,22 +92,22 @@ def _names_a_slot(name: str) -> bool:
     return name.isidentifier() and (name.endswith("__") or not name.startswith("__"))
 
 
-def _objects(column: pa.Array) -> list[Any]:
+def to_objects(column: pa.Array) -> list[Any]:
     """Converts a column at a time: `to_pylist` makes an Arrow scalar of each value and is ten times slower."""
     if column.null_count:
-        present = iter(_objects(column.drop_null()))
+        present = iter(to_objects(column.drop_null()))
         return [next(present) if valid else None for valid in column.is_valid().to_numpy(zero_copy_only=False)]
     kind = column.type
     if pa.types.is_struct(kind):
         make = _record_class(tuple(kind.names))
-        return list(map(make, *map(_objects, column.flatten()))) if kind.num_fields else [make()] * len(column)
+        return list(map(make, *map(to_objects, column.flatten()))) if kind.num_fields else [make()] * len(column)
     if pa.types.is_list(kind) or pa.types.is_map(kind):
         return _collections(column)
     if pa.types.is_decimal(kind):
-        return list(map(Decimal, _objects(column.cast(pa.string()))))
+        return list(map(Decimal, to_objects(column.cast(pa.string()))))
     if pa.types.is_timestamp(kind):
         epoch = EPOCH if kind.tz else EPOCH.replace(tzinfo=None)
-        return [epoch + timedelta(0, 0, micros) for micros in _objects(column.cast(pa.int64()))]
+        return [epoch + since for since in column.cast(pa.int64()).to_numpy().view("timedelta64[us]").tolist()]
     plain = pa.types.is_temporal(kind) or pa.types.is_null(kind)
     objects: list[Any] = column.to_pylist() if plain else column.to_numpy(zero_copy_only=False).tolist()
     return objects
@@ -116,7 +120,7 @@ def _collections(column: pa.ListArray) -> list[Any]:
     children = column.values[offsets[0] : offsets[-1]]
     bounds = pairwise((offsets - offsets[0]).tolist())
     if pa.types.is_map(column.type):
-        entries = list(zip(*map(_objects, children.flatten()), strict=True))
+        entries = list(zip(*map(to_objects, children.flatten()), strict=True))
         return [dict(entries[start:end]) for start, end in bounds]
-    items = tuple(_objects(children))
+    items = tuple(to_objects(children))
     return [items[start:end] for start, end in bounds]

@@ -15,8 +15,7 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.confluent import explain_error, new_producer
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, Letter, find_topic
-
-HEADER = "emberlog.redrive"
+from emberlog_pipelines.stages.messages import REDRIVE_HEADER
 
 _LETTERS_PER_TRANSACTION = 10_000
 _BYTES_PER_TRANSACTION = 16 * 2**20
@@ -63,7 +62,7 @@ class Redrive:
         try:
             producer.begin_transaction()
             for one, partition in zip(letters, partitions, strict=True):
-                producer.produce(one.topic, one.value, one.key, partition, note, headers=[(HEADER, one.reason)])
+                producer.produce(one.topic, one.value, one.key, partition, note, headers=[(REDRIVE_HEADER, one.reason)])
             producer.produce(self._topic.ledger, self._topic.ledger_entry(letters), on_delivery=note)
             producer.commit_transaction(2 * _TIMEOUT)
         except (KafkaException, SystemError) as failure:  # the latter wraps a fatal error among delivery reports

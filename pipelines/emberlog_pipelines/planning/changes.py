@@ -27,6 +27,12 @@ class StateSignature(msgspec.Struct):
     required: list[str]  # the paths that have no default
     feed: str | None = None
 
+    @property
+    def fields(self) -> dict[str, bool]:
+        """Tells of each of the state's own fields whether it is a table."""
+        names = {path.removeprefix("state."): types for path, types in self.types.items() if path != "state"}
+        return {name: types == ["table"] for name, types in names.items() if name.isidentifier()}
+
 
 class ValidationSignature(msgspec.Struct):
     topic: str

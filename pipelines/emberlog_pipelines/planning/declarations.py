@@ -15,7 +15,7 @@ from emberlog_common.errors import DefinitionError
 from emberlog_pipelines.api.validators import Check, KeyedValidator, ReservingValidator
 from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.state.clock import LogClock
-from emberlog_pipelines.state.codec import StateCodec, resolve_annotations
+from emberlog_pipelines.state.codec_kernel import StateCodec, resolve_annotations
 from emberlog_pipelines.state.pools import OpenPool, PoolLayout, Pools
 
 
@@ -33,8 +33,9 @@ def check_validator(validator: object) -> None:
         if not isinstance(getattr(validator, "key", None), str):
             raise DefinitionError(f"{owner} needs `key`, the name of a field")
         _check_state(owner, validator)
-    if isinstance(validator, KeyedValidator) and not isinstance(validator.ttl, timedelta | None):
-        raise DefinitionError(f"{owner}.ttl must be a timedelta or None")
+    ttl = validator.ttl if isinstance(validator, KeyedValidator) else None
+    if ttl is not None and (not isinstance(ttl, timedelta) or ttl < timedelta(0)):
+        raise DefinitionError(f"{owner}.ttl must be a timedelta or None, and not negative")
     has_feed = isinstance(validator, ReservingValidator) and validator.feed
     if has_feed and getattr(type(validator), "apply", None) is ReservingValidator.apply:
         raise DefinitionError(f"{owner} has a feed, so it needs apply(self, event, pool)")
@@ -47,7 +48,7 @@ def _check_state(owner: str, validator: KeyedValidator | ReservingValidator) -> 
     try:
         resolve_annotations(state)
         if isinstance(validator, KeyedValidator):
-            StateCodec(owner, state).encode(state())
+            StateCodec(owner, state).snapshot(state())
         else:
             OpenPool(Pools(PoolLayout(owner, state), {}, LogClock({})), None).seal()
     except (TypeError, NameError) as cause:

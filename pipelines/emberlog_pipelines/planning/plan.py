@@ -18,9 +18,6 @@ from emberlog_pipelines.api.validators import (
     Validator,
 )
 
-# The lane whose copies all go to one bucket, so that an audit sees the whole micro-batch.
-AUDIT_LANE = -1
-
 # The settings of a topic whose records wrap other records, and so may be larger than any of those.
 LARGE_RECORDS = {"max.message.bytes": str(64 * 1024 * 1024)}
 
@@ -42,10 +39,6 @@ class InputTopic:
     def record_type(self) -> pa.StructType:
         kind = self.format.arrow_type()
         return kind if pa.types.is_struct(kind) else pa.struct([("value", kind)])
-
-    def body(self, value: bytes) -> bytes:
-        """Returns the value without its schema id, which may differ between two sends of one record."""
-        return value[self.format.frame_size :]
 
 
 @dataclass(frozen=True)

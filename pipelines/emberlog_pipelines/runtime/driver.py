@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from threading import Event
 
 from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
@@ -11,18 +12,20 @@ from emberlog_common.errors import StateError
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.sink.options import PREFIX_OPTION
+from emberlog_connectors.spark.settings import MANY_CORES, is_local
 from emberlog_pipelines.planning.changes import carry_over, signature_of
 from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.planning.settings import MAX_BUCKETS, AppSettings
+from emberlog_pipelines.planning.shape import shape_of
 from emberlog_pipelines.runtime.history import History
 from emberlog_pipelines.runtime.ownership import Ownership, sink_prefix
 from emberlog_pipelines.runtime.preparing import Prepared
+from emberlog_pipelines.runtime.reshaping import Reshaping
 from emberlog_pipelines.runtime.spark import query, starting
-from emberlog_pipelines.runtime.spark.checkpoint import AppCheckpoint, CheckpointManifest
+from emberlog_pipelines.runtime.spark.checkpoint import VALIDATION, AppCheckpoint, CheckpointManifest
 from emberlog_pipelines.runtime.spark.operators import WorkerConfig
+from emberlog_pipelines.runtime.spark.sink import ValidationSink
 from emberlog_pipelines.runtime.spark.starting import QuerySpec
-
-VALIDATION = "validation"
 
 
 def source_options(name: str, settings: AppSettings) -> dict[str, str]:
@@ -35,8 +38,8 @@ def source_options(name: str, settings: AppSettings) -> dict[str, str]:
 
 
 class Driver:
-    def __init__(self, spark: SparkSession, name: str, checkpoint: str, settings: AppSettings) -> None:
-        self._spark, self._name, self._settings = spark, name, settings
+    def __init__(self, spark: SparkSession, name: str, checkpoint: str, settings: AppSettings, stop: Event) -> None:
+        self._spark, self._name, self._settings, self._stop = spark, name, settings, stop
         self._checkpoint = AppCheckpoint(spark, checkpoint)
         self.ownership = Ownership(name, settings.connection)
         self._history = History(settings.connection, own_topic(name, "batches"))
@@ -45,42 +48,67 @@ class Driver:
         self, validation: Prepared | None, streams: dict[str, QuerySpec], once: bool
     ) -> dict[str, Callable[[], StreamingQuery]]:
         """Returns a starter for each query. Every check comes before the claim, which stops a running driver."""
-        cores = min(max(self._spark.sparkContext.defaultParallelism, 2), MAX_BUCKETS)
-        manifest = self._checkpoint.read() or CheckpointManifest(self._settings.buckets or cores)
-        if self._settings.buckets not in (None, manifest.buckets):
-            raise StateError(f"the checkpoint has {manifest.buckets} buckets, and only a rebuild can change that")
+        default = self._default_buckets() if validation else self._cores()
+        manifest = self._checkpoint.read() or CheckpointManifest(self._settings.buckets or default)
+        buckets, queries = self._settings.buckets or manifest.buckets, [*([VALIDATION] if validation else []), *streams]
+        if validation is None and buckets != manifest.buckets:
+            raise StateError(f"the checkpoint has {manifest.buckets} buckets, and only a validation's state can move")
         if validation:
-            signature = signature_of(validation.planned.plan)
+            shape, signature = shape_of(validation.planned.plan, buckets), signature_of(validation.planned.plan)
+            if manifest.validation is None:  # there is no state to move
+                manifest.buckets, manifest.operators = buckets, shape.operators
             manifest.validation = carry_over(manifest.validation or signature, signature)
-            self._validation(validation, manifest)  # a wrong column expression shows here
-        self._claim(manifest, [*([VALIDATION] if validation else []), *streams])
+            query.check_columns(self._spark, validation.planned)
+        claim = partial(self._claim, manifest, queries)
+        claim()
+        if validation:
+            reshaping = Reshaping(self._spark, self._name, self._checkpoint, self._history, self._check_move)
+            reshaping.reshape(manifest, shape, claim)
 
         def start(label: str, name: str) -> StreamingQuery:
-            # Built anew for each start: a failed query may have published a batch that it has not recorded.
-            rows = self._validation(validation, manifest) if validation and name == VALIDATION else streams[name]
+            if validation and name == VALIDATION:
+                # Built anew for each start: a failed query may have published a batch that it has not recorded.
+                rows, partitions = self._validation(validation, manifest), manifest.buckets
+            else:
+                rows, partitions = streams[name], self._settings.buckets or self._cores()
             rows = replace(rows, options={**rows.options, PREFIX_OPTION: sink_prefix(self._name)})
-            return starting.start(rows, label, self._checkpoint.folder_for(manifest, name), manifest.buckets, once)
+            return starting.start(rows, label, self._checkpoint.folder_for(manifest, name), partitions, once)
 
         labels = ({self._name: VALIDATION} if validation else {}) | {f"{self._name}/{name}": name for name in streams}
         return {label: partial(start, label, name) for label, name in labels.items()}
+
+    def _check_move(self) -> None:
+        self.ownership.check()
+        if self._stop.is_set():
+            raise StateError(f"{self._name} was stopped while it moved its state, and will go on at its next start")
+
+    def _cores(self) -> int:
+        return min(max(self._spark.sparkContext.defaultParallelism, 2), MAX_BUCKETS)
+
+    def _default_buckets(self) -> int:
+        """One bucket needs one operator, which gains a small machine more than its other cores could."""
+        is_small = is_local(self._spark.sparkContext.master or "") and self._cores() < MANY_CORES
+        return 1 if is_small else self._cores()
 
     def _claim(self, manifest: CheckpointManifest, queries: list[str]) -> None:
         ensure_topics(self._settings.connection, {own_topic(self._name, "drivers"): {}}, partitions=1)
         owner = self.ownership.owner()
         if owner not in (None, manifest.id):
-            self._check_takeover(manifest, queries)
-            self.ownership.retire(owner, queries)
+            if not (manifest.moving_from and manifest.moving_from.id == owner):
+                self._check_takeover(manifest, queries)
+            self.ownership.retire(owner, VALIDATION)
         self._checkpoint.write(manifest)
         self.ownership.claim(manifest.id, replaces=owner)
         if manifest.replay_until is None:
-            manifest.replay_until = self._history.end() if self._history.last() else 0
+            manifest.replay_until = self._history.replay_end()
             self._checkpoint.write(manifest)
 
     def _check_takeover(self, manifest: CheckpointManifest, queries: list[str]) -> None:
         location = self._checkpoint.location
         if manifest.replay_until is not None:
             raise StateError(
-                f"{self._name} has been rebuilt into another checkpoint since it used {location}: use that"
+                f"{self._name} has been rebuilt into another checkpoint, or moved its state, since {location} "
+                "was written: use the newer checkpoint"
             )
         lost = f"{self._name} has run before, and its checkpoint is not at {location}"
         if queries != [VALIDATION]:
@@ -91,8 +119,8 @@ class Driver:
     def _validation(self, validation: Prepared, manifest: CheckpointManifest) -> QuerySpec:
         settings, (plan, column_validators) = self._settings, validation.planned
         broker = connection_options(settings.connection)
-        config = WorkerConfig(plan, settings.connection, validation.schema_ids, manifest.buckets)
+        config = WorkerConfig(plan, settings.connection, validation.schema_ids, manifest.shape)
         options = broker | source_options(self._name, settings)
-        return QuerySpec(
-            query.output_stream(self._spark, config, column_validators, options, manifest.replay_until or 0), broker
-        )
+        rows = query.output_stream(self._spark, config, column_validators, options, manifest.replay_until or 0)
+        rows = query.observing_usage(rows) if settings.metrics_listener else rows
+        return QuerySpec(rows, broker, format=ValidationSink.name())

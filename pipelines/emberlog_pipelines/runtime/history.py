@@ -22,6 +22,8 @@ from emberlog_connectors.source.tasks import OffsetRange, ScanTask
 
 FORMAT_VERSION = 1
 
+_LARGEST_WINDOW = 4096
+
 
 class BatchNote(msgspec.Struct):
     position: dict[str, Any]  # the source's offsets at the batch's end
@@ -63,11 +65,16 @@ class History(OwnTopic):
                 )
             yield offset, note
 
-    def last(self) -> BatchNote | None:
+    def newest_first(self) -> Iterator[tuple[int, BatchNote]]:
         end, window = self.end(), 16
         while end > 0:
             start = max(end - window, 0)
-            if notes := list(self.notes(start, end)):
-                return notes[-1][1]
-            end, window = start, window * 4
-        return None
+            yield from reversed(list(self.notes(start, end)))
+            end, window = start, min(window * 4, _LARGEST_WINDOW)
+
+    def last(self) -> BatchNote | None:
+        return next((note for _, note in self.newest_first()), None)
+
+    def replay_end(self) -> int:
+        """Returns the offset up to which a checkpoint must replay, which is 0 if nothing has been published."""
+        return self.end() if self.last() else 0

@@ -3,70 +3,83 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError
-from emberlog_pipelines.api.records import field_as_text
+from emberlog_pipelines.planning.shape import shape_of
 from emberlog_pipelines.planning.validation import Planned
 from emberlog_pipelines.stages.chain import StageChain
 from emberlog_pipelines.stages.inputs import Decoders
-from emberlog_pipelines.stages.messages import InputRecord, bucket_of
+from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import Encoders, RoundOutput
+from emberlog_pipelines.stages.placement import Place
+from emberlog_pipelines.stages.routing import Intake, Packed, record_rows
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-Stores = defaultdict[tuple[str, int], dict[str, bytes]]
+Stores = defaultdict[Place, dict[str, bytes]]
 
 
 class LocalRun:
     """Runs a plan one batch at a time. Only column validators need `spark`."""
 
     def __init__(self, planned: Planned, decoders: Decoders, spark: SparkSession | None, buckets: int = 1) -> None:
-        self._plan, self._column_validators = planned
+        self.plan, self._column_validators = planned
         if self._column_validators and spark is None:
             raise DefinitionError(f"{type(self._column_validators[0]).__name__} is a Spark expression: pass spark=")
         self._decoders, self._spark = decoders, spark
-        self.encoders = Encoders(self._plan, {output.topic: 0 for output in self._plan.outputs})
-        self._chain = StageChain(self._plan, decoders, self.encoders, buckets)
+        encoders = Encoders(self.plan, {output.topic: 0 for output in self.plan.outputs})
+        self.chain = StageChain(self.plan, decoders, encoders, shape_of(self.plan, buckets))
         self.stores: Stores = defaultdict(dict)
 
-    def batch(self, inputs: Sequence[InputRecord]) -> list[RoundOutput]:
+    def batch(self, rounds: Iterable[tuple[Round, Iterable[InputRecord]]]) -> list[RoundOutput]:
         """A batch that raises changes no state."""
-        self._add_column_reasons([each for each in inputs if each.position.topic == self._plan.source.topic])
-        chain, stores = self._chain, defaultdict(dict, {name: dict(store) for name, store in self.stores.items()})
-        routed: list[tuple[int, Any]] = [(self._bucket(incoming), incoming) for incoming in inputs]
-        for name, stage in (("admit", chain.admit), ("judge", chain.judge)):
-            routed = [parcel for bucket, share in _shares(routed) for parcel in stage(share, stores[name, bucket])]
-        outputs = [each for bucket, share in _shares(routed) for each in chain.settle(share, stores["settle", bucket])]
+        chain, stores = self.chain, defaultdict(dict, {place: dict(store) for place, store in self.stores.items()})
+        shares, last = by_bucket(self._parcels(rounds)), len(chain.shape.operators) - 1
+        for operator in range(last):
+            passed = [
+                chain.pass_on(operator, bucket, share, stores[Place(operator, bucket)]) for bucket, share in shares
+            ]
+            shares = by_bucket(parcel for parcels in passed for parcel in parcels)
+        outputs = [
+            each for bucket, share in shares for each in chain.finish(bucket, share, stores[Place(last, bucket)])
+        ]
         self.stores = stores
         return outputs
 
-    def _bucket(self, incoming: InputRecord) -> int:
-        source = next((each for each in self._plan.inputs if each.topic == incoming.position.topic), None)
-        if self._chain.buckets == 1 or source is None or source.id is None:
-            return 0
-        (id,) = field_as_text(self._decoders.decode(source.topic, [incoming.value])[0], source.id).to_pylist()
-        return bucket_of(id or "", self._chain.buckets)
+    def _parcels(self, rounds: Iterable[tuple[Round, Iterable[InputRecord]]]) -> Packed:
+        intake = Intake(self.plan.inputs, self.plan.topics.retries, self._decoders, self.chain.shape.buckets)
+        rows = []
+        for round, inputs in rounds:
+            for some in _by_partition(inputs):
+                for_columns = self._column_validators and intake.has_records(some[0].position.topic)
+                records = intake.decode(some) if for_columns else None
+                buckets = intake.buckets_of(some, records)
+                yield from intake.pack(round, some, buckets)
+                if records is not None and buckets:
+                    rows.append(record_rows(some, buckets, records))
+        if self._spark and rows:
+            from emberlog_pipelines.runtime.spark.columns import parcels_and_objections
 
-    def _add_column_reasons(self, inputs: list[InputRecord]) -> None:
-        if self._spark is None or not self._column_validators or not inputs:
-            return
-        import pyarrow as pa
-
-        from emberlog_pipelines.runtime.spark.columns import parse_reasons, reasons_column
-
-        records, _ = self._decoders.decode(self._plan.source.topic, [incoming.value for incoming in inputs])
-        rows = self._spark.createDataFrame(pa.table({"record": records}))
-        reasons = rows.select(reasons_column(rows, self._column_validators)).toArrow().column(0).to_pylist()
-        for incoming, text in zip(inputs, reasons, strict=True):
-            incoming.column_reasons = parse_reasons(text)
+            frame = self._spark.createDataFrame(pa.Table.from_batches(rows))
+            objections = parcels_and_objections(frame, self._column_validators)
+            yield from ((bucket, bytes(objection)) for bucket, objection in objections.collect())
 
 
-def _shares(routed: Iterable[tuple[int, Any]]) -> list[tuple[int, list[Any]]]:
-    """Groups by bucket, each group backwards, so that nothing comes to rely on an order that Spark does not keep."""
+def by_bucket(parcels: Iterable[tuple[int, bytes]]) -> list[tuple[int, list[bytes]]]:
+    """Each group comes backwards, so that nothing comes to rely on an order that Spark does not keep."""
     shares = defaultdict(list)
-    for bucket, item in routed:
-        shares[bucket].append(item)
+    for bucket, parcel in parcels:
+        shares[bucket].append(parcel)
     return [(bucket, share[::-1]) for bucket, share in sorted(shares.items())]
+
+
+def _by_partition(inputs: Iterable[InputRecord]) -> Iterator[list[InputRecord]]:
+    partitions = defaultdict(list)
+    for incoming in inputs:
+        partitions[incoming.position.topic, incoming.position.partition].append(incoming)
+    return iter(partitions.values())

@@ -5,7 +5,6 @@ it replaces. A driver runs until any later claim appears.
 """
 
 import uuid
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -51,12 +50,11 @@ class Ownership:
     def owner(self) -> str | None:
         return self._standing()[0]
 
-    def retire(self, checkpoint: str, queries: Iterable[str]) -> None:
-        """Commits an empty batch with a number that no real one reaches, so that its sinks can never write again."""
+    def retire(self, checkpoint: str, query: str) -> None:
+        """Commits an empty batch with a number that no real one reaches, so that its sink can never write again."""
+        sink = sink_of_query(sink_prefix(self._app), query_id(checkpoint, query))
         with Cluster(self._connection) as cluster:
-            for query in queries:
-                sink = sink_of_query(sink_prefix(self._app), query_id(checkpoint, query))
-                SinkClient(cluster, SinkBatch(sink, f"retired-{uuid.uuid4()}", _LAST_BATCH, one_off=False)).commit([])
+            SinkClient(cluster, SinkBatch(sink, f"retired-{uuid.uuid4()}", _LAST_BATCH, one_off=False)).commit([])
 
     def claim(self, checkpoint: str, replaces: str | None) -> None:
         driver = str(uuid.uuid4())

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import repeat
 from typing import Any
 
 import pyarrow as pa
 
+from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_common.kafka.connection import Connection
+from emberlog_common.kafka.records.columns import Columns
 from emberlog_connectors.formats import Format
 from emberlog_connectors.source.opening import open_logs
 from emberlog_connectors.source.options import SourceOptions
@@ -16,7 +19,8 @@ from emberlog_connectors.source.rows import binary, numbers
 from emberlog_connectors.source.scan import scan
 from emberlog_connectors.source.subscription import partitions_of
 from emberlog_connectors.source.tasks import OffsetRange, ScanTask
-from emberlog_pipelines.stages.messages import InputRecord, Round
+from emberlog_pipelines.api.records import to_objects
+from emberlog_pipelines.stages.messages import InputRecord
 from emberlog_pipelines.state.clock import RecordPosition
 
 _SLICE = 20_000
@@ -34,15 +38,17 @@ class TopicSnapshot:
     def between(self, starts: Offsets, ends: Offsets) -> list[OffsetRange]:
         return [OffsetRange(each, None, starts[each], end) for each, end in ends.items() if end > starts[each]]
 
-    def records(self, round: Round, ranges: list[OffsetRange]) -> Iterator[InputRecord]:
-        for partition, columns in scan(ScanTask(ranges), self._options):
-            count = columns.row_count
-            for offset, micros, key, value in zip(
-                *(numbers(pa.int64(), each, count).to_pylist() for each in (columns.offsets, columns.timestamps)),
-                *(binary(each, count).to_pylist() for each in (columns.keys, columns.values)),
-                strict=True,
-            ):
-                yield InputRecord(round, RecordPosition(*partition, offset, micros // 1000), key, value)
+    def records(self, ranges: list[OffsetRange]) -> list[InputRecord]:
+        return [each for chunk in scan(ScanTask(ranges), self._options) for each in input_records(*chunk)]
+
+
+def input_records(partition: TopicPartition, columns: Columns) -> list[InputRecord]:
+    count = columns.row_count
+    offsets = to_objects(numbers(pa.int64(), columns.offsets, count))
+    times = (numbers(pa.int64(), columns.timestamps, count).to_numpy() // 1000).tolist()
+    positions = map(RecordPosition, repeat(partition.topic), repeat(partition.partition), offsets, times)
+    keys, values = (binary(each, count).to_numpy(zero_copy_only=False) for each in (columns.keys, columns.values))
+    return list(map(InputRecord, positions, times, keys, values))
 
 
 def avro_values(connection: Connection, topic: str, schema: Any) -> Iterator[dict[str, Any]]:
@@ -51,7 +57,5 @@ def avro_values(connection: Connection, topic: str, schema: Any) -> Iterator[dic
     decoder = Format("avro", schema).decoder(connection)
     for whole in snapshot.between(snapshot.starts, snapshot.ends):
         for part in whole.split(whole.size // _SLICE + 1):
-            values, _ = decoder.decode(
-                pa.array([each.value for each in snapshot.records(Round(), [part])], pa.binary())
-            )
+            values, _ = decoder.decode(pa.array([each.value for each in snapshot.records([part])], pa.binary()))
             yield from values.drop_null().to_pylist()

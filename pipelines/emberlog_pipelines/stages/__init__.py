@@ -7,10 +7,11 @@ Vocabulary:
 
 - A *check* is a validator under its name, and a *finding* is its verdict on one record. A check may run as several
   *parts*, as an expectation suite does. Their findings are merged into one.
-- A *bucket* is a fixed share of a stage's keys, with a state store of its own. Admit chooses a record's bucket by its
-  id, judge by its lane's key, and settle by its pool.
-- A *lane* is the keyed validators that share a key. Admit sends a copy of each record down every lane, and settle
-  joins the copies again. The first lane also runs the validators that have no state.
+- An *operator* is one or more neighbouring stages that run together, because no record changes its bucket between them.
+- A *bucket* is a fixed share of an operator's keys, with a state store of its own. Admit chooses a record's bucket by
+  its id, judge by its lane's key, and settle by its pool. The operators and the number of buckets are the *shape*.
+- A *lane* is the keyed validators that share a key. When lanes lie in different buckets, each gets a copy of the
+  record, and settle joins the copies again. The first lane also runs the validators that have no state.
 - A *pool* is a reserving validator's state for one value of its key. The *events* of a feed change it too.
 - A *round* is the input of one micro-batch. A batch that replays history holds many rounds, which run in order.
 - A *parcel* is many messages for one bucket, packed into one Spark row.
@@ -19,6 +20,7 @@ Rules:
 
 - A stage depends only on its input and its state, never on a clock or an outside call. A replay therefore gives the
   verdicts that were published.
+- No verdict depends on the shape.
 - A stage is given all of a bucket's messages at once and in any order, and puts them in log order itself.
 - Nothing waits between batches: a record passes all three stages in the batch that read it.
 - An exception from a validator is that record's ERROR, and undoes the validator's changes to its state. Any other

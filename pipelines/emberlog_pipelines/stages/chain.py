@@ -1,53 +1,89 @@
-"""The three stages of one plan. Each method takes one bucket's share of a batch, and runs it round by round."""
+"""Runs one operator's stages over one bucket's share of a batch, round by round."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
-from operator import attrgetter
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
 
 from emberlog_common.errors import JobError
+from emberlog_pipelines.api.records import has_maps
 from emberlog_pipelines.planning.plan import Plan
-from emberlog_pipelines.stages.admit import Admit
-from emberlog_pipelines.stages.inputs import Decoders
-from emberlog_pipelines.stages.judge import Judge
-from emberlog_pipelines.stages.messages import InputRecord, Message, pack, unpack
+from emberlog_pipelines.planning.shape import Shape, Stage
+from emberlog_pipelines.stages.admit_kernel import Admit
+from emberlog_pipelines.stages.inputs import Decoders, object_slices
+from emberlog_pipelines.stages.judge_kernel import Judge
+from emberlog_pipelines.stages.lookups import lookup_tables
+from emberlog_pipelines.stages.messages import AdmittedRecord, Parcel
 from emberlog_pipelines.stages.outputs import Encoders, RoundOutput
-from emberlog_pipelines.stages.settle import Settle
-from emberlog_pipelines.state.store import BufferedStore, Store
-
-In = TypeVar("In", InputRecord, Message)
-Out = TypeVar("Out")
-
-Parcels = Iterator[tuple[int, bytes]]
-
-_ROUND = attrgetter("round.number")
+from emberlog_pipelines.stages.routing import Packed, pack_for, unpack
+from emberlog_pipelines.stages.settle_kernel import Settle, gather
+from emberlog_pipelines.stages.workspace import Workspace
+from emberlog_pipelines.state.codec_kernel import StateCodec
+from emberlog_pipelines.state.pools import PoolLayout
+from emberlog_pipelines.state.store import PageMemory, Store
 
 
 class StageChain:
-    def __init__(self, plan: Plan, decoders: Decoders, encoders: Encoders, buckets: int) -> None:
-        self.encoders, self.buckets = encoders, buckets
-        self._admit, self._judge = Admit(plan, decoders), Judge(plan, decoders, encoders)
-        self._settle = Settle(plan, decoders)
+    def __init__(self, plan: Plan, decoders: Decoders, encoders: Encoders, shape: Shape) -> None:
+        self._plan, self._decoders, self.encoders, self.shape = plan, decoders, encoders, shape
+        self._admit, self._memory = Admit(plan, decoders), PageMemory()
+        self._has_maps = has_maps(plan.source.record_type)
+        self._codecs = {each.name: StateCodec(each.name, each.state) for lane in plan.lanes for each in lane.keyed}
+        self._layouts = {each.name: PoolLayout(each.name, each.state) for each in plan.reserving}
         for validator in plan.validators:
             try:
                 validator.setup()
             except Exception as cause:
                 raise JobError(f"{type(validator).__name__}.setup raised {type(cause).__name__}: {cause}") from cause
 
-    def admit(self, inputs: Sequence[InputRecord], store: Store) -> Parcels:
-        return pack(_by_round(self._admit.process, inputs, store), self.buckets)
+    def pass_on(self, operator: int, bucket: int, packed: Iterable[bytes], store: Store) -> Packed:
+        """Runs an operator that has another after it."""
+        for parcel, _ in self._rounds(operator, bucket, packed, store):
+            yield from pack_for(self.shape.operators[operator + 1][0], parcel, bucket, self.shape.buckets)
 
-    def judge(self, parcels: Iterable[bytes], store: Store) -> Parcels:
-        return pack(_by_round(self._judge.process, unpack(parcels), store), self.buckets)
+    def finish(self, bucket: int, packed: Iterable[bytes], store: Store) -> Iterator[RoundOutput]:
+        """Runs the last operator."""
+        for parcel, output in self._rounds(-1, bucket, packed, store):
+            yield output if output and not parcel.round.muted else RoundOutput(usage=parcel.usage)
 
-    def settle(self, parcels: Iterable[bytes], store: Store) -> list[RoundOutput]:
-        return _by_round(self._settle.process, unpack(parcels), store)
+    def _rounds(
+        self, operator: int, bucket: int, packed: Iterable[bytes], store: Store
+    ) -> Iterator[tuple[Parcel, RoundOutput | None]]:
+        with self._memory.batch(store) as buffered:
+            for parcel in unpack(packed):
+                space = Workspace(buffered, bucket, parcel)
+                output = self._run(self.shape.operators[operator], parcel, space)
+                space.close()
+                yield parcel, output
 
+    def _run(self, stages: tuple[Stage, ...], parcel: Parcel, space: Workspace) -> RoundOutput | None:
+        plan = self._plan
+        if Stage.ADMIT in stages:
+            values = self._admit.process(parcel, space)
+            if len(stages) == 1:
+                return None
+        else:
+            parcel.records = space.clock.in_order(parcel.records if Stage.JUDGE in stages else gather(parcel.records))
+            values = self._decode(parcel.records) if Stage.JUDGE in stages or plan.reserving else None
+        judge = Judge(plan, self._codecs, space) if Stage.JUDGE in stages else None
+        settle = Settle(plan, self._layouts, space, parcel) if Stage.SETTLE in stages else None
+        with lookup_tables(plan, self._decoders, parcel.updates, space):
+            if judge:
+                judge.check_frames(parcel.records, values)
+                if audited := space.clock.in_order(parcel.audited):
+                    parcel.ready += judge.audit(parcel.round.skipped, self._decode(audited), self.encoders)
+                    parcel.audited = []
+            steps = list(judge.steps) if judge else []
+            if settle and plan.reserving:
+                settle.apply_events(parcel.events, self._decoders)
+                steps.append(settle.reserve_each)
+            # A map is a dict, and what one validator did to it must not reach another only in some shapes.
+            for sharing in [[step] for step in steps] if self._has_maps else filter(None, [steps]):
+                for records, objects in object_slices(parcel.records, values):
+                    for step in sharing:
+                        step(records, objects)
+        if settle and not parcel.round.muted:
+            settle.decide(parcel.records)
+        return settle.output if settle else None
 
-def _by_round(process: Callable[[Sequence[In], Store], list[Out]], messages: Sequence[In], store: Store) -> list[Out]:
-    buffered = BufferedStore(store)
-    results = [
-        out for _, some in groupby(sorted(messages, key=_ROUND), _ROUND) for out in process(list(some), buffered)
-    ]
-    buffered.flush()
-    return results
+    def _decode(self, records: list[AdmittedRecord]) -> pa.StructArray:
+        return self._decoders.decode_again(self._plan.source.topic, [each.value for each in records])

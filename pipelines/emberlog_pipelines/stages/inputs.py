@@ -11,7 +11,6 @@ from emberlog_connectors.formats.format import Decoder
 from emberlog_pipelines.api.records import DecodedRecord, to_records
 from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.stages.messages import AdmittedRecord, FeedEvent
-from emberlog_pipelines.state.clock import LogClock
 
 T = TypeVar("T", AdmittedRecord, FeedEvent)
 
@@ -45,13 +44,11 @@ class Decoders:
             raise StateError(f"a record of {topic} that was read before no longer decodes: {problems.drop_null()[0]}")
         return records
 
-    def with_records(
-        self, topic: str, clock: LogClock, messages: Sequence[T]
-    ) -> Iterator[tuple[T, DecodedRecord | Exception]]:
-        """Yields each message with its decoded record, in log order, and keeps the clock at the one in hand."""
-        timeline = clock.timeline(messages)
-        for start in range(0, len(timeline), _SLICE):
-            moments = timeline[start : start + _SLICE]
-            values = self.decode_again(topic, [each.value for _, _, each in moments])
-            records = to_records(values, [each.origin or each.position for _, _, each in moments])
-            yield from zip(clock.follow(moments), records, strict=True)
+
+def object_slices(
+    messages: Sequence[T], values: pa.StructArray
+) -> Iterator[tuple[Sequence[T], list[DecodedRecord | Exception]]]:
+    """Yields the messages with their values as Python objects, a slice at a time."""
+    for start in range(0, len(messages), _SLICE):
+        some = messages[start : start + _SLICE]
+        yield some, to_records(values[start : start + _SLICE], [each.origin or each.position for each in some])

@@ -11,21 +11,18 @@ from emberlog_pipelines.api.lookups import lookups_of
 from emberlog_pipelines.api.records import to_records
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.inputs import Decoders
-from emberlog_pipelines.stages.messages import LookupUpdate, Message
-from emberlog_pipelines.state.clock import LogClock, RecordPosition
-from emberlog_pipelines.state.map_kernel import PagedMap
-from emberlog_pipelines.state.store import Store
+from emberlog_pipelines.stages.messages import LookupUpdate
+from emberlog_pipelines.stages.workspace import Workspace
+from emberlog_pipelines.state.clock import RecordPosition
+from emberlog_pipelines.state.store import lookup_map
 
 _STORED = msgspec.msgpack.Decoder(tuple[int, int, int, bytes])
 
 
 @contextmanager
-def lookup_tables(
-    plan: Plan, decoders: Decoders, messages: Sequence[Message], store: Store, clock: LogClock
-) -> Iterator[None]:
-    tables = {source.topic: PagedMap(store, f"lookup/{source.topic}", clock) for source in plan.lookups}
-    updates = [message for message in messages if isinstance(message, LookupUpdate) and not message.onward]
-    for update in clock.follow(clock.timeline(updates)):
+def lookup_tables(plan: Plan, decoders: Decoders, updates: Sequence[LookupUpdate], space: Workspace) -> Iterator[None]:
+    tables = {source.topic: space.open(lookup_map(source.topic)) for source in plan.lookups}
+    for update in space.clock.in_order(updates):
         at = update.position
         stored = (at.partition, at.offset, at.timestamp, update.value)
         tables[at.topic].put(update.key, None if update.value is None else msgspec.msgpack.encode(stored))
@@ -50,5 +47,3 @@ def lookup_tables(
     finally:
         for lookup in lookups:
             lookup._find = None
-    for table in tables.values():
-        table.flush()

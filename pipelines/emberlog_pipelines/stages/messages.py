@@ -1,58 +1,63 @@
 """The messages that travel from one stage to the next, and the parcels that carry them."""
 
-import zlib
-from collections.abc import Iterable, Iterator
-
 import msgspec
 
 from emberlog_pipelines.api.verdicts import Finding
-from emberlog_pipelines.state.clock import RecordPosition
+from emberlog_pipelines.state.clock import PartitionTime, RecordPosition, Timed
 
 # A column validator's (reason, detail), or None if it raised.
 ColumnAnswer = tuple[str | None, str | None] | None
 
+# The header that says why `emberlog dlq redrive` sent a record again, and the reason that lets an event's id repeat.
+REDRIVE_HEADER = "emberlog.redrive"
+NOT_APPLIED = "not_applied"
 
-class Round(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
+
+class Round(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """Says how the records of one micro-batch are to be run. Only a replay needs more than the defaults."""
 
     number: int = 0
     skipped: tuple[str, ...] = ()  # the checks that had not been added yet
     muted: bool = False  # it was published before, so it changes the state and writes nothing
-    raised: tuple[str, ...] = ()  # the checks that raised for these records, whatever their code does now
 
 
-class InputRecord(msgspec.Struct, gc=False):
-    """A record as the source read it, with each column validator's answer."""
+class InputRecord(Timed, omit_defaults=True):
+    """A record as the source read it."""
 
-    round: Round
-    position: RecordPosition
     key: bytes | None
     value: bytes | None
-    column_reasons: list[ColumnAnswer] | None = None
     redriven: bool = False  # an event that `emberlog dlq redrive` sent again, so its id has been seen
+    raised: tuple[str, ...] = ()  # in a replay, the checks that raised for it, whatever their code does now
+    unreadable: bool = False  # the source tried to decode it, and could not
+    column_answers: tuple[ColumnAnswer, ...] = ()  # none if every column validator passed it
 
 
-class AdmittedRecord(msgspec.Struct, array_like=True, tag=0, gc=False):
-    """A record's copy for one lane. A retried record is read at `position`, and was first read at `origin`."""
+class Objection(msgspec.Struct, gc=False):
+    """The column validators' answers for a record that they did not all pass. Spark writes it, as JSON."""
 
-    round: Round
-    position: RecordPosition
+    topic: str
+    partition: int
+    offset: int
+    answers: tuple[ColumnAnswer, ...]
+
+
+class AdmittedRecord(Timed):
+    """A record that is new. A retried one is read at `position`, and was first read at `origin`."""
+
     origin: RecordPosition | None
     id: str
     key: bytes | None
     value: bytes
-    lane: int
-    lane_key: str | None
+    lane_keys: tuple[str | None, ...]
     pool: str | None
     skipped: tuple[str, ...]
-    findings: list[Finding]
+    findings: list[Finding]  # a check that simply passed leaves none
+    lane: int | None = None  # set in a copy that is for one lane only
 
 
-class FeedEvent(msgspec.Struct, array_like=True, tag=1, gc=False):
+class FeedEvent(Timed):
     """An event of a feed, on its way to its pool."""
 
-    round: Round
-    position: RecordPosition
     id: str
     key: bytes | None
     value: bytes
@@ -60,18 +65,12 @@ class FeedEvent(msgspec.Struct, array_like=True, tag=1, gc=False):
     origin: None = None
 
 
-class LookupUpdate(msgspec.Struct, array_like=True, tag=2, gc=False):
-    """A look-up topic's record. Each bucket keeps a copy, and one bucket sends the `onward` copy to the next stage."""
-
-    round: Round
-    position: RecordPosition
+class LookupUpdate(Timed):
     key: str
     value: bytes | None
-    onward: bool = False
 
 
-class DeadLetter(msgspec.Struct, array_like=True, tag=3, gc=False):
-    round: Round
+class DeadLetter(msgspec.Struct, array_like=True, gc=False):
     position: RecordPosition
     key: bytes | None
     value: bytes
@@ -79,40 +78,37 @@ class DeadLetter(msgspec.Struct, array_like=True, tag=3, gc=False):
     detail: str
 
 
-class OutputRecord(msgspec.Struct, array_like=True, tag=4, gc=False):
+class OutputRecord(msgspec.Struct, array_like=True, gc=False):
     """A finished record that only needs to reach the sink."""
 
-    round: Round
     topic: str
     key: bytes | None
     value: bytes
 
 
-Message = AdmittedRecord | FeedEvent | LookupUpdate | DeadLetter | OutputRecord
-# A message with the text whose hash selects its bucket in the next stage, or None for every bucket.
-Routed = tuple[str | None, Message]
+class Usage(msgspec.Struct, array_like=True):
+    """What one round cost in one bucket of one operator, by check."""
 
-_MESSAGES_PER_PARCEL = 1000
-_DECODER = msgspec.msgpack.Decoder(list[Message])
-
-
-def bucket_of(route: str, buckets: int) -> int:
-    return zlib.crc32(route.encode()) % buckets
+    bucket: int
+    inputs: int = 0
+    seconds: dict[str, float] = {}
+    state_bytes: dict[str, int] = {}
 
 
-def pack(routed: Iterable[Routed], buckets: int) -> Iterator[tuple[int, bytes]]:
-    """Bundles messages into parcels by bucket, because Spark's Python bridge charges by the row."""
-    by_bucket: list[list[Message]] = [[] for _ in range(buckets)]
-    for route, message in routed:
-        if route is None:
-            for messages in by_bucket:
-                messages.append(message)
-        else:
-            by_bucket[bucket_of(route, buckets)].append(message)
-    for bucket, messages in enumerate(by_bucket):
-        for start in range(0, len(messages), _MESSAGES_PER_PARCEL):
-            yield bucket, msgspec.msgpack.encode(messages[start : start + _MESSAGES_PER_PARCEL])
+class Parcel(msgspec.Struct, omit_defaults=True):
+    """Some of a round's messages for one bucket. A stage takes those that are its own, and adds what it makes."""
 
+    round: Round
+    times: list[PartitionTime] = []  # how far the round takes each partition, whichever bucket has its records
+    inputs: list[InputRecord] = []
+    records: list[AdmittedRecord] = []
+    audited: list[AdmittedRecord] = []  # an audit sees the whole micro-batch, so these go to the first bucket
+    events: list[FeedEvent] = []
+    updates: list[LookupUpdate] = []
+    dead_letters: list[DeadLetter] = []
+    ready: list[OutputRecord] = []  # for the sink, as they are
+    usage: list[Usage] = []
 
-def unpack(parcels: Iterable[bytes]) -> list[Message]:
-    return [message for parcel in parcels for message in _DECODER.decode(parcel)]
+    def add(self, other: "Parcel") -> None:
+        for name in self.__struct_fields__[1:]:
+            getattr(self, name).extend(getattr(other, name))

@@ -13,9 +13,9 @@ from emberlog_connectors.avro import AvroEncoder, arrow_type
 from emberlog_pipelines.api.verdicts import Finding, Result, Status, storable
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.error_record import ErrorRecord
-from emberlog_pipelines.stages.messages import AdmittedRecord, DeadLetter, OutputRecord
+from emberlog_pipelines.stages.messages import AdmittedRecord, DeadLetter, OutputRecord, Usage
 
-REASONS_HEADER = "emberlog.failed_checks"
+_DECISIONS_AT_ONCE = 10_000
 
 
 class Decision(msgspec.Struct, gc=False):
@@ -30,18 +30,19 @@ class RoundOutput:
     reports: dict[str, list[tuple[str, Finding]]] = field(default_factory=dict)  # (event id, finding), by topic
     dead_letters: list[DeadLetter] = field(default_factory=list)
     ready: list[OutputRecord] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
 
 
 class TopicRecords(NamedTuple):
     topic: str
-    keys: Sequence[bytes | None]
-    values: Sequence[bytes]
-    reasons: Sequence[str] | None = None  # for REASONS_HEADER
+    keys: pa.BinaryArray
+    values: pa.BinaryArray
+    reasons: pa.StringArray | None = None  # each record's failed checks, for a header
 
 
 class Encoders:
     def __init__(self, plan: Plan, schema_ids: Mapping[str, int]) -> None:
-        self._topics = plan.topics
+        self._topics, self._checks = plan.topics, {name: index for index, name in enumerate(plan.check_names)}
         self._schemas = {output.topic: output.schema for output in plan.outputs if output.schema}
         self._by_topic = {topic: AvroEncoder(schema, schema_ids[topic]) for topic, schema in self._schemas.items()}
 
@@ -49,37 +50,40 @@ class Encoders:
         return bytes(self._by_topic[topic].encode(pa.array([value], arrow_type(self._schemas[topic])))[0].as_py())
 
     def encode(self, output: RoundOutput) -> Iterator[TopicRecords]:
-        decisions = output.decisions
         for topic, pairs in output.reports.items():
-            yield self._verdicts(topic, [id for id, _ in pairs], [found for _, found in pairs])
-        ids, findings = [], []
-        for each in decisions:
-            record, given = each.record, each.findings
-            if record.skipped:
-                given = [found for found in given if found.check not in record.skipped]
-            ids += [record.id] * len(given)
-            findings += given
-        if findings:
-            yield self._verdicts(self._topics.verdicts, ids, findings)
-        if decisions:
-            yield self._statuses(decisions)
+            ids, findings = zip(*pairs, strict=True)
+            yield self._rows(topic, _texts(ids), {"id": _texts(ids), **_verdict_columns(findings)})
+        for start in range(0, len(output.decisions), _DECISIONS_AT_ONCE):
+            decisions = output.decisions[start : start + _DECISIONS_AT_ONCE]
+            ids = _texts([each.record.id for each in decisions])
+            remarked = {row: each for row, each in enumerate(decisions) if each.record.findings or each.record.skipped}
+            yield self._verdicts(ids, remarked)
+            yield self._statuses(ids, decisions, remarked)
             yield from self._records_by_status(decisions)
         if output.dead_letters:
             yield self._dead_letters(output.dead_letters)
         for finished in output.ready:
-            yield TopicRecords(finished.topic, [finished.key], [finished.value])
+            yield TopicRecords(finished.topic, _bytes([finished.key]), _bytes([finished.value]))
 
-    def _verdicts(self, topic: str, ids: list[str], findings: list[Finding]) -> TopicRecords:
-        results = _texts([found.result for found in findings])
-        return self._rows(topic, ids, {"id": _texts(ids), "result": results, **_explained(findings)})
+    def _verdicts(self, ids: pa.StringArray, remarked: dict[int, Decision]) -> TopicRecords:
+        """Starts from a PASS of every check for every record, since most verdicts are that."""
+        findings = [Finding(name, "PASS") for name in self._checks]
+        chosen = np.tile(np.arange(len(findings)), (len(ids), 1))  # a place in `findings`, or -1 for no verdict
+        for row, decision in remarked.items():
+            for name in decision.record.skipped:
+                chosen[row, self._checks[name]] = -1
+            for found in decision.findings:
+                if found != findings[self._checks.get(found.check, 0)] and found.check not in decision.record.skipped:
+                    chosen[row, self._checks[found.check]] = len(findings)
+                    findings.append(found)
+        rows, checks = (chosen >= 0).nonzero()
+        columns = {name: column.take(chosen[rows, checks]) for name, column in _verdict_columns(findings).items()}
+        return self._rows(self._topics.verdicts, keys := ids.take(rows), {"id": keys, **columns})
 
-    def _statuses(self, decisions: list[Decision]) -> TopicRecords:
-        ids = [each.record.id for each in decisions]
-        objections = [
-            (row, found) for row, each in enumerate(decisions) for found in each.findings if found.result != "PASS"
-        ]
+    def _statuses(self, ids: pa.StringArray, decisions: list[Decision], remarked: dict[int, Decision]) -> TopicRecords:
+        objections = [(row, one) for row, each in remarked.items() for one in each.findings if one.result != "PASS"]
         columns = {
-            "id": _texts(ids),
+            "id": ids,
             "status": _texts([each.status for each in decisions]),
             "failed_checks": _lists(objections, "FAIL", len(ids)),
             "errors": _lists(objections, "ERROR", len(ids)),
@@ -90,21 +94,13 @@ class Encoders:
     def _records_by_status(self, decisions: list[Decision]) -> Iterator[TopicRecords]:
         """Writes records as the bytes that they came as, so that encrypted fields stay encrypted."""
         topics = self._topics
-        if topics.passed and (passed := [each.record for each in decisions if each.status == "VALIDATED"]):
-            yield TopicRecords(topics.passed, [each.key for each in passed], [each.value for each in passed])
+        if topics.passed and (passed := [each for each in decisions if each.status == "VALIDATED"]):
+            yield _copies(topics.passed, passed)
         if topics.failed and (failed := [each for each in decisions if each.status == "FAILED"]):
-            reasons = [_failures_as_json(each.findings) for each in failed]
-            yield TopicRecords(
-                topics.failed, [each.record.key for each in failed], [each.record.value for each in failed], reasons
-            )
-        if in_error := [each.record for each in decisions if each.status == "ERROR"]:
-            values = [
-                ErrorRecord(each.id, each.origin or each.position, each.position, each.key, each.value, each.findings)
-                for each in in_error
-            ]
-            yield TopicRecords(
-                topics.errors, [each.id.encode() for each in in_error], [each.encode() for each in values]
-            )
+            yield _copies(topics.failed, failed, _texts([_failures_as_json(each.findings) for each in failed]))
+        if in_error := [each for each in decisions if each.status == "ERROR"]:
+            values = [_error_record(each).encode() for each in in_error]
+            yield TopicRecords(topics.errors, _bytes([each.record.id.encode() for each in in_error]), _bytes(values))
 
     def _dead_letters(self, letters: list[DeadLetter]) -> TopicRecords:
         columns = {
@@ -112,17 +108,33 @@ class Encoders:
             "partition": pa.array([letter.position.partition for letter in letters], pa.int32()),
             "offset": pa.array([letter.position.offset for letter in letters], pa.int64()),
             "timestamp_ms": pa.array([letter.position.timestamp for letter in letters], pa.int64()),
-            "key": pa.array([letter.key for letter in letters], pa.binary()),
-            "value": pa.array([letter.value for letter in letters], pa.binary()),
+            "key": _bytes([letter.key for letter in letters]),
+            "value": _bytes([letter.value for letter in letters]),
             "reason": _texts([letter.reason for letter in letters]),
             "detail": _texts([storable(letter.detail) for letter in letters]),
         }
         keys = [f"{at.topic}/{at.partition}/{at.offset}" for at in (letter.position for letter in letters)]
-        return self._rows(self._topics.dead_letters, keys, columns)
+        return self._rows(self._topics.dead_letters, _texts(keys), columns)
 
-    def _rows(self, topic: str, keys: Sequence[str], columns: dict[str, pa.Array]) -> TopicRecords:
-        values = self._by_topic[topic].encode(_struct(columns)).to_numpy(zero_copy_only=False)
-        return TopicRecords(topic, list(map(str.encode, keys)), values)
+    def _rows(self, topic: str, keys: pa.StringArray, columns: dict[str, pa.Array]) -> TopicRecords:
+        return TopicRecords(topic, keys.cast(pa.binary()), self._by_topic[topic].encode(_struct(columns)))
+
+
+def _copies(topic: str, decisions: list[Decision], reasons: pa.StringArray | None = None) -> TopicRecords:
+    keys, values = [each.record.key for each in decisions], [each.record.value for each in decisions]
+    return TopicRecords(topic, _bytes(keys), _bytes(values), reasons)
+
+
+def _error_record(decision: Decision) -> ErrorRecord:
+    """Keeps each part's own finding, and the plain passes too: a retry must know which checks have run."""
+    record = decision.record
+    remarked = {found.check for found in record.findings}
+    findings = record.findings + [found for found in decision.findings if found.check not in remarked]
+    return ErrorRecord(record.id, record.origin or record.position, record.position, record.key, record.value, findings)
+
+
+def _bytes(values: Sequence[bytes | None]) -> pa.BinaryArray:
+    return pa.array(values, pa.binary())
 
 
 def _texts(texts: Sequence[str | None]) -> pa.StringArray:
@@ -131,6 +143,10 @@ def _texts(texts: Sequence[str | None]) -> pa.StringArray:
 
 def _struct(columns: dict[str, pa.Array]) -> pa.StructArray:
     return pa.StructArray.from_arrays(list(columns.values()), list(columns))
+
+
+def _verdict_columns(findings: Sequence[Finding]) -> dict[str, pa.Array]:
+    return {"result": _texts([found.result for found in findings]), **_explained(findings)}
 
 
 def _explained(findings: Sequence[Finding]) -> dict[str, pa.Array]:

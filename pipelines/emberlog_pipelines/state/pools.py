@@ -5,10 +5,10 @@ import typing
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from emberlog_pipelines.state.clock import LogClock
-from emberlog_pipelines.state.codec import StateCodec
+from emberlog_pipelines.state.codec_kernel import StateCodec
 from emberlog_pipelines.state.map_kernel import PagedMap
-from emberlog_pipelines.state.store import Store
-from emberlog_pipelines.state.table_kernel import Entries
+from emberlog_pipelines.state.store import Store, pool_map
+from emberlog_pipelines.state.table_kernel import Entries, StateMap
 from emberlog_pipelines.state.table_kernel import OpenPool as OpenPool
 
 V = TypeVar("V")
@@ -67,16 +67,8 @@ class Pools:
 
     def __init__(self, layout: PoolLayout, store: Store, clock: LogClock) -> None:
         self.declared = layout.declared
-        self.fields = [
-            (
-                name,
-                Table if name in layout.tables else None,
-                PagedMap(store, f"pool/{layout.owner}/{name}", clock),
-                codec,
-            )
+        self.maps = {
+            name: StateMap(PagedMap(store, pool_map(layout.owner, name), clock), codec)
             for name, codec in layout.codecs.items()
-        ]
-
-    def flush(self) -> None:
-        for _, _, pages, _ in self.fields:
-            pages.flush()
+        }
+        self.fields = [(name, Table if name in layout.tables else None, states) for name, states in self.maps.items()]

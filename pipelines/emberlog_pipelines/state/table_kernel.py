@@ -1,4 +1,4 @@
-"""The workings of a pool's fields, which run several times for each record."""
+"""A validator's state as objects, which are decoded and encoded once a batch and copied for each record."""
 
 # Cython checks the C types, which mypy cannot read.
 # mypy: disable-error-code="import-untyped, untyped-decorator, valid-type"
@@ -8,23 +8,59 @@ from typing import Any
 
 import cython
 
-_ABSENT = cython.declare(object, object())
+ABSENT = object()
+_ABSENT = cython.declare(object, ABSENT)
 # A field that is not a table is stored as a table's only entry.
 _WHOLE = cython.declare(str, "")
 
 
+@cython.final
+@cython.cclass
+class StateMap:
+    """A `PagedMap` of decoded values. It lends copies, so a change counts only when it is put back."""
+
+    pages = cython.declare(object, visibility="readonly")
+    codec = cython.declare(object, visibility="readonly")
+    _ttl: Any
+    _changes: dict  # key -> (snapshot or ABSENT, the record that changed it)
+
+    def __init__(self, pages: Any, codec: Any) -> None:
+        self.pages, self.codec, self._ttl, self._changes = pages, codec, pages.ttl, {}
+
+    @cython.ccall
+    def get(self, key: Any, at: Any) -> Any:
+        """Returns the value at the time of the record `at`, or ABSENT."""
+        change: tuple | None = self._changes.get(key)
+        if change is None:
+            stored = self.pages.get(key) if at is None else self.pages.get(key, at.time)
+            return _ABSENT if stored is None else self.codec.decode(stored)
+        if change[0] is _ABSENT or (self._ttl >= 0 and change[1].time + self._ttl < at.time):
+            return _ABSENT
+        return self.codec.restore(change[0])
+
+    @cython.ccall
+    def put(self, key: Any, snapshot: Any, at: Any) -> Any:
+        """Takes the codec's snapshot of a value, or ABSENT."""
+        self._changes[key] = snapshot, at
+
+    def flush(self) -> None:
+        encode, put = self.codec.encode, self.pages.put
+        for key, (value, at) in self._changes.items():
+            put(key, None if value is _ABSENT else encode(value), at)
+        self._changes.clear()
+        self.pages.flush()
+
+
 @cython.cclass
 class Entries:
-    """Decodes an entry when it is first touched. With no `_pages` it starts empty and keeps nothing."""
+    """Fetches an entry when it is first touched. With no `_states` it starts empty and keeps nothing."""
 
     _touched: dict
-    _stored: dict
-    _pages: Any
-    _codec: Any
+    _states: StateMap
     _prefix: str
 
     def __cinit__(self) -> None:
-        self._touched, self._stored, self._prefix = {}, {}, ""
+        self._touched, self._prefix = {}, ""
 
     def __reduce__(self) -> tuple:
         present = [(key, value) for key, value in self._touched.items() if value is not _ABSENT]
@@ -56,26 +92,28 @@ class Entries:
 
     def pop(self, key: Any, default: Any) -> Any:
         value = self._find(key)
+        if value is _ABSENT:
+            return default
         self._touched[key] = _ABSENT
-        return default if value is _ABSENT else value
+        return value
 
     @cython.cfunc
     def _find(self, key: Any) -> Any:
         if key in self._touched:
             return self._touched[key]
-        stored = None if self._pages is None else self._pages.get(self._prefix + _text(key))
-        self._stored[_text(key)] = stored
-        value = self._touched[key] = _ABSENT if stored is None else self._codec.decode(stored)
+        stored = self._prefix + _text(key)
+        value = _ABSENT if self._states is None else self._states.get(stored, None)
+        if value is not _ABSENT:
+            self._touched[key] = value
         return value
 
     @cython.cfunc
-    def _add_changes(self, changes: list) -> Any:
+    def _add_changes(self, codec: Any, changes: list) -> Any:
         for key, value in self._touched.items():
-            encoded = None if value is _ABSENT else self._codec.encode(value)
-            if encoded != self._stored.get(key, _ABSENT):
-                key.encode()  # a lone surrogate must fail this record, not the page that it would go to
-                if self._pages is not None:
-                    changes.append((self._pages, self._prefix + key, encoded))
+            snapshot = _ABSENT if value is _ABSENT else codec.snapshot(value)
+            key.encode()  # a lone surrogate must fail this record, not the page that it would go to
+            if self._states is not None:
+                changes.append((self._states, self._prefix + key, snapshot))
 
 
 @cython.cfunc
@@ -85,6 +123,17 @@ def _text(key: Any) -> Any:
     return key
 
 
+def pool_prefix(pool: Any) -> Any:
+    """Returns what the keys of a pool's entries start with."""
+    return f"{len(pool)}:{pool}/"
+
+
+def pool_of(entry_key: Any) -> Any:
+    length, _, rest = entry_key.partition(":")
+    return rest[: int(length)]
+
+
+@cython.final
 @cython.cclass
 class OpenPool:
     """One record's view of a pool of `Pools`. With no key it is empty and has nothing to keep."""
@@ -95,27 +144,29 @@ class OpenPool:
 
     def __init__(self, pools: Any, key: str | None) -> None:
         entries: Entries
-        prefix = f"{len(key or '')}:{key}/"
+        prefix = pool_prefix(key or "")
         self._fields, self._changes, given = [], [], {}
-        for name, table_type, pages, codec in pools.fields:
+        for name, table_type, states in pools.fields:
             entries = (table_type or Entries)()
-            entries._pages, entries._prefix, entries._codec = None if key is None else pages, prefix, codec
-            self._fields.append((name, table_type, entries))
+            entries._states, entries._prefix = None if key is None else states, prefix
+            self._fields.append((name, table_type, states, entries))
             value = entries if table_type else entries._find(_WHOLE)
             if value is not _ABSENT:
                 given[name] = value
         self.state = pools.declared(**given)
 
     def seal(self) -> None:
-        """Encodes the changes, which fails if user code left a value of the wrong type."""
+        """Copies the changes, which fails if user code left a value of the wrong type."""
         entries: Entries
-        for name, table_type, entries in self._fields:
+        states: StateMap
+        for name, table_type, states, entries in self._fields:
             if not table_type:
                 entries._touched[_WHOLE] = getattr(self.state, name)
             elif getattr(self.state, name) is not entries:
                 raise TypeError(f"the table {name} can't be replaced; change its entries")
-            entries._add_changes(self._changes)
+            entries._add_changes(states.codec, self._changes)
 
     def keep(self) -> None:
-        for pages, key, value in self._changes:
-            pages.put(key, value)
+        states: StateMap
+        for states, key, snapshot in self._changes:
+            states.put(key, snapshot, None)

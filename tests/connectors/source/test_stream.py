@@ -121,23 +121,36 @@ def test_partitions_and_topics_that_come_later_start_at_their_first_record(log):
     assert offsets(stream.next()) == [0, 1, 0]
 
 
-def test_a_follower_is_sampled_last_and_never_limited(log, monkeypatch):
-    log.create().fill(5)
+def planner_with_a_feed(log):
     feed = f"a-{log.topic}"
     create(log.wire, feed)
     given = {"bootstrap.servers": log.address, "subscribe": f"{feed},{log.topic}", "startingOffsets": "earliest"}
     options = SourceOptions.parse(given)
-    planner = Planner(options, open_logs(options.access), followers={feed})
+    return Planner(options, open_logs(options.access), precedence={feed: 1}), feed
+
+
+def test_a_topic_with_precedence_is_sampled_last(log, monkeypatch):
+    planner, feed = planner_with_a_feed(log.create().fill(5))
     start, sample = planner.starting_point(), BrokerLogs.offsets
 
     def sample_then_write(self, times):
         sampled = sample(self, times)
         if times == {(log.topic, 0): -1}:
-            produce(log.wire, feed, batch(b"1", b"2", b"3"))
+            produce(log.wire, feed, batch(b"1", b"2"))
         return sampled
 
     monkeypatch.setattr(BrokerLogs, "offsets", sample_then_write)
-    assert planner.advance(start, limit=2).offsets == {(log.topic, 0): 2, (feed, 0): 3}
+    assert planner.advance(start, limit=2).offsets == {(log.topic, 0): 2, (feed, 0): 2}
+
+
+def test_its_backlog_is_read_first_in_bounded_batches_and_starves_nobody(log):
+    planner, feed = planner_with_a_feed(log.create().fill(3))
+    progress, ends = planner.starting_point(), []
+    for _ in range(6):
+        produce(log.wire, feed, batch(*[b"event"] * 5))
+        progress = planner.advance(progress, limit=2)
+        ends.append((progress.offsets[feed, 0], progress.offsets[log.topic, 0]))
+    assert ends == [(2, 0), (4, 0), (5, 2), (7, 2), (9, 2), (11, 2)]
 
 
 def test_a_stream_can_follow_a_data_directory(log, broker):

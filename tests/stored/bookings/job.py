@@ -71,9 +71,9 @@ class Seats(ReservingValidator):
         house.free += event.seats
 
 
-def application(data, servers, registry_url, spark, vouchers):
+def application(data, servers, registry_url, spark, vouchers, buckets=2):
     where = {"bootstrap_servers": servers, "registry_url": registry_url, "checkpoint": data / "checkpoints/bookings"}
-    return App("bookings", spark=spark, buckets=2, **where).validate(
+    return App("bookings", spark=spark, buckets=buckets, **where).validate(
         "bookings",
         format="json",
         schema="id string, guest string, show string, seats long, voucher string",

@@ -20,8 +20,9 @@ def test_this_version_has_an_archive():
     assert version("emberlog") in ARCHIVES, "add it with: python -m tests.stored.bookings.job"
 
 
+@pytest.mark.parametrize("buckets", [None, 1, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("writer", ARCHIVES)
-def test_every_kind_of_state_is_carried_over(writer, tmp_path, spark):
+def test_every_kind_of_state_is_carried_over(writer, buckets, tmp_path, spark):
     unpack(ARCHIVES[writer], tmp_path)
     assert json.loads((tmp_path / "data/checkpoints/bookings/emberlog.json").read_text())["buckets"] == 2
     with serving(tmp_path / "data") as (address, registry_url):
@@ -49,7 +50,8 @@ def test_every_kind_of_state_is_carried_over(writer, tmp_path, spark):
         send(address, "bookings", 70, booking("rested", "dee"), *(booking(guest, guest) for guest in REGULARS))
         send(address, "bookings", 70, booking("too-many", "fay", "opera", 2), booking("last-seat", "gus", "opera"))
         send(address, "bookings", 70, booking("held", "ann", "opera", 2), booking("eve", "eve"), booking("mal", "mal"))
-        job.application(tmp_path / "data", address, registry_url, spark, {"SPRING": True}).run(once=True, quiet=True)
+        app = job.application(tmp_path / "data", address, registry_url, spark, {"SPRING": True}, buckets)
+        app.run(once=True, quiet=True)
 
         expected = {
             **stored,

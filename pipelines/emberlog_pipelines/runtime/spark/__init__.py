@@ -1,1 +1,1 @@
-"""Runs the stages as one streaming query. A checkpoint pins its shape: one source, three operators, one sink."""
+"""Runs the stages as one streaming query: a source, the operators of its shape, and a sink."""

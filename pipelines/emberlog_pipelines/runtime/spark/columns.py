@@ -1,8 +1,9 @@
 """Column validators as one expression over the column `record`."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
-import msgspec
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -11,21 +12,18 @@ from pyspark.sql.types import NullType, StringType, StructType
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.spark_internals.jvm import null_if_it_raises
 from emberlog_pipelines.api.validators import ColumnValidator
-from emberlog_pipelines.stages.messages import ColumnAnswer
-
-_DECODER = msgspec.json.Decoder(list[ColumnAnswer])
 
 
-def reasons_column(records: DataFrame, validators: Sequence[ColumnValidator]) -> Column:
-    """Returns a column of JSON with each validator's reason and detail. It is empty for a row that is no record."""
-    if not validators:
-        return F.lit("")
-    reasons = F.array(*(null_if_it_raises(records.sparkSession, _reason(records, each)) for each in validators))
-    return F.when(F.col("record").isNotNull(), F.to_json(reasons)).otherwise("")
-
-
-def parse_reasons(text: str) -> list[ColumnAnswer] | None:
-    return _DECODER.decode(text) if text else None
+def parcels_and_objections(rows: DataFrame, validators: Sequence[ColumnValidator]) -> DataFrame:
+    """Keeps the parcels, and turns each record into an `Objection`. Most have none, and need not leave the JVM."""
+    answers = F.array(*(null_if_it_raises(rows.sparkSession, _reason(rows, each)) for each in validators))
+    answered = rows.withColumn("answers", F.when(F.col("record").isNotNull(), answers))
+    each_answer = (answered["answers"][index] for index in range(len(validators)))
+    objects = F.col("answers").isNotNull() & reduce(or_, (one.isNull() | one[0].isNotNull() for one in each_answer))
+    objection = F.to_json(F.struct("topic", "partition", "offset", "answers")).cast("binary")
+    # Spark would push a filter below the validators' expressions, and compute them several times.
+    kept = F.when(F.col("parcel").isNotNull(), F.array("parcel")).when(objects, F.array(objection))
+    return answered.select("bucket", F.explode(kept).alias("parcel"))
 
 
 def _reason(records: DataFrame, validator: ColumnValidator) -> Column:

@@ -1,34 +1,34 @@
-"""Each stage as a `transformWithStateInPandas` operator over one bucket."""
+"""Runs a shape's operators as `transformWithStateInPandas`, each over one bucket at a time."""
 
 import gc
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from itertools import count
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 import pandas as pd
+from pyspark.sql import DataFrame
 from pyspark.sql import types as sql
 from pyspark.sql.streaming.stateful_processor import MapState, StatefulProcessor, StatefulProcessorHandle
 
 from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.connection import Connection
-from emberlog_connectors.spark_internals.tuning import shuffle_partition_of
+from emberlog_connectors.spark_internals.jvm import quiet_state_server
 from emberlog_pipelines.planning.plan import Plan
-from emberlog_pipelines.runtime.spark.columns import parse_reasons
-from emberlog_pipelines.stages.chain import Parcels, StageChain
+from emberlog_pipelines.planning.shape import Shape
+from emberlog_pipelines.runtime.spark.buckets import labels
+from emberlog_pipelines.runtime.spark.sink import output_parcel
+from emberlog_pipelines.stages.chain import StageChain
 from emberlog_pipelines.stages.inputs import Decoders
-from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import Encoders
-from emberlog_pipelines.state.clock import RecordPosition
-from emberlog_pipelines.state.store import Store
+from emberlog_pipelines.stages.placement import apply_transfers
 
-INPUT_COLUMNS = ("round", "topic", "partition", "offset", "micros", "key", "value", "redriven")
+PAGES = "pages"  # the name of an operator's one state variable
 PARCELS = sql.StructType().add("bucket", "integer").add("parcel", "binary")
-RECORDS = sql.StructType().add("topic", "string").add("key", "binary").add("value", "binary").add("reasons", "string")
+_OUTPUT = sql.StructType().add("parcel", "binary").add("usage", "string")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,20 @@ class WorkerConfig:
     plan: Plan
     connection: Connection
     schema_ids: Mapping[str, int]
-    buckets: int
+    shape: Shape
+
+
+def through_operators(
+    parcels: DataFrame, shape: Shape, config: bytes, initial_state: Callable[[int], DataFrame] | None = None
+) -> DataFrame:
+    """Returns the last operator's rows. `config` is a pickled `WorkerConfig`, which only a batch with input needs."""
+    quiet_state_server(parcels.sparkSession)
+    for index in range(len(shape.operators)):
+        schema = _OUTPUT if index == len(shape.operators) - 1 else PARCELS
+        initial = initial_state(index).groupBy("bucket") if initial_state else None
+        grouped = parcels.groupBy("bucket")
+        parcels = grouped.transformWithStateInPandas(_Operator(config, index), schema, "append", "none", initial)
+    return parcels
 
 
 @lru_cache(maxsize=8)
@@ -51,7 +64,7 @@ def _chain(pickled: bytes) -> StageChain:
             f"a worker can't load the validators ({missing}): send their code with --py-files"
         ) from None
     decoders = Decoders.of(config.plan.inputs, config.connection)
-    return StageChain(config.plan, decoders, Encoders(config.plan, config.schema_ids), config.buckets)
+    return StageChain(config.plan, decoders, Encoders(config.plan, config.schema_ids), config.shape)
 
 
 class _MapStore:
@@ -69,82 +82,42 @@ class _MapStore:
 class _Operator(StatefulProcessor):
     """Holds its config pickled, since Spark also loads an operator on the driver, in a process without `--py-files`."""
 
-    def __init__(self, config: bytes) -> None:
-        self._config = config
+    def __init__(self, config: bytes, index: int) -> None:
+        self._config, self._index = config, index
 
     def init(self, handle: StatefulProcessorHandle) -> None:
         name, page = sql.StructType().add("name", sql.StringType()), sql.StructType().add("page", sql.BinaryType())
-        self._store = _MapStore(handle.getMapState("pages", name, page))
+        self._store = _MapStore(handle.getMapState(PAGES, name, page))
+
+    def handleInitialState(self, key: Any, initialState: Any, timerValues: Any) -> None:
+        with _fewer_collections():
+            apply_transfers(initialState["parcel"], self._store)
 
     def handleInputRows(self, key: Any, rows: Iterator[Any], timerValues: Any) -> Iterator[Any]:
+        chain = _chain(self._config)
+        label_of = labels(chain.shape.buckets)
         # A bucket's rows come in chunks and in any order, so a stage takes them all at once.
+        bucket, packed = label_of.index(key[0]), (parcel for chunk in rows for parcel in chunk["parcel"])
         with _fewer_collections():
-            return iter(self._process(_chain(self._config), rows, self._store))
+            if self._index == len(chain.shape.operators) - 1:
+                return iter([pd.DataFrame(self._finish(chain, bucket, packed), columns=_OUTPUT.names)])
+            passed = [(label_of[to], parcel) for to, parcel in chain.pass_on(self._index, bucket, packed, self._store)]
+            return iter([pd.DataFrame(passed, columns=PARCELS.names)])
 
-    def _process(self, chain: StageChain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
-        raise NotImplementedError
-
-
-class AdmitOperator(_Operator):
-    def _process(self, chain: StageChain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
-        read_round, read_reasons = cache(msgspec.msgpack.Decoder(Round).decode), cache(parse_reasons)
-        inputs = [
-            InputRecord(
-                read_round(round),
-                RecordPosition(topic, index, offset, micros // 1000),
-                key,
-                value,
-                read_reasons(why),
-                again,
-            )
-            for chunk in chunks
-            for round, topic, index, offset, micros, key, value, again, why in zip(
-                *(chunk[name].tolist() for name in (*INPUT_COLUMNS, "reasons")), strict=True
-            )
-        ]
-        return _as_rows(chain.admit(inputs, store), chain.buckets)
-
-
-class JudgeOperator(_Operator):
-    def _process(self, chain: StageChain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
-        return _as_rows(chain.judge(_parcels_in(chunks), store), chain.buckets)
-
-
-class SettleOperator(_Operator):
-    def _process(self, chain: StageChain, chunks: Iterator[pd.DataFrame], store: Store) -> list[pd.DataFrame]:
-        return [
-            pd.DataFrame({"topic": topic, "key": keys, "value": values, "reasons": reasons or ""})
-            for output in chain.settle(_parcels_in(chunks), store)
-            for topic, keys, values, reasons in chain.encoders.encode(output)
-        ]
-
-
-def _parcels_in(chunks: Iterator[pd.DataFrame]) -> Iterator[bytes]:
-    return (parcel for chunk in chunks for parcel in chunk["parcel"])
-
-
-def _as_rows(parcels: Parcels, buckets: int) -> list[pd.DataFrame]:
-    rows = [(labels(buckets)[bucket], parcel) for bucket, parcel in parcels]
-    return [pd.DataFrame(rows, columns=PARCELS.names)] if rows else []
+    def _finish(self, chain: StageChain, bucket: int, packed: Iterator[bytes]) -> list[tuple[bytes | None, str | None]]:
+        rows, usage = list[tuple[bytes | None, str | None]](), []
+        for output in chain.finish(bucket, packed, self._store):
+            rows += [(output_parcel(*records), None) for records in chain.encoders.encode(output)]
+            usage += output.usage
+        return [*rows, (None, msgspec.json.encode(usage).decode())]
 
 
 @contextmanager
 def _fewer_collections() -> Iterator[None]:
     """A stage makes millions of objects that live to its end, and the collector would walk them again and again."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(200_000, *thresholds[1:])
+    gc.set_threshold(1_000_000, *thresholds[1:])
     try:
         yield
     finally:
         gc.set_threshold(*thresholds)
-
-
-@cache
-def labels(buckets: int) -> tuple[int, ...]:
-    """Returns the least key that Spark's hash sends to each bucket's own partition. Checkpoints store these keys."""
-    found: dict[int, int] = {}
-    for label in count():
-        found.setdefault(shuffle_partition_of(label, buckets), label)
-        if len(found) == buckets:
-            break
-    return tuple(found[bucket] for bucket in range(buckets))

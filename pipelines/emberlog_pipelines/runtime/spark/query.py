@@ -4,15 +4,25 @@ import msgspec
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from emberlog_connectors.spark_internals.jvm import quiet_state_server
 from emberlog_pipelines.api.validators import ColumnValidator
+from emberlog_pipelines.planning.validation import Planned
 from emberlog_pipelines.runtime.history import History
-from emberlog_pipelines.runtime.spark import operators
-from emberlog_pipelines.runtime.spark.columns import reasons_column
-from emberlog_pipelines.runtime.spark.operators import WorkerConfig, labels
+from emberlog_pipelines.runtime.spark.columns import parcels_and_objections
+from emberlog_pipelines.runtime.spark.operators import WorkerConfig, through_operators
+from emberlog_pipelines.runtime.spark.rows import source_schema
 from emberlog_pipelines.runtime.spark.shipping import ship
+from emberlog_pipelines.runtime.spark.sink import ValidationSink
 from emberlog_pipelines.runtime.spark.source import ReaderConfig, ValidationSource
-from emberlog_pipelines.stages.outputs import REASONS_HEADER
+
+# The name under which a batch's progress has its `Usage` lists, as JSON.
+USAGE = "emberlog_usage"
+
+
+def check_columns(spark: SparkSession, planned: Planned) -> None:
+    """Raises for a column validator whose expression is wrong."""
+    if planned.column_validators:
+        rows = spark.range(0).select(F.lit(None).cast(source_schema(planned.plan.source)).alias("row")).select("row.*")
+        parcels_and_objections(rows, planned.column_validators)
 
 
 def output_stream(
@@ -22,29 +32,19 @@ def output_stream(
     source_options: dict[str, str],
     replay_until: int,
 ) -> DataFrame:
-    """Returns the stream of records to write: the source, followed by the three operators."""
-    quiet_state_server(spark)
+    """Returns the stream for a `ValidationSink`: the source, followed by the operators."""
     reader = _reader_config(config, source_options, replay_until)
     spark.dataSource.register(ValidationSource)
-    source = spark.readStream.format(ValidationSource.name()).schema(reader.rows(config.connection).schema)
-    records = source.option("config", msgspec.json.encode(reader).decode()).load()
-    bucket = F.pmod(F.coalesce(F.crc32("route"), F.lit(0)), F.lit(config.buckets)).cast("int")
-    stream = records.select(
-        F.get(F.lit(list(labels(config.buckets))), bucket).alias("bucket"),
-        *operators.INPUT_COLUMNS,
-        reasons_column(records, column_validators).alias("reasons"),
-    )
-    pickled = ship(config)
-    for operator, schema in (
-        (operators.AdmitOperator, operators.PARCELS),
-        (operators.JudgeOperator, operators.PARCELS),
-        (operators.SettleOperator, operators.RECORDS),
-    ):
-        stream = stream.groupBy("bucket").transformWithStateInPandas(operator(pickled), schema, "append", "none")
-    header = F.struct(F.lit(REASONS_HEADER).alias("key"), F.col("reasons").cast("binary").alias("value"))
-    # Never null: for each row that it hands to Python, Spark walks back over all the null lists before it.
-    headers = F.when(F.col("reasons") != "", F.array(header)).otherwise(F.array())
-    return stream.select("topic", "key", "value", headers.alias("headers"))
+    spark.dataSource.register(ValidationSink)
+    source = spark.readStream.format(ValidationSource.name()).schema(reader.schema)
+    rows = source.option("config", msgspec.json.encode(reader).decode()).load()
+    if column_validators:
+        rows = parcels_and_objections(rows, column_validators)
+    return through_operators(rows, config.shape, ship(config))
+
+
+def observing_usage(output: DataFrame) -> DataFrame:
+    return output.observe(USAGE, F.collect_list("usage").alias(USAGE))
 
 
 def _reader_config(config: WorkerConfig, options: dict[str, str], replay_until: int) -> ReaderConfig:
@@ -53,6 +53,7 @@ def _reader_config(config: WorkerConfig, options: dict[str, str], replay_until: 
     return ReaderConfig(
         options={**options, "subscribe": ",".join(topics), "includeHeaders": str(bool(plan.feeds))},
         inputs=plan.inputs,
+        buckets=config.shape.buckets,
         with_record=bool(plan.column_checks),
         needs=dict(plan.needs),
         reserves=bool(plan.reserving),

@@ -4,21 +4,18 @@ Each batch also carries a note of itself to the App's history. A new checkpoint 
 positions then have `replayed`, an offset in the history.
 """
 
-from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
 import pyarrow as pa
-from msgspec.structs import replace
 from pyspark.sql import types as sql
 from pyspark.sql.datasource import DataSource, DataSourceStreamReader, InputPartition
 from pyspark.sql.streaming.datasource import ReadLimit, ReadMaxRows
 
 from emberlog_common.errors import StateError
 from emberlog_common.kafka.client.cluster import TopicPartition
-from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.progress import INITIAL, Progress
 from emberlog_connectors.source.scan import scan
@@ -28,12 +25,14 @@ from emberlog_pipelines import schemas
 from emberlog_pipelines.planning.plan import InputTopic, TopicNames
 from emberlog_pipelines.runtime.history import BatchNote, History, OwnTopic
 from emberlog_pipelines.runtime.snapshot import avro_values
-from emberlog_pipelines.runtime.spark.rows import SourceRows
+from emberlog_pipelines.runtime.spark.rows import SourceRows, source_schema
 from emberlog_pipelines.stages.error_record import ErrorRecord
-from emberlog_pipelines.stages.messages import Round
-from emberlog_pipelines.stages.settle import NOT_APPLIED
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import NOT_APPLIED, Round
+from emberlog_pipelines.stages.routing import Intake
 
 RoundRanges = tuple[Round, list[OffsetRange]]
+Raised = dict[TopicPartition, dict[int, tuple[str, ...]]]  # the checks that raised, by offset
 
 _MAX_ROUNDS = 5000
 
@@ -43,6 +42,7 @@ class ReaderConfig(msgspec.Struct):
 
     options: dict[str, str]  # these name the file that has the credentials
     inputs: tuple[InputTopic, ...]
+    buckets: int
     with_record: bool
     needs: dict[str, tuple[str, ...]]
     reserves: bool
@@ -50,22 +50,25 @@ class ReaderConfig(msgspec.Struct):
     replay_until: int
     last_note: BatchNote | None
 
-    def rows(self, connection: Connection) -> SourceRows:
-        return SourceRows(self.inputs, self.topics.retries, self.with_record, connection)
+    @property
+    def schema(self) -> sql.StructType:
+        return source_schema(self.inputs[0] if self.with_record else None)
 
 
 @dataclass
 class ReadTask(InputPartition):
     rounds: list[RoundRanges]
-    note: bytes | None = None
+    note: bytes | None = None  # of the first round
+    raised: Raised = field(default_factory=dict)
 
 
 class ValidationReader(StreamPlanning):
     def __init__(self, config: ReaderConfig) -> None:
-        super().__init__(SourceOptions.parse(config.options), [each.topic for each in config.inputs[1:]])
-        self._rows = config.rows(self._options.access.connection)
-        self._config = config
-        self._history = History(self._rows.connection, config.topics.batches)
+        # A feed's `apply` may read a look-up, and a record may depend on both.
+        precedence = {each.topic: 1 if each.id else 2 for each in config.inputs[1:]}
+        super().__init__(SourceOptions.parse(config.options), precedence)
+        self._config, self._connection = config, self._options.access.connection
+        self._history = History(self._connection, config.topics.batches)
 
     def latestOffset(self, start: OffsetJson, limit: ReadLimit) -> OffsetJson:
         replayed, until = 0 if start == INITIAL else start.get("replayed"), self._config.replay_until
@@ -83,62 +86,54 @@ class ValidationReader(StreamPlanning):
         if start == end:
             return []
         if "replayed" in end:
-            return [ReadTask(list(self._replay(start, end)))]
+            return [self._replay(start, self._history.notes(start.get("replayed", 0), end["replayed"]))]
         progress, last = Progress.from_json(end), self._config.last_note
         if last and last.progress == progress:  # published before a crash: the state must follow what was published
-            ranges = progress.ranges_since(Progress.from_json(start))
-            return [ReadTask(list(self._as_published(0, last, ranges)))]
+            return [self._replay(start, [(0, last)])]
         # A batch that was planned before a restart lacks the topics of validators that were added at the restart.
         known = progress.topic_ids.keys()
-        skipped = tuple(name for name, topics in self._config.needs.items() if not known >= set(topics))
-        tasks = [ReadTask([(Round(skipped=skipped), self._wanted(task.ranges))]) for task in self._tasks(start, end)]
-        tasks = tasks or [ReadTask([])]
-        checks = [name for name in self._config.needs if name not in skipped]
+        round = Round(skipped=tuple(name for name, topics in self._config.needs.items() if not known >= set(topics)))
+        scans = self._tasks(start, end) or [ScanTask([])]
+        tasks = [ReadTask([(round, self._wanted(each.ranges))]) for each in scans]
+        checks = [name for name in self._config.needs if name not in round.skipped]
         tasks[0].note = msgspec.json.encode(BatchNote(progress.to_json(), checks))
         return tasks
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        if isinstance(partition, ReadTask):
-            rows = self._rows
-            if partition.note:
-                yield rows.of_note(self._config.topics.batches, partition.note)
-            for round, ranges in partition.rounds:
-                for topic_partition, columns in scan(ScanTask(ranges), self._options):
-                    yield rows.of_records(round, topic_partition, columns)
+        if not isinstance(partition, ReadTask):
+            return
+        config = self._config
+        decoders = Decoders.of(config.inputs, self._connection)
+        intake = Intake(config.inputs, config.topics.retries, decoders, config.buckets)
+        rows = SourceRows(intake, config.schema, config.buckets)
+        if partition.note:
+            yield rows.of_note(partition.rounds[0][0], config.topics.batches, partition.note)
+        for round, ranges in partition.rounds:
+            for read, columns in scan(ScanTask(ranges), self._options):
+                yield from rows.of_records(round, read, columns, partition.raised.get(read, {}))
 
-    def _replay(self, start: OffsetJson, end: OffsetJson) -> Iterator[RoundRanges]:
-        previous = Progress.from_json(start)
-        for offset, note in self._history.notes(start.get("replayed", 0), end["replayed"]):
-            yield from self._as_published(offset, note, note.progress.ranges_since(previous))
+    def _replay(self, start: OffsetJson, notes: Iterable[tuple[int, BatchNote]]) -> ReadTask:
+        """What raised in a published batch must be an error again, since its retry or redriven copy is what counts."""
+        previous, rounds = Progress.from_json(start), []
+        for number, note in notes:
+            ranges = self._wanted(note.progress.ranges_since(previous))
+            rounds.append((Round(number, self._added_since(note), muted=True), ranges))
             previous = note.progress
-
-    def _as_published(self, number: int, note: BatchNote, ranges: list[OffsetRange]) -> Iterator[RoundRanges]:
-        """Replays a batch. What raised then must be an error again, since its retry or redriven copy is what counts."""
-        round, rest = Round(number, self._added_since(note), muted=True), []
-        for whole in self._wanted(ranges):
-            raised, start = self._raised.get(whole.partition, []), whole.start
-            for offset, checks in raised[bisect_left(raised, (start,)) : bisect_left(raised, (whole.end,))]:
-                yield replace(round, raised=checks), [whole._replace(start=offset, end=offset + 1)]
-                rest.append(whole._replace(start=start, end=offset))
-                start = offset + 1
-            rest.append(whole._replace(start=start))
-        yield round, rest
+        return ReadTask(rounds, raised=self._raised if rounds else {})
 
     @cached_property
-    def _raised(self) -> dict[TopicPartition, list[tuple[int, tuple[str, ...]]]]:
-        errors = OwnTopic(self._rows.connection, self._config.topics.errors)
-        found: dict[TopicPartition, list[tuple[int, tuple[str, ...]]]] = {}
+    def _raised(self) -> Raised:
+        errors, found = OwnTopic(self._connection, self._config.topics.errors), Raised()
         for _, value in errors.values(0, errors.end()):
             record = ErrorRecord.decode(value)
             at, checks = record.position, tuple({each.check for each in record.findings if each.result == "ERROR"})
-            found.setdefault(TopicPartition(at.topic, at.partition), []).append((at.offset, checks))
-        rows, dead_letters = self._rows, self._config.topics.dead_letters
+            found.setdefault(TopicPartition(at.topic, at.partition), {})[at.offset] = checks
         if self._config.reserves:
-            for letter in avro_values(rows.connection, dead_letters, schemas.DEAD_LETTER):
+            for letter in avro_values(self._connection, self._config.topics.dead_letters, schemas.DEAD_LETTER):
                 if letter["reason"] == NOT_APPLIED:
                     partition = TopicPartition(letter["topic"], letter["partition"])
-                    found.setdefault(partition, []).append((letter["offset"], (NOT_APPLIED,)))
-        return {partition: sorted(set(offsets)) for partition, offsets in found.items()}
+                    found.setdefault(partition, {})[letter["offset"]] = (NOT_APPLIED,)
+        return found
 
     def _added_since(self, note: BatchNote) -> tuple[str, ...]:
         """Returns the checks that the noted batch did not have, which its replay must skip."""

@@ -27,10 +27,11 @@ class QuerySpec:
     rows: DataFrame
     options: Mapping[str, str] = field(default_factory=dict)
     mode: str = "append"
+    format: str = FORMAT
 
 
 def start(query: QuerySpec, name: str, checkpoint: str, partitions: int, once: bool) -> StreamingQuery:
-    writer = query.rows.writeStream.format(FORMAT).queryName(name).outputMode(query.mode)
+    writer = query.rows.writeStream.format(query.format).queryName(name).outputMode(query.mode)
     writer = writer.options(**query.options, checkpointLocation=checkpoint)
     with query_settings(query.rows.sparkSession, checkpoint, partitions):
         try:

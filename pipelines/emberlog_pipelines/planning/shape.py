@@ -1,0 +1,42 @@
+"""How a plan's stages are laid out as Spark's operators. An operator costs much for each batch, whatever it does."""
+
+from enum import StrEnum
+
+import msgspec
+
+from emberlog_pipelines.planning.plan import Plan
+
+
+class Stage(StrEnum):
+    ADMIT = "admit"
+    JUDGE = "judge"
+    SETTLE = "settle"
+
+
+class Shape(msgspec.Struct, frozen=True):
+    """Two checkpoints of one shape keep every entry of their state in the same place."""
+
+    buckets: int
+    operators: tuple[tuple[Stage, ...], ...]
+
+    def operator_of(self, stage: Stage) -> int:
+        return next(index for index, stages in enumerate(self.operators) if stage in stages)
+
+    def __str__(self) -> str:
+        counts = ((self.buckets, "bucket"), (len(self.operators), "operator"))
+        return " in ".join(f"{count} {noun}{'s' * (count > 1)}" for count, noun in counts)
+
+
+def shape_of(plan: Plan, buckets: int) -> Shape:
+    """Neighbouring stages share an operator unless a record or an event must change its bucket between them."""
+    id, pool = plan.source.id, plan.source.pool
+    keys = {lane.key or id for lane in plan.lanes}
+    regroups_to_judge = keys != {id} or bool(plan.audits)
+    # A feed's events come by their own id, and reach their pool's bucket at the first regrouping.
+    regroups_to_settle = len(keys | {pool} - {None}) > 1 or (bool(plan.feeds) and not regroups_to_judge)
+    operators = [[Stage.ADMIT]]
+    for stage, regroups in ((Stage.JUDGE, regroups_to_judge), (Stage.SETTLE, regroups_to_settle)):
+        if regroups and buckets > 1:
+            operators.append([])
+        operators[-1].append(stage)
+    return Shape(buckets, tuple(map(tuple, operators)))
