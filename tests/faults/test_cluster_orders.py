@@ -22,6 +22,7 @@ from tests.support.samples import ORDER_KINDS, order_sample
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
+BATCH = 250
 
 pytestmark = pytest.mark.slow
 
@@ -56,15 +57,16 @@ def test_the_verdicts_survive_killed_leaders_and_a_restore(tmp_path):
         commands, servers = Commands(cluster.bootstrap_servers), cluster.bootstrap_servers
         stack = ["--bootstrap-servers", servers, "--registry-url", registry.url]
         commands.run("orders", "load", *sample.files, "--stock", sample.stock, *stack)
-        with job(tmp_path, stack, checkpoint, 700) as running:
+        with job(tmp_path, stack, checkpoint, BATCH) as running:
 
             def wait_for_batch(number):
                 wait_for(lambda: any(checkpoint.rglob(f"commits/{number}")) or running.poll() is not None, 300)
                 assert running.poll() is None, (tmp_path / "job.txt").read_text()
 
-            wait_for_batch(0)
+            first_orders = len(sample.stock.read_text().splitlines()) // BATCH  # the stock is read first
+            wait_for_batch(first_orders)
             with faults.kill(cluster, first := cluster.leader(model.STATUS)):
-                wait_for_batch(2)
+                wait_for_batch(first_orders + 2)
                 commands.run("backup", tmp_path / "backup", "--checkpoints", checkpoint)
             for member in (member for member in cluster if member is not first):
                 cluster.wait_until_in_sync()

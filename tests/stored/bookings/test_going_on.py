@@ -20,7 +20,7 @@ def test_this_version_has_an_archive():
     assert version("emberlog") in ARCHIVES, "add it with: python -m tests.stored.bookings.job"
 
 
-@pytest.mark.parametrize("buckets", [None, 1, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("buckets", [None, *(pytest.param(count, marks=pytest.mark.slow) for count in (1, 3))])
 @pytest.mark.parametrize("writer", ARCHIVES)
 def test_every_kind_of_state_is_carried_over(writer, buckets, tmp_path, spark):
     unpack(ARCHIVES[writer], tmp_path)
