@@ -68,14 +68,14 @@ class ClientConfig:
         return new_consumer(self._connection, group, settings)
 
     def ensure_topic(self, topic: str, partitions: int, settings: Mapping[str, str] | None = None) -> None:
-        """Creates a topic if it is missing, as Emberlog creates its own.
+        """Creates a topic if it is missing, as Emberlog creates its own. While brokers are down it gets fewer replicas.
 
         Args:
             topic: The topic's name.
             partitions: How many partitions a new topic gets.
             settings: Kafka's topic settings. By default, records are kept for good and stamped by the broker's clock.
         """
-        ensure_topics(self._connection, {topic: settings or {}}, partitions)
+        ensure_topics(self._connection, {topic: settings or {}}, partitions, urgent=True)
 
     def read(self, topic: str, start: Mapping[int, int] | None = None) -> Iterator[tuple[int, Record]]:
         """Yields each committed record that `topic` holds now, after its partition's number.

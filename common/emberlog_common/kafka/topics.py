@@ -26,19 +26,24 @@ def partition_counts(connection: Connection, names: Iterable[str]) -> dict[str, 
 
 
 def ensure_topics(
-    connection: Connection, wanted: Mapping[str, Mapping[str, str]], partitions: int = BROKER_DEFAULT
+    connection: Connection,
+    wanted: Mapping[str, Mapping[str, str]],
+    partitions: int = BROKER_DEFAULT,
+    *,
+    urgent: bool = False,
 ) -> set[str]:
     """Creates each missing topic with its settings. Returns the topics that existed, which are left as they are.
 
     A new topic keeps its records for good, stamped by the broker's clock, unless its settings say otherwise. It gets
-    the cluster's default replication factor, but no fewer than three replicas where that many brokers run.
+    the cluster's default replication factor, but no fewer than three replicas where that many brokers run. While too
+    few run for that default it is refused, since it would stay short of copies, unless it is `urgent`.
     """
     existing = set(partition_counts(connection, wanted))
     with Cluster(connection, known_to_exist=True) as cluster:
         for name, settings in wanted.items():
             if name not in existing:
                 try:
-                    cluster.retrying(partial(_create, cluster, name, partitions, {**_SETTINGS, **settings}))
+                    cluster.retrying(partial(_create, cluster, name, partitions, {**_SETTINGS, **settings}, urgent))
                 except ProtocolError as refusal:
                     if refusal.code is not ErrorCode.topic_already_exists:
                         raise EmberlogError(str(refusal)) from None
@@ -58,7 +63,7 @@ def describe_settings(cluster: Cluster, name: str, resource: int = TOPIC_RESOURC
     return cluster.retrying(describe)
 
 
-def _create(cluster: Cluster, name: str, partitions: int, settings: Mapping[str, str]) -> None:
+def _create(cluster: Cluster, name: str, partitions: int, settings: Mapping[str, str], urgent: bool) -> None:
     def ask(replicas: int, validate_only: bool) -> int:
         configs = [{"name": setting, "value": value} for setting, value in settings.items()]
         topic = {"name": name, "num_partitions": partitions, "replication_factor": replicas, "configs": configs}
@@ -69,7 +74,11 @@ def _create(cluster: Cluster, name: str, partitions: int, settings: Mapping[str,
         raise_on_error(answer.error_code, f"the topic {name} can't be created", answer.error_message, needs=needs)
         return int(answer.replication_factor)
 
-    # The trial is refused while too few brokers run, since a topic made then would stay short of copies. It tells the
-    # default only to a user who may describe the topic's settings.
-    default = ask(BROKER_DEFAULT, validate_only=True)
-    ask(max(default, min(_FEWEST_REPLICAS, len(cluster.metadata([]).brokers))), validate_only=False)
+    running = len(cluster.metadata([]).brokers)
+    try:  # the trial tells the default only to a user who may describe the topic's settings
+        default = ask(BROKER_DEFAULT, validate_only=True)
+    except ProtocolError as refusal:
+        if not urgent or refusal.code is not ErrorCode.invalid_replication_factor:
+            raise
+        default = running
+    ask(max(default, min(_FEWEST_REPLICAS, running)), validate_only=False)

@@ -139,7 +139,7 @@ def _only_folder(cluster: Cluster) -> Path | None:
 
 
 def ensure_notices(connection: Connection) -> None:
-    ensure_topics(connection, {NOTICES: _NOTICE_SETTINGS}, partitions=1)
+    ensure_topics(connection, {NOTICES: _NOTICE_SETTINGS}, partitions=1, urgent=True)
 
 
 def announce(connection: Connection, people: Collection[str]) -> None:

@@ -173,7 +173,7 @@ def append(
 
 
 def ensure_topic(connection: Connection) -> None:
-    if not ensure_topics(connection, {TOPIC: SETTINGS}, partitions=1):
+    if not ensure_topics(connection, {TOPIC: SETTINGS}, partitions=1, urgent=True):
         return
     with Cluster(connection, known_to_exist=True) as cluster:
         policy = describe_settings(cluster, TOPIC)["cleanup.policy"].value

@@ -35,7 +35,7 @@ class SchemasTopic:
         with self._asking("open", TIMEOUT) as cluster:
             found = cluster.retrying(lambda: cluster.topics([TOPIC])).get(TOPIC)
             if found is None:
-                ensure_topics(self._connection, {TOPIC: _SETTINGS}, partitions=1)
+                ensure_topics(self._connection, {TOPIC: _SETTINGS}, partitions=1, urgent=True)
             policy = describe_settings(cluster, TOPIC)["cleanup.policy"].value
             cluster.close()
         if found and len(found.leaders) > 1:

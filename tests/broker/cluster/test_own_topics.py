@@ -20,10 +20,12 @@ def test_a_topic_gets_the_default_replicas_but_three_where_it_can(brokers, runni
     assert ensure_topics(connection, {"own": {}}) == {"own"}
 
 
-def test_no_topic_is_made_short_of_the_default_replicas(brokers):
+def test_only_an_urgent_topic_is_made_short_of_the_default_replicas(brokers):
     brokers.start(1)
     with pytest.raises(emberlog.EmberlogError, match=r"the topic own can't be created: .*3"):
         ensure_topics(Connection(brokers.addresses), {"own": {}})
+    ensure_topics(Connection(brokers.addresses), {"own": {}}, urgent=True)
+    assert len(brokers.state("own", 1).replica_nodes) == 1
 
 
 def test_a_read_goes_on_at_the_next_leader(brokers):
