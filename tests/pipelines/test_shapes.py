@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import msgspec
@@ -155,6 +156,11 @@ def test_a_move_takes_along_large_maps_and_the_state_of_a_validator_that_was_rem
     assert engine.reasons == {each["id"]: ["no_credit"] for each in again} | {"z": ["third"]}
 
 
+class Level(Enum):
+    LOW = 1
+    HIGH = 2
+
+
 @dataclass
 class Inner:
     at: datetime | None = None
@@ -169,6 +175,8 @@ class Outer:
     by_name: dict[str, Inner] = field(default_factory=dict)
     pair: tuple[int, str] = (0, "")
     anything: Any = None
+    level: Level = Level.LOW
+    ranks: set[int] = field(default_factory=set)
 
 
 times = st.datetimes(timezones=st.sampled_from([None, UTC, timezone(timedelta(hours=2))])).filter(
@@ -183,6 +191,8 @@ fields = {
     "inner": inners | scalars,
     "by_name": st.dictionaries(st.text() | st.integers(), inners, max_size=2),
     "pair": st.tuples(st.integers(0, 9), st.text()) | amounts,
+    "level": st.sampled_from([*Level, 2, 3]),
+    "ranks": st.sets(st.integers(0, 7) | st.sampled_from([True, "x", 2**70]), max_size=3),
     "anything": scalars | inners | amounts,
 }
 

@@ -13,6 +13,7 @@ import types
 import typing
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from enum import Enum, Flag
 from typing import Any
 from uuid import UUID
 
@@ -31,16 +32,16 @@ class _Copier:
     """Copies the values of one declared type that MessagePack gives back unchanged. It is unsure of all others."""
 
     _scalars: tuple
-    _container: Any  # list, dict, a dataclass or None
+    _container: Any  # list, set, dict, a dataclass or None
     _inner: dict  # the copier of each field, or of the "keys" and "items"
 
     def __init__(self, declared: Any, outer: tuple = ()) -> None:
         is_union = typing.get_origin(declared) in (typing.Union, types.UnionType)
         members = typing.get_args(declared) if is_union else (declared,)
-        self._scalars = tuple([member for member in members if member in _SCALARS])
+        self._scalars = tuple([member for member in members if member in _SCALARS or _is_plain_enum(member)])
         for member in members:
             origin, inner = typing.get_origin(member), typing.get_args(member)
-            if origin in (list, dict) and inner:
+            if origin in (list, set, dict) and inner:
                 self._container, hints = origin, {"keys": inner[0], "items": inner[-1]}
             elif _is_plain_dataclass(member) and member not in outer:
                 hints = typing.get_type_hints(member, include_extras=True)
@@ -54,7 +55,7 @@ class _Copier:
         kind = type(value)
         if kind is not self._container:
             return value if kind in self._scalars and _is_kept_exactly(value) else _UNSURE
-        if kind is list or kind is dict:
+        if kind is list or kind is set or kind is dict:
             return self._copy_items(value)
         copier: _Copier
         copied = object.__new__(kind)
@@ -75,8 +76,16 @@ class _Copier:
             if own is _UNSURE or (type(value) is dict and keys.copy(key) is _UNSURE):
                 return _UNSURE
             if own is not item:
+                if type(value) is set:
+                    return _UNSURE
                 copied[key] = own
         return copied
+
+
+def _is_plain_enum(declared: Any) -> bool:
+    """Tells whether all its values are text, or all whole numbers. A flag also has values that it does not list."""
+    is_enum = isinstance(declared, type) and issubclass(declared, Enum) and not issubclass(declared, Flag)
+    return is_enum and {type(member.value) for member in declared} in ({str}, {int})
 
 
 def _is_plain_dataclass(declared: Any) -> bool:
