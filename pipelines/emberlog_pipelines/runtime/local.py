@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import Encoders, RoundOutput
 from emberlog_pipelines.stages.placement import Place
-from emberlog_pipelines.stages.routing import Intake, Packed, record_rows
+from emberlog_pipelines.stages.routing import Intake, Packed
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -56,12 +56,10 @@ class LocalRun:
         rows = []
         for round, inputs in rounds:
             for some in _by_partition(inputs):
-                for_columns = self._column_validators and intake.has_records(some[0].position.topic)
-                records = intake.decode(some) if for_columns else None
-                buckets = intake.buckets_of(some, records)
-                yield from intake.pack(round, some, buckets)
-                if records is not None and buckets:
-                    rows.append(record_rows(some, buckets, records))
+                parcels, record_rows = intake.route(round, some, with_rows=bool(self._column_validators))
+                yield from parcels
+                if record_rows is not None:
+                    rows.append(record_rows)
         if self._spark and rows:
             from emberlog_pipelines.runtime.spark.columns import parcels_and_objections
 
@@ -78,8 +76,8 @@ def by_bucket(parcels: Iterable[tuple[int, bytes]]) -> list[tuple[int, list[byte
     return [(bucket, share[::-1]) for bucket, share in sorted(shares.items())]
 
 
-def _by_partition(inputs: Iterable[InputRecord]) -> Iterator[list[InputRecord]]:
+def _by_partition(inputs: Iterable[InputRecord]) -> Iterable[list[InputRecord]]:
     partitions = defaultdict(list)
     for incoming in inputs:
         partitions[incoming.position.topic, incoming.position.partition].append(incoming)
-    return iter(partitions.values())
+    return partitions.values()

@@ -39,10 +39,17 @@ class Intake:
         self._decoders, self._buckets = decoders, buckets
         self._times: dict[tuple[str, int], int] = {}
 
-    def has_records(self, topic: str) -> bool:
-        return topic in (self._records_topic, self._retries_topic)
+    def route(
+        self, round: Round, inputs: list[InputRecord], *, with_rows: bool
+    ) -> tuple[Packed, pa.RecordBatch | None]:
+        """Returns the parcels of one partition's inputs, and for records also the rows that column validators need."""
+        are_records = inputs[0].position.topic in (self._records_topic, self._retries_topic)
+        records = self._decode(inputs) if with_rows and are_records else None
+        buckets = self._buckets_of(inputs, records)
+        rows = _record_rows(inputs, buckets, records) if records is not None and buckets else None
+        return self._pack(round, inputs, buckets), rows
 
-    def decode(self, inputs: Sequence[InputRecord]) -> pa.StructArray:
+    def _decode(self, inputs: Sequence[InputRecord]) -> pa.StructArray:
         """Decodes records of one topic, and marks those that can't be read."""
         topic, values = inputs[0].position.topic, [each.value for each in inputs]
         if topic == self._retries_topic:
@@ -52,17 +59,17 @@ class Intake:
             inputs[row].unreadable = True
         return records
 
-    def buckets_of(self, inputs: Sequence[InputRecord], records: pa.StructArray | None = None) -> list[int] | None:
+    def _buckets_of(self, inputs: Sequence[InputRecord], records: pa.StructArray | None) -> list[int] | None:
         """Returns the bucket of each of one topic's records, by its id. None sends all of them to every bucket."""
         source = self._sources.get(inputs[0].position.topic)
         if source is None or self._buckets == 1:
             return [0] * len(inputs)
         if source.id is None:
             return None
-        ids = to_objects(field_as_text(self.decode(inputs) if records is None else records, source.id))
+        ids = to_objects(field_as_text(self._decode(inputs) if records is None else records, source.id))
         return [bucket_of(id or "", self._buckets) for id in ids]
 
-    def pack(self, round: Round, inputs: list[InputRecord], buckets: list[int] | None) -> Packed:
+    def _pack(self, round: Round, inputs: list[InputRecord], buckets: list[int] | None) -> Packed:
         """Takes one partition's records. They must come in the order of their offsets, from call to call too."""
         topic, partition = inputs[0].position.topic, inputs[0].position.partition
         time = self._times.get((topic, partition), inputs[0].time)
@@ -76,7 +83,7 @@ class Intake:
             yield from _packed(bucket, Parcel(round, [PartitionTime(topic, partition, time)], share))
 
 
-def record_rows(inputs: Sequence[InputRecord], buckets: Sequence[int], records: pa.StructArray) -> pa.RecordBatch:
+def _record_rows(inputs: Sequence[InputRecord], buckets: Sequence[int], records: pa.StructArray) -> pa.RecordBatch:
     """Returns one partition's records as the rows that column validators need, with what an `Objection` names."""
     first, count = inputs[0].position, len(inputs)
     columns = {

@@ -14,7 +14,7 @@ from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.runtime.snapshot import input_records
 from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_pipelines.stages.messages import NOT_APPLIED, REDRIVE_HEADER, InputRecord, Round
-from emberlog_pipelines.stages.routing import Intake, record_rows
+from emberlog_pipelines.stages.routing import Intake
 from emberlog_pipelines.state.clock import RecordPosition
 
 
@@ -23,7 +23,7 @@ def source_schema(records: InputTopic | None) -> sql.StructType:
     schema = sql.StructType().add("bucket", "integer").add("parcel", "binary")
     if records:
         schema.add("topic", "string").add("partition", "integer").add("offset", "long")
-        schema.add("record", spark_record_type(records))
+        schema.add("record", nullable_spark_type_of(records.record_type))
     return schema
 
 
@@ -31,11 +31,8 @@ class SourceRows:
     """Serves one task."""
 
     def __init__(self, intake: Intake, schema: sql.StructType, buckets: int) -> None:
-        self._intake, self._schema, self._labels = (
-            intake,
-            arrow_schema_of(schema),
-            pa.array(labels(buckets), pa.int32()),
-        )
+        self._intake, self._schema = intake, arrow_schema_of(schema)
+        self._labels = pa.array(labels(buckets), pa.int32())
 
     def of_records(
         self, round: Round, partition: TopicPartition, columns: Columns, raised: Mapping[int, tuple[str, ...]]
@@ -47,19 +44,17 @@ class SourceRows:
             inputs[row].redriven = True
         for incoming in inputs if raised else ():
             incoming.raised = raised.get(incoming.position.offset, ())
-        for_columns = "record" in self._schema.names and self._intake.has_records(partition.topic)
-        records = self._intake.decode(inputs) if for_columns else None
-        buckets = self._intake.buckets_of(inputs, records)
-        yield self._parcels(round, inputs, buckets)
-        if records is not None and buckets:
-            yield self._completed(record_rows(inputs, buckets, records))
+        yield from self._routed(round, inputs)
 
-    def of_note(self, round: Round, topic: str, note: bytes) -> pa.RecordBatch:
-        return self._parcels(round, [InputRecord(RecordPosition(topic, 0, 0, 0), 0, None, note)], [0])
+    def of_note(self, round: Round, topic: str, note: bytes) -> Iterator[pa.RecordBatch]:
+        return self._routed(round, [InputRecord(RecordPosition(topic, 0, 0, 0), 0, None, note)])
 
-    def _parcels(self, round: Round, inputs: list[InputRecord], buckets: list[int] | None) -> pa.RecordBatch:
-        bucket, parcel = zip(*self._intake.pack(round, inputs, buckets), strict=True)
-        return self._completed(pa.record_batch({"bucket": bucket, "parcel": parcel}))
+    def _routed(self, round: Round, inputs: list[InputRecord]) -> Iterator[pa.RecordBatch]:
+        parcels, record_rows = self._intake.route(round, inputs, with_rows="record" in self._schema.names)
+        bucket, parcel = zip(*parcels, strict=True)
+        yield self._completed(pa.record_batch({"bucket": bucket, "parcel": parcel}))
+        if record_rows is not None:
+            yield self._completed(record_rows)
 
     def _completed(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         given = {name: rows[name] for name in rows.column_names} | {"bucket": self._labels.take(rows["bucket"])}
@@ -68,10 +63,6 @@ class SourceRows:
             for field in self._schema
         ]
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
-
-
-def spark_record_type(source: InputTopic) -> sql.DataType:
-    return nullable_spark_type_of(source.record_type)
 
 
 def _redriven(columns: Columns) -> Sequence[int]:

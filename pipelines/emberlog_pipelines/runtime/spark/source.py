@@ -107,7 +107,7 @@ class ValidationReader(StreamPlanning):
         intake = Intake(config.inputs, config.topics.retries, decoders, config.buckets)
         rows = SourceRows(intake, config.schema, config.buckets)
         if partition.note:
-            yield rows.of_note(partition.rounds[0][0], config.topics.batches, partition.note)
+            yield from rows.of_note(partition.rounds[0][0], config.topics.batches, partition.note)
         for round, ranges in partition.rounds:
             for read, columns in scan(ScanTask(ranges), self._options):
                 yield from rows.of_records(round, read, columns, partition.raised.get(read, {}))
