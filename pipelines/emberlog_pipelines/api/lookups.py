@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from emberlog_common.errors import DefinitionError
+from emberlog_pipelines.api.keys import key_text
 
 
 @dataclass(eq=False)
@@ -25,22 +26,25 @@ class Lookup:
     'FAILED'
 
     Args:
-        topic: The topic, whose keys are read as text.
+        topic: The topic. Its keys are text, or have a schema in the registry. For a key of several fields, use a tuple.
         schema: As for `App.validate`.
         format: As for `App.validate`.
+        must_exist: Refuses to start if the topic is missing. By default it is created, with a warning.
     """
 
     topic: str
     _: KW_ONLY
     schema: Any = None
     format: str | None = None
+    must_exist: bool = False
     _find: Callable[[str], Any] | None = field(default=None, init=False, repr=False)
 
     def get(self, key: object, default: Any = None) -> Any:
         """Returns the latest value of `key`, or else `default`. Outside check and apply, it raises EmberlogError."""
         if self._find is None:
             raise DefinitionError(f"the look-up in {self.topic} works only inside check() and apply()")
-        value = None if key is None else self._find(str(key))
+        text = key_text(key) if isinstance(key, tuple) else None if key is None else str(key)
+        value = None if text is None else self._find(text)
         return default if value is None else value
 
     def __contains__(self, key: object) -> bool:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from emberlog_pipelines.api.verdicts import Verdict
+from emberlog_pipelines.api.keys import Fields
+from emberlog_pipelines.api.verdicts import DEADLINE, Severity, Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
     from pyspark.sql import Column
+
+LONGEST_CALL = timedelta(minutes=1)  # unless a validator has a `timeout`
 
 
 class Check:
@@ -22,11 +26,17 @@ class Check:
 
     Attributes:
         name: Labels the verdicts and owns the state. By default, the class's name in snake case.
-        severity: With "warning", a failure becomes a warning and the record still passes.
+        severity: With "warning", a failure becomes a warning and the record still passes. With "shadow", the verdicts
+            are published and change nothing else.
+        requires: The names of checks that must have passed. Otherwise this one is not run, and gives no verdict.
+        timeout: The longest that one call may take, as a timedelta: a minute by default.
     """
 
     name: str
-    severity: Literal["error", "warning"] = "error"
+    severity: Severity = "error"
+    # A value here would become the default of a subclass's dataclass field with the same name.
+    requires: Sequence[str]
+    timeout: timedelta
     _name_is_default = False
     _part = 0  # its place among the parts of a check
 
@@ -54,10 +64,24 @@ class Validator(Check, ABC):
     ...         return PASS if order.total >= self.least else fail("too_small")
     >>> Harness([Minimum()], schema="total int").check({"total": 3}).reasons
     {'minimum': 'too_small'}
+
+    With `async def check` it may call other systems. The record waits meanwhile, and the answer is logged.
+
+    Attributes:
+        concurrency: The most calls of an async check at once: 10 by default.
+        retries: How often an async check is called again after it raised or timed out: 2 by default.
+        backoff: The pause before the first retry, which then doubles: 0.2 seconds by default.
+        fallback: The verdict when the retries have run out. By default it is an ERROR.
     """
 
+    concurrency: int
+    retries: int
+    backoff: timedelta
+    if TYPE_CHECKING:  # it is no setting
+        fallback: Verdict | None
+
     @abstractmethod
-    def check(self, record: Any, /) -> Verdict:
+    def check(self, record: Any, /) -> Verdict | Awaitable[Verdict]:
         """Judges `record`, a read-only object with the schema's fields. An exception is an ERROR verdict."""
 
 
@@ -119,12 +143,12 @@ class KeyedValidator(Check, ABC):
     ['VALIDATED', 'FAILED']
 
     Attributes:
-        key: The field that selects the state. A record whose key is null gets a new state that is not kept.
+        key: The field that selects the state, or several. With a null in it, a record's state is not kept.
         state: A dataclass whose fields all have defaults.
         ttl: A key's state is forgotten once the log's time is this far past its last record. None keeps it.
     """
 
-    key: str
+    key: Fields
     state: type[Any]
     ttl: timedelta | None = None
 
@@ -135,14 +159,14 @@ class KeyedValidator(Check, ABC):
 
 @dataclass(frozen=True)
 class Feed:
-    """A topic of events that change the pools of a `ReservingValidator`, through its `apply`.
+    """A topic of events: changes to a `ReservingValidator`'s pools, or the answers to an `AwaitingValidator`.
 
     >>> feed = Feed("deliveries", id="delivery_id", key="sku")
 
     Args:
         topic: The topic of the events.
         id: The field that tells events apart, so that a repeated one counts once.
-        key: The field that selects the event's pool.
+        key: The field that selects the event's pool, or that holds the id of the record that it answers.
         schema: As for `App.validate`.
         format: As for `App.validate`.
         reports: The topic for the failures and warnings that `apply` returns. By default, `<topic>-reports`.
@@ -150,8 +174,8 @@ class Feed:
 
     topic: str
     _: KW_ONLY
-    id: str
-    key: str
+    id: Fields
+    key: Fields
     schema: Any = None
     format: str | None = None
     reports: str | None = None
@@ -181,12 +205,12 @@ class ReservingValidator(Check, ABC):
     ['VALIDATED', 'FAILED']
 
     Attributes:
-        key: The field that selects the pool. All of an App's reserving validators must have the same one.
+        key: The field that selects the pool, or several. All of an App's reserving validators must have the same.
         state: A dataclass whose fields all have defaults. Its `Table` fields may grow large.
         feed: The events for `apply`, if there are any.
     """
 
-    key: str
+    key: Fields
     state: type[Any]
     feed: Feed | None = None
 
@@ -197,3 +221,48 @@ class ReservingValidator(Check, ABC):
     def apply(self, event: Any, pool: Any, /) -> Verdict | None:
         """Changes `pool` by one `event` of the feed. If this raises, nothing is kept and the event is a dead letter."""
         raise NotImplementedError
+
+
+class AwaitingValidator(Check, ABC):
+    """Makes each record wait for an event in another topic, or for its deadline.
+
+    >>> from datetime import timedelta
+    >>> class Authorised(AwaitingValidator):
+    ...     feed = Feed("grants", id="id", key="payment", format="json", schema="id int, payment string, amount int")
+    ...     deadline = timedelta(minutes=10)
+    ...     def check(self, payment, grant):
+    ...         return PASS if grant.amount >= payment.amount else fail("short")
+    >>> harness = Harness([Authorised()], schema="id string, amount int", id="id")
+    >>> harness.check({"id": "p1", "amount": 5}).status
+    'PENDING'
+    >>> harness.send("grants", {"id": 1, "payment": "p1", "amount": 5})
+    >>> harness.outcome("p1").status
+    'VALIDATED'
+
+    Attributes:
+        feed: The events. A record's first one counts, and may come up to `deadline` before the record.
+        deadline: How long a record waits, in log time.
+        ask: A topic that gets each record that waits, with its id as the key, for a service to answer.
+    """
+
+    feed: Feed
+    deadline: timedelta
+    ask: str | None = None
+
+    @abstractmethod
+    def check(self, record: Any, event: Any, /) -> Verdict:
+        """Judges `record` by its `event`."""
+
+    def expired(self, record: Any, /) -> Verdict:
+        """Judges a `record` whose deadline has passed. By default, it fails with the reason "deadline"."""
+        return DEADLINE
+
+
+def is_async(validator: Check) -> bool:
+    return inspect.iscoroutinefunction(getattr(validator, "check", None))
+
+
+def time_limit_of(validator: Check) -> timedelta:
+    """A `timeout` that is no timedelta is the validator's own affair."""
+    given = getattr(validator, "timeout", None)
+    return given if isinstance(given, timedelta) and given > timedelta(0) else LONGEST_CALL

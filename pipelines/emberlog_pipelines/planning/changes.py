@@ -10,6 +10,7 @@ import msgspec
 from msgspec import inspect
 
 from emberlog_common.errors import StateError
+from emberlog_pipelines.api.keys import key_name
 from emberlog_pipelines.api.validators import KeyedValidator, ReservingValidator
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.state.pools import PoolLayout
@@ -86,7 +87,8 @@ def _conflicts(before: StateSignature, now: StateSignature) -> Iterator[str]:
 
 
 def _describe(validator: KeyedValidator | ReservingValidator) -> StateSignature:
-    described = StateSignature("keyed" if isinstance(validator, KeyedValidator) else "reserving", validator.key, {}, [])
+    kind = "keyed" if isinstance(validator, KeyedValidator) else "reserving"
+    described = StateSignature(kind, key_name(validator.key), {}, [])
     if isinstance(validator, KeyedValidator):
         _walk(inspect.type_info(validator.state), "state", described)
         return described

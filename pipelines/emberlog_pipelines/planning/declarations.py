@@ -12,7 +12,19 @@ from itertools import takewhile
 import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError
-from emberlog_pipelines.api.validators import Check, KeyedValidator, ReservingValidator
+from emberlog_connectors.formats.shape import ValueShape
+from emberlog_pipelines.api.calls import CallPolicy
+from emberlog_pipelines.api.keys import key_name, paths_of
+from emberlog_pipelines.api.lookups import lookups_of
+from emberlog_pipelines.api.validators import (
+    AwaitingValidator,
+    Check,
+    Feed,
+    KeyedValidator,
+    ReservingValidator,
+    Validator,
+    is_async,
+)
 from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.state.clock import LogClock
 from emberlog_pipelines.state.codec_kernel import StateCodec, resolve_annotations
@@ -27,18 +39,46 @@ def check_validator(validator: object) -> None:
         raise DefinitionError(f"{owner} is not a validator: extend emberlog.Validator, or another kind")
     if not isinstance(validator.name, str) or not re.fullmatch(r"[\w.-]{1,100}", validator.name):
         raise DefinitionError(f"{owner}.name must be 1 to 100 letters, digits, dots, dashes or underscores")
-    if validator.severity not in ("error", "warning"):
-        raise DefinitionError(f'{owner}.severity must be "error" or "warning"')
+    if validator.severity not in ("error", "warning", "shadow"):
+        raise DefinitionError(f'{owner}.severity must be "error", "warning" or "shadow"')
     if isinstance(validator, KeyedValidator | ReservingValidator):
-        if not isinstance(getattr(validator, "key", None), str):
+        if getattr(validator, "key", None) is None:
             raise DefinitionError(f"{owner} needs `key`, the name of a field")
+        key_name(validator.key, f"{owner}.key")
         _check_state(owner, validator)
     ttl = validator.ttl if isinstance(validator, KeyedValidator) else None
     if ttl is not None and (not isinstance(ttl, timedelta) or ttl < timedelta(0)):
         raise DefinitionError(f"{owner}.ttl must be a timedelta or None, and not negative")
-    has_feed = isinstance(validator, ReservingValidator) and validator.feed
-    if has_feed and getattr(type(validator), "apply", None) is ReservingValidator.apply:
-        raise DefinitionError(f"{owner} has a feed, so it needs apply(self, event, pool)")
+    _check_feed(owner, validator)
+    if is_async(validator):
+        _check_async(owner, validator)
+
+
+def _check_feed(owner: str, validator: Check) -> None:
+    feed = getattr(validator, "feed", None)
+    if isinstance(validator, AwaitingValidator):
+        deadline = getattr(validator, "deadline", None)
+        if not isinstance(feed, Feed) or not isinstance(deadline, timedelta) or deadline <= timedelta(0):
+            raise DefinitionError(f"{owner} needs `feed`, a Feed, and `deadline`, a timedelta above zero")
+        if feed.reports or not isinstance(validator.ask, str | None):
+            raise DefinitionError(f"{owner}.ask must be a topic's name or None, and its feed can have no reports")
+    elif isinstance(validator, ReservingValidator):
+        if not isinstance(feed, Feed | None):
+            raise DefinitionError(f"{owner}.feed must be a Feed or None")
+        if feed and type(validator).apply is ReservingValidator.apply:
+            raise DefinitionError(f"{owner} has a feed, so it needs apply(self, event, pool)")
+    elif isinstance(feed, Feed):
+        raise DefinitionError(f"{owner} has a feed, which only a ReservingValidator or an AwaitingValidator reads")
+
+
+def _check_async(owner: str, validator: Check) -> None:
+    if not isinstance(validator, Validator):
+        raise DefinitionError(f"{owner}.check is async, which only a plain Validator's may be")
+    if any(lookups_of(validator)):
+        raise DefinitionError(f"{owner}.check is async, so it can't use a Lookup: require a check that does")
+    if not validator.name.isascii():
+        raise DefinitionError(f"{owner}.name must be ASCII, as it names the topic of its calls")
+    CallPolicy.of(validator)
 
 
 def _check_state(owner: str, validator: KeyedValidator | ReservingValidator) -> None:
@@ -57,15 +97,16 @@ def _check_state(owner: str, validator: KeyedValidator | ReservingValidator) -> 
         ) from cause
 
 
-def check_key(source: InputTopic, path: str, role: str) -> None:
-    kind = _follow(source, path.split("."), f"{role} is {path!r}", strictly=True)
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_floating(kind):
-        raise DefinitionError(f"{role} is {path!r}, a {kind}: it must be text, a whole number, a date or a time")
+def check_key(source: InputTopic, name: str, role: str) -> None:
+    for path in paths_of(name):
+        kind = _follow(source, path.split("."), f"{role} is {path!r}", strictly=True)
+        if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_floating(kind):
+            raise DefinitionError(f"{role} is {path!r}, a {kind}: it must be text, a whole number, a date or a time")
 
 
-def check_attributes(source: InputTopic, method: Callable[..., object], role: str) -> None:
+def check_attributes(source: InputTopic, method: Callable[..., object], role: str, argument: int = 1) -> None:
     """Checks each `record.field` in the method's own code. A wrong field read in another way is an ERROR verdict."""
-    for path in _attributes_of_first_argument(method):
+    for path in _attributes_of(method, argument):
         _follow(source, path, f"{role} reads {'.'.join(path)}", strictly=False)
 
 
@@ -83,11 +124,11 @@ def _follow(source: InputTopic, path: Sequence[str], claim: str, strictly: bool)
     return kind
 
 
-def _attributes_of_first_argument(method: Callable[..., object]) -> Iterator[list[str]]:
+def _attributes_of(method: Callable[..., object], argument: int) -> Iterator[list[str]]:
     code = getattr(inspect.unwrap(method), "__code__", None)
-    if code is None or not inspect.ismethod(method) or code.co_argcount < 2:
+    if code is None or not inspect.ismethod(method) or code.co_argcount <= argument:
         return
-    record, steps = code.co_varnames[1], list(dis.get_instructions(code))
+    record, steps = code.co_varnames[argument], list(dis.get_instructions(code))
 
     def touches(step: dis.Instruction, verb: str) -> bool:
         last = step.argval[-1] if isinstance(step.argval, tuple) and step.argval else step.argval
@@ -103,3 +144,13 @@ def _attributes_of_first_argument(method: Callable[..., object]) -> Iterator[lis
             )
             if (path := [read.argval for read in reads]) and not path[0].startswith("__"):
                 yield path
+
+
+def check_stays_personal(given: ValueShape, written: ValueShape, path: str = "") -> None:
+    """Refuses a schema for `passed` that has one of the input's personal fields without its mark."""
+    if given.personal and not written.personal:
+        raise DefinitionError(f"{path} is personal, and the schema for `passed` would store it unencrypted: mark it")
+    pairs = [(field, written.fields.get(name)) for name, field in given.fields.items()]
+    for inner, copy in pairs or zip(given.children, written.children, strict=False):
+        if copy is not None:
+            check_stays_personal(inner, copy, ".".join(filter(None, (path, inner.name))))

@@ -1,8 +1,9 @@
 """The plan: a checked validation, laid out for the stages. This is what Spark's workers receive."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -11,15 +12,24 @@ from emberlog_connectors.formats import Format
 from emberlog_pipelines import schemas
 from emberlog_pipelines.api.validators import (
     Audit,
+    AwaitingValidator,
     Check,
     FrameValidator,
     KeyedValidator,
     ReservingValidator,
     Validator,
 )
+from emberlog_pipelines.api.verdicts import Severity
 
 # The settings of a topic whose records wrap other records, and so may be larger than any of those.
 LARGE_RECORDS = {"max.message.bytes": str(64 * 1024 * 1024)}
+# The most that a record's key and value may have together. The last MiB is for what is stored with them.
+LARGEST_COPY = 63 * 1024 * 1024
+# Such a topic is read whole, so its segments are small enough to be compacted soon.
+_TABLE = {"cleanup.policy": "compact", "segment.bytes": str(2**20)}
+
+# Stands for a check's name in the status of a record that could not be enriched.
+ENRICH = "enrich"
 
 
 def own_topic(app: str, purpose: str) -> str:
@@ -28,7 +38,10 @@ def own_topic(app: str, purpose: str) -> str:
 
 @dataclass(frozen=True)
 class InputTopic:
-    """A topic of records, a feed or a look-up. `id` and `pool` name the fields that hold a record's id and pool."""
+    """A topic of records, a feed or a look-up. `id` and `pool` name the fields that hold a record's id and pool.
+
+    The `id` of an awaited event is that of the record that it answers.
+    """
 
     topic: str
     format: Format
@@ -55,10 +68,47 @@ class TopicNames:
     dead_letters: str
     passed: str | None
     failed: str | None
-    # These are the App's own topics, which only Emberlog reads.
-    batches: str
-    errors: str
-    retries: str
+    app: str
+
+    @property
+    def batches(self) -> str:
+        return own_topic(self.app, "batches")
+
+    @property
+    def errors(self) -> str:
+        return own_topic(self.app, "errors")
+
+    @property
+    def retries(self) -> str:
+        return own_topic(self.app, "retries")
+
+    @property
+    def answers(self) -> str:
+        return own_topic(self.app, "answers")
+
+    @property
+    def waiting(self) -> str:
+        return own_topic(self.app, "waiting")
+
+    @property
+    def alarms(self) -> str:
+        return own_topic(self.app, "alarms")
+
+    def calls(self, check: str) -> str:
+        return own_topic(self.app, f"calls.{check}")
+
+    def own(self, calls: tuple[str, ...] = ()) -> dict[str, Mapping[str, str]]:
+        """Returns the settings of the App's own topics, each of which has one partition."""
+        logs = (self.batches, self.errors, self.retries, self.answers, *map(self.calls, calls))
+        return {**dict.fromkeys(logs, LARGE_RECORDS), self.waiting: _TABLE, self.alarms: _TABLE}
+
+
+@dataclass(frozen=True)
+class Enrichment:
+    """`function` takes a record and its checks' values, and returns the fields to set in the copy for `passed`."""
+
+    function: Callable[[Any, Mapping[str, Mapping[str, Any]]], Mapping[str, Any]]
+    format: Format
 
 
 @dataclass(frozen=True)
@@ -85,16 +135,29 @@ class Plan:
     reserving: tuple[ReservingValidator, ...]
     repeat_window: timedelta
     max_error_rate: float
+    awaiting: tuple[AwaitingValidator, ...]
+    awaited: tuple[InputTopic, ...]  # the feed of each of `awaiting`
+    calls: tuple[str, ...]  # the async checks, whose code stays on the driver
+    severities: Mapping[str, Severity]
+    # The checks that wait, require others or are required. Each comes after all that it requires, directly or not.
+    requires: Mapping[str, tuple[str, ...]]
+    enrichment: Enrichment | None
 
-    @property
+    @cached_property
     def check_names(self) -> tuple[str, ...]:
         return tuple(self.needs)
+
+    @cached_property
+    def gated(self) -> tuple[str, ...]:
+        """Returns the checks that the judge stage runs only for records that have met their requirements, in order."""
+        elsewhere = {*self.calls, *(each.name for each in (*self.awaiting, *self.reserving))}
+        return tuple(name for name in self.requires if name not in elsewhere)
 
     @property
     def validators(self) -> tuple[Check, ...]:
         """Returns the validators that run in Python, which leaves out the column validators."""
         in_lanes = (validator for lane in self.lanes for validator in (*lane.stateless, *lane.keyed))
-        return (*in_lanes, *self.frames, *self.audits, *self.reserving)
+        return (*in_lanes, *self.frames, *self.audits, *self.awaiting, *self.reserving)
 
     @property
     def stateful(self) -> list[KeyedValidator | ReservingValidator]:
@@ -102,19 +165,26 @@ class Plan:
 
     @property
     def inputs(self) -> tuple[InputTopic, ...]:
-        return (self.source, *self.feeds, *self.lookups)
+        return (self.source, *self.feeds, *self.awaited, *self.lookups)
+
+    @property
+    def copies(self) -> tuple[str, ...]:
+        """Returns the topics that get records as the bytes that they came as."""
+        passed = None if self.enrichment else self.topics.passed
+        return tuple(filter(None, (passed, self.topics.failed, *(each.ask for each in self.awaiting))))
 
     @property
     def outputs(self) -> tuple[OutputTopic, ...]:
         topics = self.topics
         reports = {each.feed.reports_topic: schemas.VERDICT for each in self.reserving if each.feed}
         audits = {self.topic_of(audit): audit.schema for audit in self.audits}
+        whole_records = filter(None, dict.fromkeys((topics.passed, *self.copies)))
         return (
             OutputTopic(topics.into, schemas.STATUS, {"cleanup.policy": "compact"}),
             OutputTopic(topics.verdicts, schemas.VERDICT),
             OutputTopic(topics.dead_letters, schemas.DEAD_LETTER, LARGE_RECORDS),
             *(OutputTopic(topic, schema) for topic, schema in {**reports, **audits}.items()),
-            *(OutputTopic(topic, None, LARGE_RECORDS) for topic in (topics.passed, topics.failed) if topic),
+            *(OutputTopic(topic, None, LARGE_RECORDS) for topic in whole_records),
         )
 
     def topic_of(self, audit: Audit) -> str:

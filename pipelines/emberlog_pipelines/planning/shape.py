@@ -32,8 +32,8 @@ def shape_of(plan: Plan, buckets: int) -> Shape:
     id, pool = plan.source.id, plan.source.pool
     keys = {lane.key or id for lane in plan.lanes}
     regroups_to_judge = keys != {id} or bool(plan.audits)
-    # A feed's events come by their own id, and reach their pool's bucket at the first regrouping.
-    regroups_to_settle = len(keys | {pool} - {None}) > 1 or (bool(plan.feeds) and not regroups_to_judge)
+    # Events come by an id, and reach the bucket of their pool or their waiting record at the first regrouping.
+    regroups_to_settle = len(keys | {pool} - {None}) > 1 or (bool(plan.feeds or plan.awaited) and not regroups_to_judge)
     operators = [[Stage.ADMIT]]
     for stage, regroups in ((Stage.JUDGE, regroups_to_judge), (Stage.SETTLE, regroups_to_settle)):
         if regroups and buckets > 1:

@@ -2,15 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
+
+import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.formats import Format
+from emberlog_pipelines.api.keys import POSITION, key_name, paths_of
 from emberlog_pipelines.api.lookups import lookups_of
 from emberlog_pipelines.api.validators import (
     Audit,
+    AwaitingValidator,
     Check,
     ColumnValidator,
     Feed,
@@ -18,9 +22,13 @@ from emberlog_pipelines.api.validators import (
     KeyedValidator,
     ReservingValidator,
     Validator,
+    is_async,
 )
-from emberlog_pipelines.planning.declarations import check_attributes, check_key, check_validator
-from emberlog_pipelines.planning.plan import InputTopic, Lane, Plan, TopicNames
+from emberlog_pipelines.planning.declarations import check_attributes, check_key, check_stays_personal, check_validator
+from emberlog_pipelines.planning.plan import ENRICH, Enrichment, InputTopic, Lane, Plan, TopicNames
+from emberlog_pipelines.planning.requirements import requirements
+
+C = TypeVar("C", bound=Check)
 
 # Takes a topic and the format as it was declared, and gives it with its schema.
 Resolve = Callable[[str, Format], Format]
@@ -40,6 +48,8 @@ class Validation:
     topics: TopicNames
     repeat_window: timedelta
     max_error_rate: float
+    enrichment: Enrichment | None = None
+    taken_as_passed: frozenset[str] = frozenset()  # checks that others may require, though they are not here
 
     def __post_init__(self) -> None:
         if not self.validators:
@@ -52,14 +62,28 @@ class Validation:
             check_validator(validator)
         if repeated := _repeated(validator.name for validator in self.validators):
             raise DefinitionError(f"two validators are named {repeated}: give one a `name` of its own")
-        if len({each.key for each in self.validators if isinstance(each, ReservingValidator)}) > 1:
+        if len({key_name(each.key) for each in self.validators if isinstance(each, ReservingValidator)}) > 1:
             raise DefinitionError("reserving validators decide together, so they must all have the same `key`")
-        feeds = [feed for validator in self.validators if (feed := _feed(validator))]
-        written = [*vars(self.topics).values(), *{feed.reports_topic for feed in feeds}]
+        requirements(self.validators, self.taken_as_passed)
+        if self.enrichment and not (self.topics.passed and callable(self.enrichment.function)):
+            raise DefinitionError("enrich must be a function, and needs `passed`, the topic for what it makes")
+        if self.enrichment and any(each.name == ENRICH for each in self.validators):
+            raise DefinitionError(f"the name {ENRICH} stands for the App's own `enrich`: rename that validator")
+        topics, feeds = self.topics, [feed for validator in self.validators if (feed := _feed(validator))]
+        asked = [each.ask for each in self.validators if isinstance(each, AwaitingValidator)]
+        written = [topics.into, topics.verdicts, topics.dead_letters, topics.passed, topics.failed, *topics.own()]
+        written += [*asked, *{feed.reports_topic for feed in feeds}]
         if repeated := _repeated(
             filter(None, [self.topic, *(feed.topic for feed in feeds), *self._lookups(), *written])
         ):
             raise DefinitionError(f"the topic {repeated} is used for two purposes")
+
+    def without(self, names: Sequence[str]) -> "Validation":
+        known = [each.name for each in self.validators]
+        if unknown := [name for name in names if name not in known]:
+            raise DefinitionError(f"no check is named {unknown[0]}; there are {', '.join(known)}")
+        kept = tuple(each for each in self.validators if each.name not in names)
+        return replace(self, validators=kept, taken_as_passed=frozenset(names))
 
     def declared_formats(self) -> dict[str, Format]:
         feeds = {feed.topic: format_of(feed) for validator in self.validators if (feed := _feed(validator))}
@@ -68,14 +92,11 @@ class Validation:
     def plan(self, resolve: Resolve, *, columns: bool = True) -> Planned:
         """Checks the validators against the schemas. `columns` says whether a JVM is there to run expressions."""
         formats = {topic: resolve(topic, format) for topic, format in self.declared_formats().items()}
-        record, parts = InputTopic(self.topic, formats[self.topic]).record_type, []
-        for validator in self.validators:
-            for index, part in enumerate(validator.parts(columns, record)):
-                object.__setattr__(part, "_part", index)  # it may be a frozen dataclass
-                parts.append(part)
-        reserving = tuple(each for each in parts if isinstance(each, ReservingValidator))
-        in_columns = tuple(each for each in parts if isinstance(each, ColumnValidator))
-        source = InputTopic(self.topic, formats[self.topic], self.id, reserving[0].key if reserving else None)
+        requires = requirements(self.validators, self.taken_as_passed)
+        parts = self._parts(InputTopic(self.topic, formats[self.topic]), columns)
+        reserving, awaiting = _of_kind(ReservingValidator, parts), _of_kind(AwaitingValidator, parts)
+        in_columns = _of_kind(ColumnValidator, parts)
+        source = InputTopic(self.topic, formats[self.topic], self.id, key_name(reserving[0].key) if reserving else None)
         _check_fields(source, parts)
         plan = Plan(
             source=source,
@@ -85,13 +106,38 @@ class Validation:
             needs={validator.name: _needs(validator) for validator in self.validators},
             column_checks=tuple((each.name, each.severity, each._part) for each in in_columns),
             lanes=_lanes(parts),
-            frames=tuple(each for each in parts if isinstance(each, FrameValidator)),
-            audits=tuple(each for each in parts if isinstance(each, Audit)),
-            reserving=reserving,
+            frames=_of_kind(FrameValidator, parts),
+            audits=_of_kind(Audit, parts),
+            reserving=tuple(sorted(reserving, key=lambda each: len(requires.get(each.name, ())))),
             repeat_window=self.repeat_window,
             max_error_rate=self.max_error_rate,
+            awaiting=awaiting,
+            awaited=tuple(_awaited_input(each, formats[each.feed.topic], self.id) for each in awaiting),
+            calls=tuple(each.name for each in parts if is_async(each)),
+            severities={validator.name: validator.severity for validator in self.validators},
+            requires=requires,
+            enrichment=self._enrichment(resolve, source),
         )
         return Planned(plan, in_columns)
+
+    def _parts(self, source: InputTopic, columns: bool) -> list[Check]:
+        parts = []
+        for validator in self.validators:
+            for index, part in enumerate(validator.parts(columns, source.record_type)):
+                object.__setattr__(part, "_part", index)  # it may be a frozen dataclass
+                if validator.severity == "shadow" != part.severity:
+                    object.__setattr__(part, "severity", "shadow")
+                parts.append(part)
+        return parts
+
+    def _enrichment(self, resolve: Resolve, source: InputTopic) -> Enrichment | None:
+        if not (self.enrichment and self.topics.passed):
+            return None
+        format = resolve(self.topics.passed, self.enrichment.format)
+        if not pa.types.is_struct(format.arrow_type()):
+            raise DefinitionError(f"enrich sets fields, so {self.topics.passed} needs a schema of records")
+        check_stays_personal(source.format.shape(), format.shape())
+        return replace(self.enrichment, format=format)
 
     def _lookups(self) -> dict[str, Format]:
         formats: dict[str, Format] = {}
@@ -108,8 +154,12 @@ def format_of(declared: Any) -> Format:
     return Format(declared.format or "registry", declared.schema)
 
 
+def _of_kind(kind: Callable[..., C], parts: Sequence[Check]) -> tuple[C, ...]:
+    return tuple(cast(C, each) for each in parts if isinstance(each, cast(type, kind)))
+
+
 def _feed(validator: Check) -> Feed | None:
-    return validator.feed if isinstance(validator, ReservingValidator) else None
+    return validator.feed if isinstance(validator, ReservingValidator | AwaitingValidator) else None
 
 
 def _needs(validator: Check) -> tuple[str, ...]:
@@ -117,32 +167,49 @@ def _needs(validator: Check) -> tuple[str, ...]:
 
 
 def _lanes(parts: Sequence[Check]) -> tuple[Lane, ...]:
-    keyed = [each for each in parts if isinstance(each, KeyedValidator)]
-    stateless = tuple(each for each in parts if isinstance(each, Validator))
-    keys: list[str | None] = list(dict.fromkeys(each.key for each in keyed))
+    keyed = _of_kind(KeyedValidator, parts)
+    stateless = tuple(each for each in _of_kind(Validator, parts) if not is_async(each))
+    keys: list[str | None] = list(dict.fromkeys(key_name(each.key) for each in keyed))
     return tuple(
-        Lane(key, tuple(each for each in keyed if each.key == key), () if index else stateless)
+        Lane(key, tuple(each for each in keyed if key_name(each.key) == key), () if index else stateless)
         for index, key in enumerate(keys or [None])
     )
 
 
 def _check_fields(source: InputTopic, parts: Sequence[Check]) -> None:
-    check_key(source, source.id or "", "id")
+    if source.id != POSITION:
+        check_key(source, source.id or "", "id")
     for part in parts:
         owner = type(part).__name__
         if isinstance(part, KeyedValidator | ReservingValidator):
-            check_key(source, part.key, f"{owner}.key")
-        if isinstance(part, Validator | KeyedValidator | ReservingValidator):
+            check_key(source, key_name(part.key), f"{owner}.key")
+        if isinstance(part, Validator | KeyedValidator | ReservingValidator | AwaitingValidator):
             check_attributes(source, part.check, f"{owner}.check")
         elif not isinstance(part, ColumnValidator | FrameValidator | Audit):
             raise DefinitionError(f"{owner} is not a validator: extend emberlog.Validator, or another kind")
 
 
 def _feed_input(validator: ReservingValidator, feed: Feed, format: Format) -> InputTopic:
-    source, owner = InputTopic(feed.topic, format, feed.id, feed.key), type(validator).__name__
-    check_key(source, feed.id, f"the id of {owner}.feed")
-    check_key(source, feed.key, f"the key of {owner}.feed")
-    check_attributes(source, validator.apply, f"{owner}.apply")
+    source = _events(validator, feed, format, key_name(validator.key))
+    check_attributes(source, validator.apply, f"{type(validator).__name__}.apply")
+    return source
+
+
+def _awaited_input(validator: AwaitingValidator, format: Format, id: str) -> InputTopic:
+    source = _events(validator, validator.feed, format, id)
+    check_attributes(source, validator.check, f"{type(validator).__name__}.check", argument=2)
+    return InputTopic(source.topic, format, id=source.pool)
+
+
+def _events(validator: Check, feed: Feed, format: Format, matched: str) -> InputTopic:
+    """`matched` is the record's key that the events name: by as many fields, or by one that has the whole text."""
+    owner = f"{type(validator).__name__}.feed"
+    id, key = key_name(feed.id, f"the id of {owner}"), key_name(feed.key, f"the key of {owner}")
+    source = InputTopic(feed.topic, format, id, key)
+    check_key(source, id, f"the id of {owner}")
+    check_key(source, key, f"the key of {owner}")
+    if len(paths_of(key)) not in (1, len(paths_of(matched))):
+        raise DefinitionError(f"the key of {owner} is {key}, which can never equal {matched}")
     return source
 
 

@@ -1,7 +1,7 @@
 """The three stateful steps of a validation, in plain Python: admit, judge and settle.
 
 Admit drops repeated ids and makes dead letters of what can't be read. Judge runs the stateless, frame and keyed
-validators. Settle runs the reserving validators, and gives each record its status.
+validators. Settle keeps the records that wait, runs the reserving validators, and gives each record its status.
 
 Vocabulary:
 
@@ -22,8 +22,8 @@ Rules:
   verdicts that were published.
 - No verdict depends on the shape.
 - A stage is given all of a bucket's messages at once and in any order, and puts them in log order itself.
-- Nothing waits between batches: a record passes all three stages in the batch that read it.
+- A record reaches the settle stage in the batch that read it. Only there can it wait: see `waiting`.
 - An exception from a validator is that record's ERROR, and undoes the validator's changes to its state. Any other
   exception fails the batch, so that nothing of it is committed.
-- The names and contents of pages, `bucket_of` and `ErrorRecord` are stored formats. Messages are not.
+- The names and contents of pages, `bucket_of`, `ErrorRecord` and `Case` are stored formats. Messages are not.
 """

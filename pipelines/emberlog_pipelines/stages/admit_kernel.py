@@ -6,20 +6,22 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from hashlib import blake2b
+from operator import attrgetter
 from typing import Any
 
 import cython
 import pyarrow as pa
 from msgspec.structs import replace
 
-from emberlog_pipelines.api.records import field_as_text, to_objects
-from emberlog_pipelines.api.verdicts import PASS, Finding, Verdict, finding
+from emberlog_pipelines.api.keys import POSITION, key_column, position_id
+from emberlog_pipelines.api.records import to_objects
+from emberlog_pipelines.api.validators import AwaitingValidator
 from emberlog_pipelines.planning.plan import InputTopic, Plan
 from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.known_findings import add_what_is_known
 from emberlog_pipelines.stages.messages import (
     AdmittedRecord,
-    ColumnAnswer,
     DeadLetter,
     FeedEvent,
     InputRecord,
@@ -27,6 +29,7 @@ from emberlog_pipelines.stages.messages import (
     OutputRecord,
     Parcel,
 )
+from emberlog_pipelines.stages.waiting.matching import Matching, answers_in
 from emberlog_pipelines.stages.workspace import Workspace
 from emberlog_pipelines.state.store import seen_map
 
@@ -51,7 +54,14 @@ class Admit:
         parcel.ready += [
             OutputRecord(note.position.topic, None, note.value or b"") for note in by_topic[plan.topics.batches]
         ]
-        return self._admit_records(by_topic[plan.source.topic], by_topic[plan.topics.retries], parcel, space)
+        _admit_answers(by_topic[plan.topics.answers], parcel, space)
+        values = self._admit_records(by_topic[plan.source.topic], by_topic[plan.topics.retries], parcel, space)
+        if plan.awaiting:
+            matching = Matching(plan, space, parcel)
+            for validator, source in zip(plan.awaiting, plan.awaited, strict=True):
+                self._admit_awaited(validator, source, by_topic[source.topic], parcel, matching)
+            matching.take_records(parcel.records)
+        return values
 
     def _admit_records(
         self, inputs: list[InputRecord], retries: list[InputRecord], parcel: Parcel, space: Workspace
@@ -63,39 +73,41 @@ class Admit:
         values, problems = self._decoders.decode(source.topic, [each.value for each in inputs])
         gate = _Gate(source, space.open(seen_map(source.topic), plan.repeat_window), parcel.dead_letters)
         lane_keys = zip(*(_texts(values, lane.key) for lane in plan.lanes), strict=True)
-        fields = zip(inputs, to_objects(problems), _texts(values, source.id), _texts(values, source.pool), lane_keys)  # noqa: B905
-        rows = []
+        by_position, has_cases, rows = source.id == POSITION, bool(plan.requires), []
+        ids = [position_id(each.position) for each in inputs] if by_position else _texts(values, source.id)
+        fields = zip(inputs, to_objects(problems), ids, _texts(values, source.pool), lane_keys)  # noqa: B905
         for row, (incoming, problem, id, pool, keys) in enumerate(fields):
             erred = stored.get(incoming.position) if stored else None
             if erred is not None and problem is not None:
                 parcel.dead_letters.append(_letter(replace(incoming, position=erred.origin), "undecodable", problem))
-            elif erred is not None or (gate.is_sound(incoming, problem, id) and gate.is_new(incoming, id, False)):
+            elif erred is not None or (gate.is_sound(incoming, problem, id) and (by_position or gate.is_new(incoming, id, False))):
                 at, key, value = incoming.position, incoming.key, incoming.value or b""
                 record = AdmittedRecord(at, incoming.time, None, id, key, value, keys, pool, skipped, [])
-                if erred is not None or incoming.raised or incoming.column_answers:
-                    self._add_known_findings(record, incoming, erred)
+                if has_cases or erred is not None or incoming.raised or incoming.column_answers:
+                    add_what_is_known(plan, record, incoming, erred)
                 parcel.records.append(record)
                 rows.append(row)
         if plan.audits and not parcel.round.muted:
-            parcel.audited = [replace(each, findings=[]) for each in parcel.records if each.origin is None]
+            parcel.audited = [replace(each, findings=[], case=None) for each in parcel.records if each.origin is None]
         return values if len(rows) == len(values) else values.take(pa.array(rows, pa.int64()))
 
-    def _add_known_findings(self, record: AdmittedRecord, incoming: InputRecord, erred: ErrorRecord | None) -> None:
-        """A retry runs the checks that raised, and the reserving ones too, because a record in error took nothing."""
-        plan = self._plan
-        if erred is not None:
-            reserving = {validator.name for validator in plan.reserving}
-            again = {found.check for found in erred.findings if found.result == "ERROR" or found.check in reserving}
-            record.id, record.origin = erred.id, erred.origin
-            record.skipped = tuple(name for name in plan.check_names if name not in again)
-            record.findings = [
-                each for each in erred.findings if each.result != "ERROR" and each.check not in reserving
-            ]
-        record.skipped += incoming.raised
-        record.findings += [Finding(name, "ERROR") for name in incoming.raised]
-        for (name, severity, part), answer in zip(plan.column_checks, incoming.column_answers, strict=False):
-            if name not in record.skipped:
-                record.findings.append(finding(name, _column_verdict(answer), severity, part))
+    def _admit_awaited(
+        self,
+        validator: AwaitingValidator,
+        source: InputTopic,
+        inputs: list[InputRecord],
+        parcel: Parcel,
+        matching: Matching,
+    ) -> None:
+        """A repeat needs no test, since only a record's first event counts."""
+        if not inputs:
+            return
+        inputs = sorted(inputs, key=attrgetter("position"))
+        values, problems = self._decoders.decode(source.topic, [each.value for each in inputs])
+        gate = _Gate(source, None, parcel.dead_letters)
+        for incoming, problem, id in zip(inputs, to_objects(problems), _texts(values, source.id), strict=True):
+            if gate.is_sound(incoming, problem, id):
+                matching.take_event(validator, id, incoming.position, incoming.value or b"")
 
     def _admit_events(self, source: InputTopic, inputs: list[InputRecord], parcel: Parcel, space: Workspace) -> None:
         if not inputs:
@@ -119,14 +131,22 @@ class Admit:
             return
         _, problems = self._decoders.decode(source.topic, [each.value for each in inputs])
         letters = [] if space.usage.bucket else parcel.dead_letters
-        for incoming, problem in zip(inputs, to_objects(problems), strict=True):
-            if problem is not None:
-                letters.append(_letter(incoming, "undecodable", problem))
-            elif incoming.key is None:
+        keys = self._decoders.keys.texts([each.key for each in inputs])
+        for incoming, problem, key in zip(inputs, to_objects(problems), keys, strict=True):
+            if problem is not None or isinstance(key, Exception):
+                letters.append(_letter(incoming, "undecodable", problem or str(key)))
+            elif key is None:
                 letters.append(_letter(incoming, "no_key", f"a record of the look-up topic {source.topic} needs a key"))
             else:
-                key = incoming.key.decode(errors="backslashreplace")
                 parcel.updates.append(LookupUpdate(incoming.position, incoming.time, key, incoming.value))
+
+
+def _admit_answers(inputs: list[InputRecord], parcel: Parcel, space: Workspace) -> None:
+    for incoming in space.clock.in_order(inputs):
+        try:
+            parcel.answers += answers_in(incoming)
+        except ValueError as odd:
+            parcel.dead_letters += [] if space.usage.bucket else [_letter(incoming, "undecodable", str(odd))]
 
 
 @cython.final
@@ -171,14 +191,8 @@ class _Gate:
         return False
 
 
-def _column_verdict(answer: ColumnAnswer) -> Verdict:
-    if answer is None:
-        return Verdict("ERROR", "SparkException", "the expression raised, as for a division by zero or a bad cast")
-    return PASS if answer[0] is None else Verdict("FAIL", *answer)
-
-
 def _texts(values: pa.StructArray, path: str | None) -> Sequence[Any]:
-    return [None] * len(values) if path is None else to_objects(field_as_text(values, path))
+    return [None] * len(values) if path is None else to_objects(key_column(values, path))
 
 
 def _letter(incoming: InputRecord, reason: str, detail: str) -> DeadLetter:

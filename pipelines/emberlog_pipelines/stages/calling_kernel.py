@@ -9,11 +9,18 @@ import cython
 from cython.cimports.cpython.time import perf_counter
 
 from emberlog_common.errors import StateError
+from emberlog_pipelines.api.validators import time_limit_of
 from emberlog_pipelines.api.verdicts import PASS, error, finding
 from emberlog_pipelines.state.table_kernel import ABSENT, OpenPool
 
 # What the codec raises for a state that user code left unfit to store.
 _UNFIT = (TypeError, ValueError, OverflowError, RecursionError, AttributeError)
+# After so many in a row, a validator is not called again in the round: it would take a time limit for each record.
+_MOST_TIMEOUTS = cython.declare(cython.int, 20)
+
+
+class Overdue(BaseException):
+    """Is raised inside a call that has run past its time limit. `except Exception` in user code lets it through."""
 
 
 @cython.final
@@ -25,9 +32,20 @@ class Caller:
     seconds = cython.declare(cython.double, visibility="readonly")
     _validator: Any
     _method: Any
+    _limit: cython.double
+    _started: cython.double  # zero between calls
+    _timeouts: cython.int
 
     def __init__(self, validator: Any, method: Any) -> None:
         self.name, self._validator, self._method = validator.name, validator, method
+        self._limit = time_limit_of(validator).total_seconds()
+
+    def seconds_left(self) -> float:
+        return self._started + self._limit - perf_counter() if self._started else float("inf")
+
+    def call(self, argument: Any) -> Any:
+        """Returns the method's own answer, or raises."""
+        return self._within_limit(argument, ABSENT)
 
     def alone(self, decoded: Any, findings: Any) -> None:
         self._attempt(decoded, ABSENT, findings)
@@ -43,7 +61,7 @@ class Caller:
             try:
                 states.put(key, states.codec.snapshot(state), record)
             except _UNFIT as unfit:
-                findings[known:] = [finding(self.name, error(unfit))]
+                findings[known:] = [finding(self.name, error(unfit), self._validator.severity)]
 
     def with_pool(self, decoded: Any, pools: Any, key: Any, findings: Any) -> Any:
         """Returns the pool, whose changes count once it is told to keep them."""
@@ -53,24 +71,36 @@ class Caller:
             try:
                 pool.seal()
             except _UNFIT as unfit:
-                findings[known:] = [finding(self.name, error(unfit))]
+                findings[known:] = [finding(self.name, error(unfit), self._validator.severity)]
         return pool
 
     @cython.cfunc
     def _attempt(self, decoded: Any, state: Any, findings: Any) -> cython.bint:
         """Returns false for an ERROR."""
-        start: cython.double = perf_counter()
         try:
-            if isinstance(decoded, Exception):
-                answer = error(decoded)
-            else:
-                answer = self._method(decoded) if state is ABSENT else self._method(decoded, state)
+            answer = error(decoded) if isinstance(decoded, Exception) else self._within_limit(decoded, state)
         except StateError:
             raise  # tables are read while user code runs; their failure is the job's, not this record's
         except Exception as cause:
             answer = error(cause)
-        self.seconds += perf_counter() - start
         if answer is PASS:
             return True
         findings.append(finding(self.name, answer, self._validator.severity, self._validator._part))
         return findings[-1].result != "ERROR"
+
+    @cython.cfunc
+    def _within_limit(self, decoded: Any, state: Any) -> Any:
+        timeouts: cython.int = self._timeouts
+        if timeouts >= _MOST_TIMEOUTS:
+            raise TimeoutError(f"it was not called, as it had run out of time {timeouts} times in a row")
+        self._timeouts, self._started = 0, perf_counter()
+        try:
+            return self._method(decoded) if state is ABSENT else self._method(decoded, state)
+        except Overdue:
+            self._timeouts = timeouts + 1
+        except SystemExit as request:
+            raise RuntimeError(f"it called exit({request.code!r})") from None
+        finally:
+            self.seconds += perf_counter() - self._started
+            self._started = 0
+        raise TimeoutError(f"it took more than its `timeout`, {self._limit:g} s")

@@ -1,21 +1,28 @@
-"""A record whose status is ERROR, as it is stored in an App's topics of errors and retries."""
+"""A record that is not finished, as it is stored: while it waits, and in the topics of errors, retries and calls."""
 
 import msgspec
 
 from emberlog_common.errors import StateError
 from emberlog_pipelines.api.verdicts import Finding
+from emberlog_pipelines.stages.case import Case
+from emberlog_pipelines.stages.messages import AdmittedRecord
 from emberlog_pipelines.state.clock import RecordPosition
 
 FORMAT_VERSION = 1
 
 
-class ErrorRecord(msgspec.Struct):
+class ErrorRecord(msgspec.Struct, omit_defaults=True, gc=False):
     id: str
     origin: RecordPosition
     position: RecordPosition  # where it was read this time: the origin, or the topic of retries
     key: bytes | None
     value: bytes
     findings: list[Finding]
+    case: Case | None = None
+
+    @classmethod
+    def of(cls, record: AdmittedRecord, findings: list[Finding]) -> "ErrorRecord":
+        return cls(record.id, record.first_read, record.position, record.key, record.value, findings, record.case)
 
     def encode(self) -> bytes:
         return bytes([FORMAT_VERSION]) + msgspec.msgpack.encode(self)
@@ -23,5 +30,5 @@ class ErrorRecord(msgspec.Struct):
     @classmethod
     def decode(cls, stored: bytes) -> "ErrorRecord":
         if stored[:1] != bytes([FORMAT_VERSION]):
-            raise StateError(f"a record to retry is not in format {FORMAT_VERSION}: upgrade Emberlog")
+            raise StateError(f"a stored record is not in format {FORMAT_VERSION}: upgrade Emberlog")
         return msgspec.msgpack.decode(stored[1:], type=cls)

@@ -3,6 +3,7 @@
 import msgspec
 
 from emberlog_pipelines.api.verdicts import Finding
+from emberlog_pipelines.stages.case import Answer, Case
 from emberlog_pipelines.state.clock import PartitionTime, RecordPosition, Timed
 
 # A column validator's (reason, detail), or None if it raised.
@@ -14,11 +15,12 @@ NOT_APPLIED = "not_applied"
 
 
 class Round(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """Says how the records of one micro-batch are to be run. Only a replay needs more than the defaults."""
+    """Says how the records of one micro-batch are to be run."""
 
     number: int = 0
     skipped: tuple[str, ...] = ()  # the checks that had not been added yet
     muted: bool = False  # it was published before, so it changes the state and writes nothing
+    behind: tuple[tuple[str, int], ...] = ()  # the partitions that had more than the round could take
 
 
 class InputRecord(Timed, omit_defaults=True):
@@ -53,6 +55,11 @@ class AdmittedRecord(Timed):
     skipped: tuple[str, ...]
     findings: list[Finding]  # a check that simply passed leaves none
     lane: int | None = None  # set in a copy that is for one lane only
+    case: Case | None = None
+
+    @property
+    def first_read(self) -> RecordPosition:
+        return self.origin or self.position
 
 
 class FeedEvent(Timed):
@@ -83,7 +90,7 @@ class OutputRecord(msgspec.Struct, array_like=True, gc=False):
 
     topic: str
     key: bytes | None
-    value: bytes
+    value: bytes | None
 
 
 class Usage(msgspec.Struct, array_like=True):
@@ -104,6 +111,7 @@ class Parcel(msgspec.Struct, omit_defaults=True):
     records: list[AdmittedRecord] = []
     audited: list[AdmittedRecord] = []  # an audit sees the whole micro-batch, so these go to the first bucket
     events: list[FeedEvent] = []
+    answers: list[Answer] = []
     updates: list[LookupUpdate] = []
     dead_letters: list[DeadLetter] = []
     ready: list[OutputRecord] = []  # for the sink, as they are

@@ -3,25 +3,23 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from emberlog_connectors.avro import AvroEncoder, arrow_type
-from emberlog_pipelines.api.verdicts import Finding, Result, Status, storable
+from emberlog_connectors.formats.format import Encoder
+from emberlog_pipelines.api.verdicts import Finding, Result, storable
 from emberlog_pipelines.planning.plan import Plan
+from emberlog_pipelines.stages.decisions import Decision
 from emberlog_pipelines.stages.error_record import ErrorRecord
-from emberlog_pipelines.stages.messages import AdmittedRecord, DeadLetter, OutputRecord, Usage
+from emberlog_pipelines.stages.messages import DeadLetter, OutputRecord, Usage
 
 _DECISIONS_AT_ONCE = 10_000
-
-
-class Decision(msgspec.Struct, gc=False):
-    record: AdmittedRecord
-    status: Status
-    findings: list[Finding]  # one for each check
+_TOPIC = attrgetter("topic")
 
 
 @dataclass
@@ -41,7 +39,8 @@ class TopicRecords(NamedTuple):
 
 
 class Encoders:
-    def __init__(self, plan: Plan, schema_ids: Mapping[str, int]) -> None:
+    def __init__(self, plan: Plan, schema_ids: Mapping[str, int], enriched: Encoder | None) -> None:
+        self.enriched = enriched  # for the records of `passed`, if they are no copies
         self._topics, self._checks = plan.topics, {name: index for index, name in enumerate(plan.check_names)}
         self._schemas = {output.topic: output.schema for output in plan.outputs if output.schema}
         self._by_topic = {topic: AvroEncoder(schema, schema_ids[topic]) for topic, schema in self._schemas.items()}
@@ -55,33 +54,39 @@ class Encoders:
             yield self._rows(topic, _texts(ids), {"id": _texts(ids), **_verdict_columns(findings)})
         for start in range(0, len(output.decisions), _DECISIONS_AT_ONCE):
             decisions = output.decisions[start : start + _DECISIONS_AT_ONCE]
-            ids = _texts([each.record.id for each in decisions])
-            remarked = {row: each for row, each in enumerate(decisions) if each.record.findings or each.record.skipped}
-            yield self._verdicts(ids, remarked)
-            yield self._statuses(ids, decisions, remarked)
-            yield from self._records_by_status(decisions)
+            yield self._verdicts(ids := _texts([each.record.id for each in decisions]), decisions)
+            if len(decided := [each for each in decisions if each.status]) < len(decisions):
+                ids = _texts([each.record.id for each in decided])
+            yield self._statuses(ids, decided)
+            yield from self._records_by_status(decided)
         if output.dead_letters:
             yield self._dead_letters(output.dead_letters)
-        for finished in output.ready:
-            yield TopicRecords(finished.topic, _bytes([finished.key]), _bytes([finished.value]))
+        for topic, same_topic in groupby(sorted(output.ready, key=_TOPIC), _TOPIC):
+            finished = list(same_topic)
+            for start in range(0, len(finished), _DECISIONS_AT_ONCE):
+                some = finished[start : start + _DECISIONS_AT_ONCE]
+                yield TopicRecords(topic, _bytes([each.key for each in some]), _bytes([each.value for each in some]))
 
-    def _verdicts(self, ids: pa.StringArray, remarked: dict[int, Decision]) -> TopicRecords:
+    def _verdicts(self, ids: pa.StringArray, decisions: list[Decision]) -> TopicRecords:
         """Starts from a PASS of every check for every record, since most verdicts are that."""
         findings = [Finding(name, "PASS") for name in self._checks]
         chosen = np.tile(np.arange(len(findings)), (len(ids), 1))  # a place in `findings`, or -1 for no verdict
-        for row, decision in remarked.items():
-            for name in decision.record.skipped:
-                chosen[row, self._checks[name]] = -1
-            for found in decision.findings:
-                if found != findings[self._checks.get(found.check, 0)] and found.check not in decision.record.skipped:
-                    chosen[row, self._checks[found.check]] = len(findings)
+        for row, verdicts in [(row, each.verdicts) for row, each in enumerate(decisions) if each.verdicts is not None]:
+            places = [-1] * len(self._checks)
+            for found in verdicts:
+                check = self._checks[found.check]
+                places[check] = check
+                if found != findings[check]:
+                    places[check] = len(findings)
                     findings.append(found)
+            chosen[row] = places
         rows, checks = (chosen >= 0).nonzero()
         columns = {name: column.take(chosen[rows, checks]) for name, column in _verdict_columns(findings).items()}
         return self._rows(self._topics.verdicts, keys := ids.take(rows), {"id": keys, **columns})
 
-    def _statuses(self, ids: pa.StringArray, decisions: list[Decision], remarked: dict[int, Decision]) -> TopicRecords:
-        objections = [(row, one) for row, each in remarked.items() for one in each.findings if one.result != "PASS"]
+    def _statuses(self, ids: pa.StringArray, decisions: list[Decision]) -> TopicRecords:
+        remarked = ((row, each.findings) for row, each in enumerate(decisions) if each.verdicts is not None)
+        objections = [(row, one) for row, findings in remarked for one in findings if one.objects]
         columns = {
             "id": ids,
             "status": _texts([each.status for each in decisions]),
@@ -121,7 +126,7 @@ class Encoders:
 
 
 def _copies(topic: str, decisions: list[Decision], reasons: pa.StringArray | None = None) -> TopicRecords:
-    keys, values = [each.record.key for each in decisions], [each.record.value for each in decisions]
+    keys, values = [each.record.key for each in decisions], [each.enriched if each.enriched and each.status == "VALIDATED" else each.record.value for each in decisions]
     return TopicRecords(topic, _bytes(keys), _bytes(values), reasons)
 
 
@@ -130,7 +135,7 @@ def _error_record(decision: Decision) -> ErrorRecord:
     record = decision.record
     remarked = {found.check for found in record.findings}
     findings = record.findings + [found for found in decision.findings if found.check not in remarked]
-    return ErrorRecord(record.id, record.origin or record.position, record.position, record.key, record.value, findings)
+    return ErrorRecord.of(record, findings)
 
 
 def _bytes(values: Sequence[bytes | None]) -> pa.BinaryArray:
@@ -166,5 +171,5 @@ def _lists(objections: list[tuple[int, Finding]], result: Result, count: int) ->
 
 
 def _failures_as_json(findings: list[Finding]) -> str:
-    failures = [found for found in findings if found.result == "FAIL"]
+    failures = [found for found in findings if found.objects and found.result == "FAIL"]
     return json.dumps([{"check": each.check, "reason": each.reason, "detail": each.detail} for each in failures])

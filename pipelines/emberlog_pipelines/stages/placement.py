@@ -7,14 +7,21 @@ from typing import NamedTuple
 import msgspec
 
 from emberlog_pipelines.planning.shape import Shape, Stage
+from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.routing import Packed, bucket_of
+from emberlog_pipelines.stages.waiting.room import ANSWER_DECODER
 from emberlog_pipelines.state.clock import CLOCK_PAGE, LogClock, PartitionTime, RecordPosition
 from emberlog_pipelines.state.map_kernel import PagedMap, entries_of
-from emberlog_pipelines.state.store import BufferedStore, Store, load_bytes, map_of
+from emberlog_pipelines.state.store import DEADLINES_QUEUE, DEFERRED_QUEUE, WAITING_MAP, BufferedStore, Store, load, load_bytes, map_of
 from emberlog_pipelines.state.table_kernel import pool_of
+from emberlog_pipelines.state.timers import ITEMS_DECODER, Item, TimeQueue
 
 # By the first word of a map's name. A look-up is not here, because it has a copy wherever validators run.
-_STAGE_OF = {"seen": Stage.ADMIT, "keyed": Stage.JUDGE, "pool": Stage.SETTLE}
+_STAGE_OF = {
+    **dict.fromkeys(("seen", "route", "early"), Stage.ADMIT),
+    "keyed": Stage.JUDGE,
+    **dict.fromkeys(("pool", "waiting", "timers"), Stage.SETTLE),
+}
 
 _Entry = tuple[str, bytes, int, RecordPosition | None]  # the arguments of `PagedMap.restore`
 
@@ -29,6 +36,7 @@ class Place(NamedTuple):
 class _Transfer(msgspec.Struct):
     times: list[PartitionTime] = []
     entries: dict[str, list[_Entry]] = {}  # by map
+    items: dict[str, list[Item]] = {}  # by queue
 
 
 def place_of(shape: Shape, stage: Stage, key: str) -> Place:
@@ -54,15 +62,25 @@ class Move:
         if (map := map_of(name)) is None:
             return
         stage, stages = _STAGE_OF.get(map.partition("/")[0]), self._after.operators[operator]
-        if stage in stages:
+        if stage in stages and map in (DEADLINES_QUEUE, DEFERRED_QUEUE):
+            yield from self._queued(map, load({name: page}, name, ITEMS_DECODER) or [])
+        elif stage in stages:
             shares = defaultdict(list)
             for entry in self._entries(place, name, page):
-                key = pool_of(entry[0]) if stage == Stage.SETTLE else entry[0]
-                shares[bucket_of(key, self._after.buckets)].append(entry)
+                shares[bucket_of(_route(map, entry), self._after.buckets)].append(entry)
             for bucket, entries in shares.items():
                 yield bucket, msgspec.msgpack.encode(_Transfer(entries={map: entries}))
         elif stage is None and stages != (Stage.ADMIT,) and place == (self._before.operator_of(Stage.SETTLE), 0):
             yield from self._to_all(_Transfer(entries={map: self._entries(place, name, page)}))
+
+    def _queued(self, queue: str, items: list[Item]) -> Packed:
+        """Every old bucket has a deferred tick, so a new one gets it several times, which changes nothing."""
+        shares, count = defaultdict(list), self._after.buckets
+        for item in items:
+            route = ANSWER_DECODER.decode(item[1]).route
+            for bucket in range(count) if route is None else [bucket_of(route, count)]:
+                shares[bucket].append(item)
+        return ((bucket, msgspec.msgpack.encode(_Transfer(items={queue: some}))) for bucket, some in shares.items())
 
     def _entries(self, place: Place, name: str, page: bytes) -> list[_Entry]:
         partitions = [RecordPosition(topic, partition, 0, 0) for topic, partition, _ in self._times.get(place, ())]
@@ -76,10 +94,17 @@ class Move:
         return ((bucket, packed) for bucket in range(self._after.buckets))
 
 
+def _route(map: str, entry: _Entry) -> str:
+    if map == WAITING_MAP and (case := ErrorRecord.decode(entry[1]).case):
+        return case.route
+    return str(pool_of(entry[0])) if map.startswith("pool/") else entry[0]
+
+
 def apply_transfers(transfers: Iterable[bytes], store: Store) -> None:
     """Adds some of a bucket's transfers to its store. They may come in any order, and in several calls."""
     buffered = BufferedStore(store)
     clock, maps = LogClock(buffered), dict[str, PagedMap]()
+    queues = {name: TimeQueue(buffered, name) for name in (DEADLINES_QUEUE, DEFERRED_QUEUE)}
     for transfer in map(msgspec.msgpack.Decoder(_Transfer).decode, transfers):
         clock.advance(transfer.times)
         for name, entries in transfer.entries.items():
@@ -87,7 +112,10 @@ def apply_transfers(transfers: Iterable[bytes], store: Store) -> None:
                 maps[name] = PagedMap(buffered, name, clock)
             for entry in entries:
                 maps[name].restore(*entry)
-    for pages in maps.values():
+        for name, items in transfer.items.items():
+            for item in items:
+                queues[name].add(item)
+    for pages in (*maps.values(), *queues.values()):
         pages.flush()
     clock.flush()
     buffered.flush()

@@ -2,18 +2,22 @@
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from emberlog_pipelines.api.records import field_as_text, to_objects
-from emberlog_pipelines.planning.plan import InputTopic
+from emberlog_pipelines.api.keys import POSITION, key_column, position_id
+from emberlog_pipelines.api.records import to_objects
+from emberlog_pipelines.planning.plan import InputTopic, TopicNames
 from emberlog_pipelines.planning.shape import Stage
 from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
-from emberlog_pipelines.stages.messages import AdmittedRecord, InputRecord, Objection, Parcel, Round
+from emberlog_pipelines.stages.messages import InputRecord, Objection, Parcel, Round
+from emberlog_pipelines.stages.lanes import lane_copies
+from emberlog_pipelines.stages.waiting.matching import answers_in
 from emberlog_pipelines.state.clock import PartitionTime
 
 T = TypeVar("T")
@@ -22,6 +26,7 @@ T = TypeVar("T")
 Packed = Iterator[tuple[int, bytes]]
 
 _MESSAGES_PER_PARCEL = 5000
+_EVERY_BUCKET = -1
 _PARCEL_DECODER = msgspec.msgpack.Decoder(Parcel)
 _OBJECTION_DECODER = msgspec.json.Decoder(Objection)
 
@@ -33,11 +38,15 @@ def bucket_of(route: str, buckets: int) -> int:
 class Intake:
     """Makes the parcels for the admit stage, in one batch. `inputs` starts with the records' topic."""
 
-    def __init__(self, inputs: Sequence[InputTopic], retries_topic: str, decoders: Decoders, buckets: int) -> None:
-        self._sources = {source.topic: source for source in inputs} | {retries_topic: inputs[0]}
-        self._records_topic, self._retries_topic = inputs[0].topic, retries_topic
+    def __init__(self, inputs: Sequence[InputTopic], topics: TopicNames, decoders: Decoders, buckets: int) -> None:
+        self._sources = {source.topic: source for source in inputs} | {topics.retries: inputs[0]}
+        self._records_topic, self._retries_topic, self._answers_topic = inputs[0].topic, topics.retries, topics.answers
         self._decoders, self._buckets = decoders, buckets
         self._times: dict[tuple[str, int], int] = {}
+
+    def open(self, round: Round) -> Packed:
+        """Every bucket takes part in every round, since any may have answers that the round's horizon releases."""
+        return (packed for bucket in range(self._buckets) for packed in _packed(bucket, Parcel(round)))
 
     def route(
         self, round: Round, inputs: list[InputRecord], *, with_rows: bool
@@ -46,7 +55,7 @@ class Intake:
         are_records = inputs[0].position.topic in (self._records_topic, self._retries_topic)
         records = self._decode(inputs) if with_rows and are_records else None
         buckets = self._buckets_of(inputs, records)
-        rows = _record_rows(inputs, buckets, records) if records is not None and buckets else None
+        rows = _record_rows(inputs, buckets, records) if records is not None else None
         return self._pack(round, inputs, buckets), rows
 
     def _decode(self, inputs: Sequence[InputRecord]) -> pa.StructArray:
@@ -59,17 +68,30 @@ class Intake:
             inputs[row].unreadable = True
         return records
 
-    def _buckets_of(self, inputs: Sequence[InputRecord], records: pa.StructArray | None) -> list[int] | None:
-        """Returns the bucket of each of one topic's records, by its id. None sends all of them to every bucket."""
-        source = self._sources.get(inputs[0].position.topic)
-        if source is None or self._buckets == 1:
+    def _buckets_of(self, inputs: Sequence[InputRecord], records: pa.StructArray | None) -> list[int]:
+        """Returns the bucket of each of one topic's records: by its id, or for an answer by its route."""
+        topic = inputs[0].position.topic
+        if self._buckets > 1 and topic == self._answers_topic:
+            return list(map(self._bucket_of_answer, inputs))
+        if (source := self._sources.get(topic)) is None or self._buckets == 1:
             return [0] * len(inputs)
         if source.id is None:
-            return None
-        ids = to_objects(field_as_text(self._decode(inputs) if records is None else records, source.id))
+            return [_EVERY_BUCKET] * len(inputs)
+        if topic == self._retries_topic:
+            ids = [ErrorRecord.decode(each.value or b"").id for each in inputs]
+        elif source.id == POSITION:
+            ids = [position_id(each.position) for each in inputs]
+        else:
+            ids = to_objects(key_column(self._decode(inputs) if records is None else records, source.id))
         return [bucket_of(id or "", self._buckets) for id in ids]
 
-    def _pack(self, round: Round, inputs: list[InputRecord], buckets: list[int] | None) -> Packed:
+    def _bucket_of_answer(self, incoming: InputRecord) -> int:
+        with suppress(ValueError, IndexError):  # the first bucket makes a dead letter of it
+            route = answers_in(incoming)[0].route
+            return _EVERY_BUCKET if route is None else bucket_of(route, self._buckets)
+        return 0
+
+    def _pack(self, round: Round, inputs: list[InputRecord], buckets: list[int]) -> Packed:
         """Takes one partition's records. They must come in the order of their offsets, from call to call too."""
         topic, partition = inputs[0].position.topic, inputs[0].position.partition
         time = self._times.get((topic, partition), inputs[0].time)
@@ -78,8 +100,7 @@ class Intake:
                 each.time = time
             time = each.time
         self._times[topic, partition] = time
-        shares = [inputs] * self._buckets if buckets is None else _shares(inputs, buckets, self._buckets)
-        for bucket, share in enumerate(shares):
+        for bucket, share in enumerate(_shares(inputs, buckets, self._buckets)):
             yield from _packed(bucket, Parcel(round, [PartitionTime(topic, partition, time)], share))
 
 
@@ -100,18 +121,21 @@ def _record_rows(inputs: Sequence[InputRecord], buckets: Sequence[int], records:
 def pack_for(stage: Stage, parcel: Parcel, own_bucket: int, buckets: int) -> Packed:
     """Sends on what an operator leaves to the next, which starts with `stage`. What has no key keeps its bucket."""
     if stage == Stage.JUDGE:
-        records = [_for_lane(record, lane) for record in parcel.records for lane in range(len(record.lane_keys))]
+        records = lane_copies(parcel.records)
         routes = [record.id if (key := record.lane_keys[record.lane or 0]) is None else key for record in records]
     else:
         records = [replace(each, key=None, value=b"") if each.lane else each for each in parcel.records]
         routes = [record.id if record.pool is None else record.pool for record in records]
     record_shares = _shares(records, [bucket_of(route, buckets) for route in routes], buckets)
     event_shares = _shares(parcel.events, [bucket_of(event.pool, buckets) for event in parcel.events], buckets)
-    for bucket, (records, events) in enumerate(zip(record_shares, event_shares, strict=True)):
+    # Each bucket has its own copy of a tick already.
+    answer_buckets = [own_bucket if each.route is None else bucket_of(each.route, buckets) for each in parcel.answers]
+    shares = zip(record_shares, event_shares, _shares(parcel.answers, answer_buckets, buckets), strict=True)
+    for bucket, (records, events, answers) in enumerate(shares):
         share = parcel if bucket == own_bucket else Parcel(parcel.round)
         audited = [] if bucket else parcel.audited
-        if records or events or audited or bucket == own_bucket:
-            yield from _packed(bucket, replace(share, records=records, events=events, audited=audited))
+        if records or events or answers or audited or bucket == own_bucket:
+            yield from _packed(bucket, replace(share, records=records, events=events, answers=answers, audited=audited))
 
 
 def unpack(packed: Iterable[bytes]) -> list[Parcel]:
@@ -133,17 +157,16 @@ def unpack(packed: Iterable[bytes]) -> list[Parcel]:
     return [rounds[number] for number in sorted(rounds)]
 
 
-def _for_lane(record: AdmittedRecord, lane: int) -> AdmittedRecord:
-    """The first lane's copy carries the findings that are known already."""
-    return replace(record, lane=lane, findings=[] if lane else record.findings)
-
-
 def _shares(items: list[T], buckets: list[int], count: int) -> list[list[T]]:
     if count == 1:
         return [items]
     shares: list[list[T]] = [[] for _ in range(count)]
     for item, bucket in zip(items, buckets, strict=True):
-        shares[bucket].append(item)
+        if bucket == _EVERY_BUCKET:
+            for share in shares:
+                share.append(item)
+        else:
+            shares[bucket].append(item)
     return shares
 
 

@@ -1,125 +1,163 @@
-"""Third stage, bucketed by pool: gathers each record's findings, reserves, and gives the status.
+"""Third stage, bucketed by pool: lets records wait for their answers, reserves, and gives the status.
 
-Every lane of a record arrives in the same batch, so gathering needs no state. A batch's events go before its records:
-an event written before a record must be seen by it.
+A batch's feed events go before its records: an event written before a record must be seen by it.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections import deque
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
-
-from emberlog_common.errors import JobError
-from emberlog_pipelines.api.validators import ReservingValidator
-from emberlog_pipelines.api.verdicts import PASS, Finding, merged, status_of
+from emberlog_pipelines.api.verdicts import Finding, is_held
 from emberlog_pipelines.planning.plan import Plan
-from emberlog_pipelines.stages.inputs import Decoders, object_slices
-from emberlog_pipelines.stages.messages import NOT_APPLIED, AdmittedRecord, DeadLetter, FeedEvent, Parcel
-from emberlog_pipelines.stages.outputs import Decision, RoundOutput
+from emberlog_pipelines.stages.case import Answer, Case
+from emberlog_pipelines.stages.decisions import Decision, check_error_rate, decide
+from emberlog_pipelines.stages.enriching import Enricher
+from emberlog_pipelines.stages.inputs import SLICE, Decoders, ObjectCache
+from emberlog_pipelines.stages.known_findings import open_case
+from emberlog_pipelines.stages.messages import AdmittedRecord, Parcel
+from emberlog_pipelines.stages.outputs import Encoders, RoundOutput
+from emberlog_pipelines.stages.reserving_kernel import Reserving
+from emberlog_pipelines.stages.waiting.advancing import Advancing
+from emberlog_pipelines.stages.waiting.matching import route_of
+from emberlog_pipelines.stages.waiting.room import Room
 from emberlog_pipelines.stages.workspace import Workspace
-from emberlog_pipelines.state.pools import PoolLayout, Pools
-from emberlog_pipelines.state.store import Store, load, save
-
-_ERROR_WINDOW = 1000  # a bucket's latest records that count, unless the batch itself has more
-_LEAST_SAMPLE = 100
-_ERRORS_PAGE = "errors"
-_ERRORS_DECODER = msgspec.msgpack.Decoder(bytes)
+from emberlog_pipelines.state.clock import RecordPosition
+from emberlog_pipelines.state.pools import PoolLayout
 
 
 class Settle:
-    """Serves one round in one bucket. `layouts` has each reserving validator's."""
+    """Serves one round in one bucket. Give `take` the round's records in log order, and then call `finish`."""
 
-    def __init__(self, plan: Plan, layouts: dict[str, PoolLayout], space: Workspace, parcel: Parcel) -> None:
-        self._plan, self._space = plan, space
-        self._pools = {name: Pools(layout, space.store, space.clock) for name, layout in layouts.items()}
-        for name, pools in self._pools.items():
-            for states in pools.maps.values():
-                space.track(name, states)
-        self._checks = [(space.caller(each, each.check), self._pools[each.name]) for each in plan.reserving]
-        self.output = RoundOutput(dead_letters=parcel.dead_letters, ready=parcel.ready, usage=parcel.usage)
+    def __init__(
+        self,
+        plan: Plan,
+        layouts: dict[str, PoolLayout],
+        space: Workspace,
+        parcel: Parcel,
+        decoders: Decoders,
+        encoders: Encoders,
+    ) -> None:
+        self._plan, self._space, self._is_muted = plan, space, parcel.round.muted
+        self._output = RoundOutput(dead_letters=parcel.dead_letters, ready=parcel.ready, usage=parcel.usage)
+        self._reserving = Reserving(plan, layouts, space)
+        self._reserving.apply_events(parcel.events, decoders, self._output)
+        self._enricher = None
+        if plan.enrichment and encoders.enriched and not self._is_muted:
+            self._enricher = Enricher(plan.enrichment, encoders.enriched, space)
+        self._room, self._objects = Room(plan, space, parcel), ObjectCache(decoders)
+        self._advancing = Advancing(plan, space, self._room, self._objects)
+        self._passes = {name: Finding(name, "PASS") for name in plan.check_names}
+        self._answers = deque(self._room.due_answers())
+        # A record may be answered in the round that reads it.
+        self._unread = {each.first_read: each for each in parcel.records} if self._answers else {}
+        self._prepared = 0  # how many of the next answers have had their records decoded
+        self._judged: list[AdmittedRecord] = []
+        # The records that wait for nothing more. They are enriched together, and then reserve in this order.
+        self._ready: list[tuple[AdmittedRecord, Any]] = []
+        self._ready_cases: set[RecordPosition] = set()
 
-    def apply_events(self, events: Sequence[FeedEvent], decoders: Decoders) -> None:
-        for validator in self._plan.reserving:
-            feed = validator.feed
-            if feed and (
-                own := self._space.clock.in_order(each for each in events if each.position.topic == feed.topic)
-            ):
-                caller = self._space.caller(validator, partial(_apply, validator))
-                for some, objects in object_slices(
-                    own, decoders.decode_again(feed.topic, [each.value for each in own])
-                ):
-                    for event, decoded in zip(some, objects, strict=True):
-                        findings: list[Finding] = []
-                        pool = caller.with_pool(decoded, self._pools[validator.name], event.pool, findings)
-                        self._conclude(event, pool, findings[0] if findings else None, feed.reports_topic)
-
-    def reserve_each(self, records: Sequence[AdmittedRecord], objects: Sequence[Any]) -> None:
+    def take(self, records: Sequence[AdmittedRecord], objects: Sequence[Any]) -> None:
+        answers = self._answers
+        if self._plan.awaiting:
+            self._objects.load(event for record in records for event in _events_of(record))
         for record, decoded in zip(records, objects, strict=True):
-            opened, findings = [], record.findings
-            for caller, pools in self._checks:
-                if caller.name not in record.skipped:
-                    opened.append(caller.with_pool(decoded, pools, record.pool, findings))
-            if not findings or status_of(findings) == "VALIDATED":
-                for pool in opened:
-                    pool.keep()
+            while answers and answers[0].time < record.time:
+                self._take_answer()
+            if record.case is None and not (record.findings and is_held(record.findings)):
+                self._ready.append((record, decoded))
+            else:
+                self._advance(record, self._arrive(record), decoded)
+        self._judged += records
+        self._conclude_ready()
 
-    def decide(self, records: Sequence[AdmittedRecord]) -> None:
-        passes = {name: Finding(name, "PASS") for name in self._plan.check_names}
-        all_passed = list(passes.values())
-        self.output.decisions = [
-            _decide(record, passes) if record.findings or record.skipped else Decision(record, "VALIDATED", all_passed)
-            for record in records
-        ]
-        _check_error_rate(self.output.decisions, self._plan.max_error_rate, self._space.store)
+    def finish(self) -> RoundOutput:
+        while self._answers:
+            self._take_answer()
+        self._conclude_ready()
+        check_error_rate([] if self._is_muted else self._judged, self._plan, self._space.store)
+        self._room.close()
+        return self._output
 
-    def _conclude(self, event: FeedEvent, pool: Any, found: Finding | None, reports_topic: str) -> None:
-        if found and found.result == "ERROR":
-            detail = f"{found.check} raised {found.reason}: {found.detail}"
-            self.output.dead_letters.append(DeadLetter(event.position, event.key, event.value, NOT_APPLIED, detail))
+    def _arrive(self, record: AdmittedRecord) -> Case:
+        case = record.case = record.case or open_case(self._plan, record)
+        case.route, case.pool, case.is_circling = route_of(record, self._plan), record.pool, False
+        record.skipped = tuple(name for name in self._plan.check_names if name not in case.checks)
+        if record.origin and (collector := self._room.find(record.origin)) and collector.case:
+            case.answers = collector.case.answers | case.answers
+        return case
+
+    def _take_answer(self) -> None:
+        if not self._prepared:
+            upcoming = [self._answers[index] for index in range(min(len(self._answers), SLICE))]
+            self._prepared = len(upcoming)
+            self._prepare(upcoming)
+        self._prepared -= 1
+        answer = self._answers.popleft()
+        if answer.kind == "tick":
+            self._conclude_ready()
+            passed = self._room.passed_by(answer)
+            self._answers.extendleft(reversed(passed))
+            self._prepared = 0 if passed else self._prepared
             return
-        pool.keep()
-        if found and found.result != "PASS":
-            self.output.reports.setdefault(reports_topic, []).append((event.id, found))
+        if answer.origin in self._ready_cases:
+            self._conclude_ready()  # it may go on to wait for this very answer
+        if answer.origin and (record := self._room.find(answer.origin)) and (case := record.case):
+            decoded = self._objects.get(answer.origin, record.value) if case.waits else None
+            if self._advancing.take(record, case, decoded, answer):
+                self._judged.append(record)
+                self._advance(record, case, decoded)
+
+    def _prepare(self, answers: list[Answer]) -> None:
+        self._conclude_ready()
+        self._objects.clear()
+        stored = [(each.position, each.event) for each in answers if each.kind == "event"]
+        for origin in filter(None, (each.origin for each in answers)):
+            if record := self._unread.get(origin) or self._room.find(origin):
+                stored += [(origin, record.value), *_events_of(record)]
+        self._objects.load(stored)
+
+    def _advance(self, record: AdmittedRecord, case: Case, decoded: Any) -> None:
+        is_done = self._advancing.advance(record, case, decoded)
+        if is_done:
+            self._room.release(record, case)
+        if case.is_decided:
+            decision = decide(record, self._passes)
+            self._output.decisions.append(Decision(record, None, [], decision.verdicts))
+            self._leave_only(record, case, [name for name in case.checks if name in case.unjudged])
+        elif is_done:
+            self._ready.append((record, decoded))
+            self._ready_cases.add(record.first_read)
+
+    def _conclude_ready(self) -> None:
+        ready, self._ready, self._ready_cases = self._ready, [], set()
+        reserve = self._reserving.reserve if self._plan.reserving else None
+        enriched = self._enricher.enrich(ready) if self._enricher else [None] * len(ready)
+        decisions, all_passed = self._output.decisions, list(self._passes.values())
+        for (record, decoded), value in zip(ready, enriched, strict=True):
+            if reserve is not None:
+                reserve(record, decoded)
+            if not record.findings and not record.skipped and (record.case is None or not record.case.todo):
+                decisions.append(Decision(record, "VALIDATED", all_passed, None, value))
+            elif not is_held(record.findings) or self._advancing.advance(record, record.case or self._arrive(record), decoded):
+                decisions.append(decision := decide(record, self._passes))
+                decision.enriched = value
+                if record.case:
+                    self._go_on_after(decision, record.case, decoded)
+
+    def _go_on_after(self, decision: Decision, case: Case, decoded: Any) -> None:
+        record, severities = decision.record, self._plan.severities
+        if decision.status == "ERROR":
+            self._room.release(record, case, may_return=True)
+        elif shadows := [name for name in case.todo if severities.get(name) == "shadow" and name in case.checks]:
+            case.is_decided = True
+            self._leave_only(record, case, shadows)
+            self._advance(record, case, decoded)
+
+    def _leave_only(self, record: AdmittedRecord, case: Case, unpublished: list[str]) -> None:
+        case.checks, record.skipped = unpublished, tuple(name for name in self._passes if name not in unpublished)
 
 
-def gather(records: list[AdmittedRecord]) -> list[AdmittedRecord]:
-    """Joins the lanes' copies of each record into one, with all their findings."""
-    if not any(record.lane for record in records):
-        return records
-    first_lane = {record.position: record for record in records if not record.lane}
-    for record in records:
-        if record.lane:
-            first_lane[record.position].findings += record.findings
-    return list(first_lane.values())
-
-
-def _apply(validator: ReservingValidator, event: Any, pool: Any) -> object:
-    return validator.apply(event, pool) or PASS
-
-
-def _decide(record: AdmittedRecord, passes: dict[str, Finding]) -> Decision:
-    by_check: dict[str, list[Finding]] = {name: [] for name in passes}
-    for found in record.findings:
-        by_check.setdefault(found.check, []).append(found)
-    findings = [
-        merged(some) if some else passes[name] for name, some in by_check.items() if some or name not in record.skipped
-    ]
-    return Decision(record, status_of(findings), findings)
-
-
-def _check_error_rate(decisions: Sequence[Decision], max_rate: float, store: Store) -> None:
-    """Stops a job whose validators keep raising. The batch is not committed, so mended code judges it afresh."""
-    if not decisions:
-        return
-    erred, last = bytearray(len(decisions)), None
-    for row, decision in enumerate(decisions):
-        if decision.status != "VALIDATED" and (errors := [one for one in decision.findings if one.result == "ERROR"]):
-            erred[row], last = 1, errors[0]
-    recent = ((load(store, _ERRORS_PAGE, _ERRORS_DECODER) or b"") + erred)[-max(_ERROR_WINDOW, len(erred)) :]
-    if last and len(recent) >= _LEAST_SAMPLE and recent.count(1) > max_rate * len(recent):
-        raise JobError(
-            f"{recent.count(1)} of the last {len(recent)} records met an error, above max_error_rate ({max_rate}); "
-            f"{last.check} raised {last.reason}: {(last.detail or '').partition(chr(10))[0]}"
-        )
-    save(store, _ERRORS_PAGE, recent[-_ERROR_WINDOW:])
+def _events_of(record: AdmittedRecord) -> Iterator[tuple[RecordPosition, bytes]]:
+    for answer in record.case.answers.values() if record.case else ():
+        if answer.kind == "event":
+            yield answer.position, answer.event

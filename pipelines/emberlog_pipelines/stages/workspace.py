@@ -1,5 +1,6 @@
 """One bucket's state, opened for one round, and the account of what each check used."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -22,7 +23,7 @@ class Workspace:
         self.usage = Usage(bucket)
         self._maps: list[PagedMap] = []
         self._states: list[tuple[str, StateMap]] = []
-        self._callers: list[Caller] = []
+        self.callers: list[Caller] = []
 
     def open(self, name: str, ttl: timedelta | None = None) -> PagedMap:
         self._maps.append(PagedMap(self.store, name, self.clock, ttl))
@@ -34,14 +35,27 @@ class Workspace:
         return states
 
     def caller(self, validator: Check, method: Callable[..., object]) -> Caller:
-        self._callers.append(Caller(validator, method))
-        return self._callers[-1]
+        self.callers.append(Caller(validator, method))
+        return self.callers[-1]
 
     @contextmanager
     def timing(self, check: str) -> Iterator[None]:
         start = perf_counter()
         yield
         self._charge(check, perf_counter() - start)
+
+    def latest_times(self) -> dict[tuple[str, int], int]:
+        """Returns each partition's time as the round will leave it."""
+        latest: dict[tuple[str, int], int] = {}
+        for topic, partition, time in (*self.clock.times, *self._parcel.times):
+            latest[topic, partition] = max(time, latest.get((topic, partition), time))
+        return latest
+
+    def horizon(self) -> float:
+        """Returns the time before which everything has been read."""
+        behind = self._parcel.round.behind
+        latest = self.latest_times() if behind else {}
+        return min((latest.get(partition, 0) for partition in behind), default=math.inf)
 
     def close(self) -> None:
         self.clock.advance(self._parcel.times)
@@ -52,7 +66,7 @@ class Workspace:
             states.flush()
             sizes[check] = sizes.get(check, 0) + states.pages.size
         self.clock.flush()
-        for caller in self._callers:
+        for caller in self.callers:
             self._charge(caller.name, caller.seconds)
         self._parcel.usage.append(self.usage)
 

@@ -14,6 +14,10 @@ from emberlog_common.errors import StateError
 
 FORMAT_VERSION = 1
 
+WAITING_MAP = "waiting/records"
+DEADLINES_QUEUE = "timers/deadlines"
+DEFERRED_QUEUE = "timers/deferred"
+
 _STAMP_PAGE = "stamp"
 _MEMORY_BYTES = 128 << 20
 _MEMORY_STORES = 8
@@ -81,6 +85,14 @@ class PageMemory:
 
 def seen_map(topic: str) -> str:
     return f"seen/{topic}"
+
+
+def route_map(topic: str) -> str:
+    return f"route/{topic}"
+
+
+def early_map(topic: str) -> str:
+    return f"early/{topic}"
 
 
 def lookup_map(topic: str) -> str:
