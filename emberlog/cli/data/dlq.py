@@ -86,12 +86,14 @@ def show(
 
     wanted = _filter([id])
     with _cluster(servers, url) as cluster:
-        (letter,) = DeadLetterTopic(cluster, topic).letters(wanted)
-    if raw:
-        typer.echo(letter.value or b"", nl=False)
-        return
-    ((decoded, problem),) = RecordDecoder(cluster.connection).decode([letter.value])
-    record = {"key": json_bytes(letter.key), "value": json_bytes(letter.value), "decoded": None if problem else decoded}
+        dead = DeadLetterTopic(cluster, topic)
+        (letter,) = dead.letters(wanted)
+        if raw:
+            typer.echo(dead.with_record(letter).value or b"", nl=False)
+            return
+    value = letter.value if letter.is_copy else None
+    ((decoded, problem),) = RecordDecoder(cluster.connection).decode([value])
+    record = {"key": json_bytes(letter.key), "value": json_bytes(value), "decoded": None if problem else decoded}
     if as_json:
         print_json(_describe(letter) | record)
     else:
@@ -173,6 +175,7 @@ def _describe(letter: Letter) -> dict[str, Any]:
         "offset": letter.offset,
         "time": moment and moment.isoformat(timespec="milliseconds"),
         "redriven": letter.redriven,
+        "copied": letter.is_copy,
         "reason": letter.reason,
         "detail": letter.detail,
     }

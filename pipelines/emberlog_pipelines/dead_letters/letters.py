@@ -4,6 +4,7 @@ import hashlib
 import logging
 from base64 import b64encode
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,11 +16,12 @@ from emberlog_common.defaults import INTERACTIVE_PATIENCE
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster, TopicMetadata, TopicPartition
 from emberlog_common.kafka.client.reading import offset_ranges
-from emberlog_common.kafka.ranges import RangeReader
+from emberlog_common.kafka.ranges import OffsetsDeletedError, RangeReader
 from emberlog_common.kafka.records.record import Record
 from emberlog_common.text import printable
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.schemas import DEAD_LETTER
+from emberlog_pipelines.stages.oversize import record_size, size_pointed_to
 from emberlog_registry.client import NotFoundError, RegistryClient
 
 LetterId = tuple[int, int]  # a letter's own partition and offset
@@ -28,6 +30,10 @@ _LEDGER_PREFIX = "_emberlog_redriven_"
 _LEDGER_VERSION = 1
 _MAX_TOPIC_NAME = 249
 _DECODED_TOGETHER = 1000
+
+
+class RecordGoneError(EmberlogError):
+    """A letter only points to its record, and the log no longer has that."""
 
 
 class Letter(NamedTuple):
@@ -41,6 +47,11 @@ class Letter(NamedTuple):
     value: bytes | None
     reason: str
     detail: str
+
+    @property
+    def is_copy(self) -> bool:
+        """Tells whether the letter holds its record. If not, it only points to it."""
+        return size_pointed_to(self.value, self.detail) is None
 
 
 class LetterFilter(NamedTuple):
@@ -93,6 +104,24 @@ class DeadLetterTopic:
     def waiting(self, wanted: LetterFilter) -> Iterator[Letter]:
         """Reads nothing until the first letter is asked for, by when a `Redrive` has fenced every other."""
         return (letter for letter in self.letters(wanted) if not letter.redriven)
+
+    def with_record(self, letter: Letter) -> Letter:
+        """Returns the letter with its record's key and value, which come from the log if it only points to them."""
+        if (size := size_pointed_to(letter.value, letter.detail)) is None:
+            return letter
+        cluster, partition = self.cluster, TopicPartition(letter.topic, letter.partition)
+        topic = cluster.retrying(lambda: cluster.topics([letter.topic])).get(letter.topic)
+        exists = topic is not None and letter.partition in topic.leaders
+        if exists and letter.offset in offset_ranges(cluster, [partition])[partition]:
+            with suppress(OffsetsDeletedError):
+                for record in RangeReader.of(cluster, partition).records(range(letter.offset, letter.offset + 1)):
+                    # A later topic of the same name has another record at that offset.
+                    if (record.timestamp, record_size(record.key, record.value)) == (letter.timestamp_ms, size):
+                        return letter._replace(key=record.key, value=record.value)
+        raise RecordGoneError(
+            "letter {}:{} only points to its record, ".format(*letter.id)
+            + f"which is no longer at offset {letter.offset} of {partition}"
+        )
 
     def ledger_entry(self, letters: Iterable[Letter]) -> bytes:
         return msgspec.json.encode(_LedgerEntry(_LEDGER_VERSION, self._topic_id, [letter.id for letter in letters]))

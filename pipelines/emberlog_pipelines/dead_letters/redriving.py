@@ -13,13 +13,13 @@ from confluent_kafka import KafkaError, KafkaException
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.confluent import explain_error, new_producer
+from emberlog_common.kafka.records.compression import MAX_DECOMPRESSED_BYTES
 from emberlog_common.kafka.topics import ensure_topics
-from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, Letter, find_topic
+from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, Letter, RecordGoneError, find_topic
 from emberlog_pipelines.stages.messages import REDRIVE_HEADER
 
 _LETTERS_PER_TRANSACTION = 10_000
 _BYTES_PER_TRANSACTION = 16 * 2**20
-_MAX_RECORD_BYTES = 100 * 2**20
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
 _PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)  # what an abort does to records, and never its cause
 _LEDGER_SETTINGS = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
@@ -32,22 +32,34 @@ class Redrive:
         self._topic, self.sent, connection = topic, 0, topic.cluster.connection
         self._partition_count = cache(lambda name: len(find_topic(topic.cluster, name).leaders))
         ensure_topics(connection, {topic.ledger: _LEDGER_SETTINGS}, partitions=1)
-        limits = {"message.max.bytes": _MAX_RECORD_BYTES, "socket.timeout.ms": _TIMEOUT * 1000}
+        limits = {"message.max.bytes": MAX_DECOMPRESSED_BYTES, "socket.timeout.ms": _TIMEOUT * 1000}
+        # A record may have fitted its topic only because it was compressed. Every consumer can read gzip.
+        settings = {"transactional.id": topic.ledger, "compression.type": "gzip", **limits}
         try:
-            self._producer: Any = new_producer(connection, {"transactional.id": topic.ledger, **limits})
+            self._producer: Any = new_producer(connection, settings)
             self._producer.init_transactions(2 * _TIMEOUT)
         except KafkaException as failure:
             raise EmberlogError(f"can't start the redrive: {explain_error(failure.args[0])}") from None
 
     def send(self, letters: Iterable[Letter]) -> Iterator[int]:
-        """Yields the running total after each commit."""
+        """Yields the running total after each commit. A letter whose record is gone fails it, but only at the end."""
+        gone: list[RecordGoneError] = []
         try:
-            for some in _transactions(letters):
+            for some in _transactions(self._with_records(letters, gone)):
                 self._commit(some)
                 self.sent += len(some)
                 yield self.sent
         except EmberlogError as error:
             raise EmberlogError(f"{error} (letters sent back: {self.sent:,}; a new run sends only the rest)") from None
+        if gone:
+            raise RecordGoneError(f"{gone[0]} (letters sent back: {self.sent:,}; left for that reason: {len(gone):,})")
+
+    def _with_records(self, letters: Iterable[Letter], gone: list[RecordGoneError]) -> Iterator[Letter]:
+        for letter in letters:
+            try:
+                yield self._topic.with_record(letter)
+            except RecordGoneError as error:
+                gone.append(error)
 
     def _commit(self, letters: list[Letter]) -> None:
         producer, refusals = self._producer, list[str]()

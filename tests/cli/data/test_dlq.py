@@ -12,6 +12,7 @@ from emberlog_connectors.formats import Format
 from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, LetterFilter
 from emberlog_pipelines.dead_letters.redriving import Redrive
 from emberlog_pipelines.schemas import DEAD_LETTER
+from emberlog_pipelines.stages.oversize import POINTER_NOTE
 from tests.support import avro
 from tests.support.confluent import consume, produce
 from tests.support.logs import flip_a_bit
@@ -102,6 +103,20 @@ def test_each_letter_goes_back_once(cli, dead):
     cli.run("topic", "create", dead.topic)
     dead.add({"value": b"d"})
     assert cli.run(*dead.command("redrive")) == "Sent 1 letter back\n", "a new topic's offsets start again"
+
+
+def test_a_letter_that_points_to_its_record_is_served_from_the_log(cli, dead):
+    value, settings = bytes(3 * 2**20), {"compression.type": "zstd", "message.max.bytes": 2**23}
+    assert produce(cli.address, dead.source, [(b"big", value)], settings, partition=1, timestamp=4000) == [None]
+    pointer = {"offset": 0, "key": None, "value": b"", "reason": "too_large", "detail": POINTER_NOTE % (len(value) + 3)}
+    dead.add(pointer | {"offset": 7}, pointer, pointer | {"timestamp_ms": 4000})
+    shown = cli.json(*dead.command("show", "0:5"))
+    assert (shown["copied"], shown["value"]) == (False, None)
+    assert cli.attempt(*dead.command("show", "0:5", "--raw")).data == value
+    assert "no longer at offset 0" in cli.failure(*dead.command("show", "0:4", "--raw")), "it is another record"
+    error = cli.failure(*dead.command("redrive", "-r", "too_large"))
+    assert f"no longer at offset 7 of {dead.source}-1 (letters sent back: 1; left for that reason: 2)" in error
+    assert [(one.key(), one.value()) for one in consume(cli.address, dead.source, 2)[1]] == [(b"big", value)] * 2
 
 
 def test_the_ledger_spells_a_topics_id_as_librdkafka_does(cli, dead):
