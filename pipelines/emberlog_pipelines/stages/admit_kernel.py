@@ -27,6 +27,7 @@ from emberlog_pipelines.stages.messages import (
     OutputRecord,
     Parcel,
 )
+from emberlog_pipelines.stages.oversize import MAX_COPIED_BYTES, TOO_LARGE
 from emberlog_pipelines.stages.workspace import Workspace
 from emberlog_pipelines.state.store import seen_map
 
@@ -149,6 +150,8 @@ class _Gate:
             return False
         if problem is not None or incoming.unreadable:
             return self._refuse(incoming, "undecodable", problem or "its schema was registered only after it was read")
+        if len(incoming.value) + len(incoming.key or b"") > MAX_COPIED_BYTES:
+            return self._refuse(incoming, TOO_LARGE[0], TOO_LARGE[1])
         if not id or len(id) > MAX_ID_LENGTH:
             return self._refuse(incoming, "bad_id", f"{self._id_field} must have 1 to {MAX_ID_LENGTH} characters")
         return True

@@ -14,6 +14,7 @@ from emberlog_pipelines.api.verdicts import Finding, Result, Status, storable
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.messages import AdmittedRecord, DeadLetter, OutputRecord, Usage
+from emberlog_pipelines.stages.oversize import fit_findings, fit_letter
 
 _DECISIONS_AT_ONCE = 10_000
 
@@ -61,7 +62,7 @@ class Encoders:
             yield self._statuses(ids, decisions, remarked)
             yield from self._records_by_status(decisions)
         if output.dead_letters:
-            yield self._dead_letters(output.dead_letters)
+            yield self._dead_letters([fit_letter(each) for each in output.dead_letters])
         for finished in output.ready:
             yield TopicRecords(finished.topic, _bytes([finished.key]), _bytes([finished.value]))
 
@@ -81,7 +82,8 @@ class Encoders:
         return self._rows(self._topics.verdicts, keys := ids.take(rows), {"id": keys, **columns})
 
     def _statuses(self, ids: pa.StringArray, decisions: list[Decision], remarked: dict[int, Decision]) -> TopicRecords:
-        objections = [(row, one) for row, each in remarked.items() for one in each.findings if one.result != "PASS"]
+        fitted = ((row, fit_findings(each.findings)) for row, each in remarked.items())
+        objections = [(row, one) for row, findings in fitted for one in findings if one.result != "PASS"]
         columns = {
             "id": ids,
             "status": _texts([each.status for each in decisions]),
@@ -129,7 +131,7 @@ def _error_record(decision: Decision) -> ErrorRecord:
     """Keeps each part's own finding, and the plain passes too: a retry must know which checks have run."""
     record = decision.record
     remarked = {found.check for found in record.findings}
-    findings = record.findings + [found for found in decision.findings if found.check not in remarked]
+    findings = fit_findings(record.findings + [found for found in decision.findings if found.check not in remarked])
     return ErrorRecord(record.id, record.origin or record.position, record.position, record.key, record.value, findings)
 
 
@@ -166,5 +168,5 @@ def _lists(objections: list[tuple[int, Finding]], result: Result, count: int) ->
 
 
 def _failures_as_json(findings: list[Finding]) -> str:
-    failures = [found for found in findings if found.result == "FAIL"]
+    failures = [found for found in fit_findings(findings) if found.result == "FAIL"]
     return json.dumps([{"check": each.check, "reason": each.reason, "detail": each.detail} for each in failures])
