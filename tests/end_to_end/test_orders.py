@@ -1,6 +1,7 @@
 """The order job from the command line."""
 
 import csv
+import json
 import sys
 from collections import Counter
 from pathlib import Path
@@ -17,6 +18,7 @@ from tests.support.samples import ORDER_KINDS, order_sample
 from tests.support.waiting import wait_for
 
 HEADER = "order_id,customer_id,placed_at,sku,quantity,unit_price\n"
+SPARK_SUBMIT = Path(sys.executable).with_name("spark-submit")
 
 
 def verdicts(path):
@@ -79,9 +81,11 @@ def test_a_data_directory_goes_on_from_its_state(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "submit", [[*EMBERLOG, "submit"], [Path(sys.executable).with_name("spark-submit")]], ids=["ours", "spark"]
+    ("submit", "is_killed"),
+    [([*EMBERLOG, "submit"], False), ([*EMBERLOG, "submit"], True), ([SPARK_SUBMIT], False)],
+    ids=["ours", "ours-sigterm", "spark"],
 )
-def test_the_job_runs_live_until_ctrl_c(tmp_path, submit):
+def test_the_job_runs_live_until_it_is_stopped(tmp_path, submit, is_killed):
     (tmp_path / "stock.csv").write_text("sku,quantity\nA,1\n")
     with stack_up(tmp_path) as stack:
 
@@ -101,8 +105,10 @@ def test_the_job_runs_live_until_ctrl_c(tmp_path, submit):
             wait_for(statuses, 200)
             load(2)
             wait_for(lambda: statuses() == ["VALIDATED", "FAILED"])
-            job.press_ctrl_c()
+            (job.process.terminate if is_killed else job.press_ctrl_c)()
             wait_for(lambda: not job.members())
+        (said,) = consume(stack["EMBERLOG_BOOTSTRAP_SERVERS"], "_emberlog.order-validation.description")
+        assert json.loads(said[-1].value())["state"] == "stopped" or "submit" not in submit
         assert f"checkpoint {tmp_path}/emberlog-data/checkpoints/order-validation" in job.output
         if "submit" in submit:
             assert "Traceback" not in job.finish()

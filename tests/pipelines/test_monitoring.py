@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -24,6 +25,16 @@ from tests.support.scraping import Scrape, get
 from tests.support.waiting import free_port, wait_for
 
 PAYMENT = record("Payment", id="string", amount="long")
+
+
+def test_a_query_runs_only_once_its_source_has_started():
+    started = SimpleNamespace(isActive=True, lastProgress=None, status={"message": "Initializing sources"})
+    query = Supervised("shop", lambda: started, max_restarts=1)
+    for message, trouble in (("Getting offsets from", "it is starting"), ("Waiting for data to arrive", None)):
+        query.is_done(lambda: None)
+        started.status["message"] = message
+        query.is_done(lambda: None)
+        assert query.trouble == trouble
 
 
 def test_a_job_is_not_ready_while_a_query_waits_for_its_restart():
@@ -101,7 +112,7 @@ def test_a_running_job_counts_its_verdicts_by_check(spark, broker, registry, top
         running = pool.submit(app.run)
         try:
             scrape = wait_for(counted, 240)
-            assert get(f"{url}/ready").status_code == 200
+            wait_for(lambda: get(f"{url}/ready").status_code == 200)
         finally:
             with suppress(EmberlogError):  # a later claim stops the driver
                 (ownership := Ownership(topic, Connection(broker.address))).claim(ownership.owner(), None)

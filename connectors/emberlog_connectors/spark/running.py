@@ -15,6 +15,7 @@ from emberlog_common.kafka.client.errors import BrokerUnavailableError
 from emberlog_connectors.lag import publish_progress
 from emberlog_connectors.spark.failures import Cause, root_cause
 from emberlog_connectors.spark_internals.jvm import JvmError
+from emberlog_connectors.spark_internals.signals import on_jvm_sigterm
 
 _MAX_PAUSE_SECONDS = 60
 _POLL_SECONDS = 0.1
@@ -29,7 +30,7 @@ class Supervised:
         self._query: StreamingQuery | None = None
         self._in_a_row, self._start_at = 0, 0.0
         self.failures = 0
-        self.trouble: str | None = "it is starting"  # why it is not running
+        self.trouble: str | None = "it is starting"  # why it is not running. It runs once a first trigger has ended
 
     def is_done(self, check_fence: Callable[[], None]) -> bool:
         if self._query is None:
@@ -38,6 +39,8 @@ class Supervised:
                 self._restart()
             return False
         if self._query.isActive:
+            if self.trouble and _has_ended_a_trigger(self._query):
+                self.trouble = None
             return False
         failure = self._query.exception()
         if failure is not None:
@@ -46,7 +49,9 @@ class Supervised:
             self._query = None
             check_fence()
             self._failed(failure, root_cause(failure))
-        return failure is None
+            return False
+        self.trouble = None
+        return True
 
     def stop(self) -> None:
         self.trouble = "it is stopping"
@@ -59,7 +64,7 @@ class Supervised:
 
     def _restart(self) -> None:
         try:
-            self._query, self.trouble = self._start(), None
+            self._query = self._start()
         except BrokerUnavailableError as failure:
             self._failed(failure, Cause(f"{type(failure).__name__}: {failure}", is_final=False))
         except StreamingQueryException as failure:
@@ -74,16 +79,22 @@ class Supervised:
         logs.say(f"{self.name} failed, and starts again in {pause} s: {cause.message}", logging.WARNING)
 
 
+def _has_ended_a_trigger(query: StreamingQuery) -> bool:
+    """Spark calls a query active before its source has started. A trigger that finds nothing leaves no progress."""
+    return query.status["message"].startswith("Waiting for") or query.lastProgress is not None
+
+
 def supervise(queries: Sequence[Supervised], stop: threading.Event, check_fence: Callable[[], None]) -> None:
     """Returns when every query has ended by itself, or `stop` is set."""
     running, polls = list(queries), 0
     try:
-        while not stop.is_set() and (running := [query for query in running if not query.is_done(check_fence)]):
-            time.sleep(_POLL_SECONDS)
-            if (polls := polls + 1) % _POLLS_PER_FENCE_CHECK == 0:
-                check_fence()
+        with on_jvm_sigterm(stop.set):
+            while not stop.is_set() and (running := [query for query in running if not query.is_done(check_fence)]):
+                time.sleep(_POLL_SECONDS)
+                if (polls := polls + 1) % _POLLS_PER_FENCE_CHECK == 0:
+                    check_fence()
     except (JvmError, OSError) as failure:
-        if not stop.is_set():  # under spark-submit, the signal ends the JVM too
+        if not stop.is_set():  # under spark-submit, Ctrl-C ends the JVM too
             raise JobError(f"Spark stopped: {root_cause(failure).message}") from failure
     finally:
         for query in queries:
