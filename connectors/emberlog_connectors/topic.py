@@ -32,10 +32,12 @@ from emberlog_connectors.connect.batch import (
     key_names,
 )
 from emberlog_connectors.credentials import connection_options
+from emberlog_connectors.dropped_data import DroppedData
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Encoder, Format
 from emberlog_connectors.formats.json_text import to_json
 from emberlog_connectors.formats.scalars import to_text
+from emberlog_connectors.source import loss
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -84,7 +86,7 @@ class TopicSource(TopicEnd):
         if not partition_counts(connection, [self.topic]):
             raise DefinitionError(f"there is no topic {self.topic}")
         value = self._format().resolve([self.topic], connection)
-        Format(self.key_format, part="key").resolve([self.topic], connection)
+        key = Format(self.key_format, part="key").resolve([self.topic], connection)
         options = {
             **connection_options(connection),
             "subscribe": self.topic,
@@ -94,14 +96,16 @@ class TopicSource(TopicEnd):
             "badRecordColumn": "bad",
             "key.format": self.key_format,
             "value.format": value.kind,
+            **loss.job_options(),
         }
         if self.schema is not None:
             options["value.schema"] = value.schema if isinstance(value.schema, str) else json.dumps(value.schema)
         kind = value.arrow_type()
         schema = pa.schema(kind if pa.types.is_struct(kind) else [("value", kind)])
         identity = f"the topic {self.topic}"
+        news = DroppedData([(self.topic, key), (self.topic, value)], connection).warnings
         return OpenedSource(
-            identity, schema, lambda spark: _stream(spark, options), has_tombstones=True, keeps_rows=True
+            identity, schema, lambda spark: _stream(spark, options), has_tombstones=True, keeps_rows=True, news=news
         )
 
 

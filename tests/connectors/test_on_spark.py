@@ -87,6 +87,29 @@ def test_a_stream_is_copied_exactly_once(spark, log, tmp_path):
     assert copied == [*range(25), 22, 23, 24]
 
 
+@pytest.mark.slow
+def test_a_checkpoint_of_the_kafka_connector_gives_the_offsets_to_go_on_from(spark, log, tmp_path):
+    def run():
+        rows = spark.readStream.format("emberlog").load(**options(log, startingOffsets="earliest"))
+        query = rows.writeStream.format("noop").trigger(availableNow=True).start(checkpointLocation=str(tmp_path))
+        query.awaitTermination()
+
+    log.create()
+    for _ in range(2):
+        log.fill(3)
+        run()
+    for batch in range(2):
+        planned = tmp_path / f"offsets/{batch}"
+        position = json.dumps({log.topic: {"0": 3 * batch + 3}})
+        planned.write_text("\n".join([*planned.read_text().splitlines()[:-1], position]))
+    for checksum in tmp_path.rglob("*.crc"):
+        checksum.unlink()
+    for finished in (6, 3):
+        with pytest.raises(PySparkException, match=f'set startingOffsets to {{"{log.topic}":{{"0":{finished}}}}}'):
+            run()
+        (tmp_path / "commits/1").unlink(missing_ok=True)
+
+
 def test_a_failed_batch_write_leaves_nothing(spark, log):
     rows = spark.range(0, 2, 1, 2).select(F.when(F.col("id") == 0, "a").otherwise(F.raise_error("no")).alias("value"))
     with pytest.raises(PySparkException):

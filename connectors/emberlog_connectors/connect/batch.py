@@ -143,6 +143,7 @@ class OpenedSource(NamedTuple):
     warnings: Callable[[], list[str]] = list
     has_tombstones: bool = False
     keeps_rows: bool = False  # a dead letter then only points at its row
+    news: Callable[[], list[str]] = list  # is asked every second while the connector runs, for further warnings
 
 
 class ConnectorSource(Protocol):

@@ -115,8 +115,12 @@ class Connector:
             if spark is None:
                 spark = session(self.name, conf={"spark.sql.session.timeZone": "UTC"}, log=folder / "spark.log")
             start = self._starter(self._with_deletes(source.stream(register(spark))), delivery, folder, once)
-            supervise([Supervised(self.name, start, self.max_restarts)], stop, lambda: None)
+            supervise([Supervised(self.name, start, self.max_restarts)], stop, lambda: self._say_news(source))
         return stop.is_set()
+
+    def _say_news(self, source: OpenedSource) -> None:
+        for line in source.news():
+            self._say(line)
 
     def _starter(self, rows: DataFrame, delivery: Delivery, folder: Path, once: bool) -> Callable[[], StreamingQuery]:
         writer = rows.writeStream.queryName(self.name).option("checkpointLocation", str(folder / "spark"))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_common.kafka.connection import Connection, Credentials
@@ -12,6 +12,7 @@ from emberlog_connectors.formats.format import read_format
 from emberlog_connectors.options import Options, read_connection, read_directory
 from emberlog_connectors.source.bounds import Bound
 from emberlog_connectors.source.logs import LogAccess
+from emberlog_connectors.source.loss import ADVICE_OPTION, OPTION_ADVICE
 from emberlog_connectors.source.pruning import PRUNING_OPTION, Pruning
 from emberlog_connectors.source.subscription import Subscription
 
@@ -27,6 +28,7 @@ class SourceOptions:
     end: Bound | None
     pruning: Pruning
     fail_on_data_loss: bool
+    loss_advice: str  # how this query's user can go on without lost records, if at all
     max_offsets_per_trigger: int | None
     min_offsets_per_trigger: int | None
     max_trigger_delay: float
@@ -43,7 +45,7 @@ class SourceOptions:
 
     @classmethod
     def parse(cls, given: Mapping[str, str], credentials: Credentials | None = None) -> "SourceOptions":
-        options = Options(given)
+        options = Options({name: value for name, value in given.items() if name != ADVICE_OPTION})
         connection = read_connection(options, credentials)
         subscription = [options.text(name) for name in ("assign", "subscribe", "subscribePattern")]
         committed = options.choice("kafka.isolation.level", {"read_committed": True, "read_uncommitted": False}, True)
@@ -56,6 +58,7 @@ class SourceOptions:
             end=Bound.parse(options, "ending"),
             pruning=Pruning.from_json(options.text(PRUNING_OPTION)),
             fail_on_data_loss=options.flag("failOnDataLoss", True),
+            loss_advice=given.get(ADVICE_OPTION, OPTION_ADVICE),
             max_offsets_per_trigger=options.number("maxOffsetsPerTrigger"),
             min_offsets_per_trigger=options.number("minOffsetsPerTrigger"),
             max_trigger_delay=_parse_duration("maxTriggerDelay", options.text("maxTriggerDelay") or "15m"),
@@ -81,7 +84,7 @@ class SourceOptions:
     def subscribing(cls, connection: Connection, topics: Iterable[str]) -> "SourceOptions":
         """Returns the options for a read that Emberlog makes itself, outside any query."""
         given = {"bootstrap.servers": connection.bootstrap_servers, "subscribe": ",".join(topics)}
-        return cls.parse(given, connection.credentials)
+        return replace(cls.parse(given, connection.credentials), loss_advice="")
 
     def batch_bounds(self) -> tuple[Bound, Bound]:
         start, end = self.start or Bound("startingOffsets", EARLIEST), self.end or Bound("endingOffsets", LATEST)

@@ -9,7 +9,7 @@ from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_connectors.source import loss
 from emberlog_connectors.source.logs import Logs, TopicInfo
 from emberlog_connectors.source.options import SourceOptions
-from emberlog_connectors.source.progress import Offsets, Progress
+from emberlog_connectors.source.progress import Offsets, Progress, offsets_text
 from emberlog_connectors.source.subscription import partitions_of
 
 
@@ -82,10 +82,10 @@ class Planner:
             if name in available.topic_ids:
                 self._reported_gone.discard(name)
                 if available.topic_ids[name] != id:
-                    self._report(f"the topic {name} was deleted and created again")
+                    self._report(f"the topic {name} was deleted and created again, {_read_up_to(previous, name)}")
                     recreated.add(name)
             elif self._options.subscription.covers(name) and name not in self._reported_gone:
-                self._report(f"the topic {name} was deleted")
+                self._report(f"the topic {name} was deleted, {_read_up_to(previous, name)}")
                 self._reported_gone.add(name)
         return {each: offset for each, offset in previous.offsets.items() if each.topic not in recreated}
 
@@ -112,7 +112,12 @@ class Planner:
         return end
 
     def _report(self, what: str) -> None:
-        loss.report_loss(what, self._options.fail_on_data_loss)
+        loss.report_loss(what, self._options.fail_on_data_loss, self._options.loss_advice)
+
+
+def _read_up_to(progress: Progress, topic: str) -> str:
+    offsets = {each: offset for each, offset in progress.offsets.items() if each.topic == topic}
+    return f"when it had been read up to the offsets {offsets_text(offsets)}"
 
 
 def _share(limit: int, starts: Offsets, ends: Offsets) -> Offsets:

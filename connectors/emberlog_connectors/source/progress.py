@@ -7,12 +7,13 @@ and those that lost data. Spark never stores the initial position, so the first 
 reads what the first run read.
 """
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from emberlog_common.errors import EmberlogError
+from emberlog_common.errors import StateError
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_connectors.source.tasks import OffsetRange
 
@@ -32,9 +33,9 @@ class Progress:
     def from_json(cls, stored: Mapping[str, Any]) -> "Progress":
         version = stored.get("version")
         if not isinstance(version, int):
-            raise EmberlogError("this checkpoint was written by another source; give the query a new one")
+            raise _foreign(stored)
         if version != FORMAT_VERSION:
-            raise EmberlogError(f"the checkpoint's offsets have format {version}, and this Emberlog reads 1: upgrade")
+            raise StateError(f"the checkpoint's offsets have format {version}, and this Emberlog reads 1: upgrade")
         ids = {topic: UUID(id) if id else None for topic, id in stored.get("topicIds", {}).items()}
         return cls(_flatten(stored.get("offsets", {})), ids, _flatten(stored.get("from", {})))
 
@@ -45,7 +46,44 @@ class Progress:
 
     def ranges_since(self, previous: "Progress") -> list[OffsetRange]:
         starts = {**previous.offsets, **self.jumps}
+        if unknown := self.offsets.keys() - starts.keys():
+            raise StateError(f"nothing says where a batch of {min(unknown)} starts: the batches before it are lost")
         return [OffsetRange(each, self.topic_ids[each.topic], starts[each], end) for each, end in self.offsets.items()]
+
+
+def ranges_between(start: Mapping[str, Any], end: Mapping[str, Any]) -> list[OffsetRange]:
+    """Takes stored positions. If they are another source's, the advice must name the start: the batch is not done."""
+    previous = Progress.from_json(start)
+    if start == INITIAL and _is_kafkas(end):
+        raise StateError(
+            "this checkpoint is of Spark's Kafka connector, which never finished a batch: give the query a new "
+            "checkpoint, and set startingOffsets to the last line of the file sources/0/0 in the old one"
+        )
+    return Progress.from_json(end).ranges_since(previous)
+
+
+def offsets_text(offsets: Offsets) -> str:
+    """Spells offsets as the option startingOffsets takes them."""
+    return json.dumps(_nest(offsets), separators=(",", ":"))
+
+
+def _foreign(stored: Mapping[str, Any]) -> StateError:
+    if _is_kafkas(stored):
+        return StateError(
+            "this checkpoint is of Spark's Kafka connector: to go on where that stopped, give the query a new "
+            f"checkpoint, and set startingOffsets to {offsets_text(_flatten(stored))}"
+        )
+    return StateError(
+        "this checkpoint was written by another source: give the query a new one, and set startingOffsets, "
+        "because by default a stream skips all that is in the log already"
+    )
+
+
+def _is_kafkas(stored: Mapping[str, Any]) -> bool:
+    return bool(stored) and all(
+        isinstance(offsets, dict) and all(index.isdecimal() and type(at) is int for index, at in offsets.items())
+        for offsets in stored.values()
+    )
 
 
 def _nest(offsets: Offsets) -> dict[str, dict[str, int]]:

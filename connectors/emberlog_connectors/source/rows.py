@@ -40,9 +40,9 @@ class KafkaRowBuilder:
     """The columns of Spark's Kafka source. `key` and `value` are decoded where `formats` has an entry for them."""
 
     def __init__(self, options: SourceOptions, formats: Mapping[str, Format] | None = None) -> None:
-        self._formats, self._access = dict(formats or {}), options.access
+        self.formats, self._access = dict(formats or {}), options.access
         self._bad_record_column = options.bad_record_column
-        types = {part: spark_type(format) for part, format in self._formats.items()}
+        types = {part: spark_type(format) for part, format in self.formats.items()}
         self.schema = (
             sql.StructType()
             .add("key", types.get("key", sql.BinaryType()))
@@ -59,7 +59,7 @@ class KafkaRowBuilder:
             if not name or name.lower() in map(str.lower, self.schema.names):
                 raise OptionError(f"badRecordColumn must name a new column, not {name!r}")
             self.schema.add(name, _BAD_RECORD)
-        if not self._access.connection.registry_url and any(format.frame_size for format in self._formats.values()):
+        if not self._access.connection.registry_url and any(format.frame_size for format in self.formats.values()):
             raise OptionError("set schema.registry.url, or choose a format with no framing: json, csv or string")
         self._arrow = arrow_schema_of(self.schema)
 
@@ -86,7 +86,7 @@ class KafkaRowBuilder:
     @cached_property
     def _decoders(self) -> dict[str, Decoder]:
         connection, directory = self._access.connection, self._access.directory
-        return {part: format.decoder(connection, directory) for part, format in self._formats.items()}
+        return {part: format.decoder(connection, directory) for part, format in self.formats.items()}
 
     def _decode(
         self, stored: dict[str, pa.Array], partition: TopicPartition, offsets: pa.Int64Array

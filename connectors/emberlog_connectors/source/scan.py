@@ -1,6 +1,6 @@
 """What a task does: reads its offset ranges a chunk at a time, so its memory does not grow with them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 
@@ -39,27 +39,28 @@ def _closed(ranges: list[OffsetRange], logs: Logs) -> Iterator[OffsetRange]:
 
 def _scan_range(logs: Logs, wanted: OffsetRange, options: SourceOptions) -> Iterator[Columns]:
     reader = RangeReader(wanted.partition, partial(logs.read, wanted.partition, wanted.topic_id), options.poll_timeout)
+    report = partial(loss.report_loss, fail=options.fail_on_data_loss, advice=options.loss_advice)
     offset = wanted.start
     while True:
         try:
             yield from reader.columns(range(offset, wanted.end), options.include_headers, pa.allocate_buffer)
         except OffsetsDeletedError as gone:
-            offset = _past_the_loss(logs, wanted._replace(start=gone.offset), options.fail_on_data_loss)
+            offset = _past_the_loss(logs, wanted._replace(start=gone.offset), report)
             continue
         except ShortLogError as short:
-            loss.report_loss(str(short), options.fail_on_data_loss)
+            report(str(short))
         except DamagedRangeError as damage:
             raise BadDataError(str(damage)) from damage
         return
 
 
-def _past_the_loss(logs: Logs, wanted: OffsetRange, fail: bool) -> int:
+def _past_the_loss(logs: Logs, wanted: OffsetRange, report: Callable[[str], None]) -> int:
     partition = wanted.partition
     topic = logs.topics([partition.topic]).get(partition.topic)
     if topic is None or wanted.topic_id not in (None, topic.id):
-        loss.report_loss(f"{loss.deleted(partition, wanted.start, wanted.end)}, with their topic", fail)
+        report(f"{loss.deleted(partition, wanted.start, wanted.end)}, with their topic")
         return wanted.end
     earliest = min(logs.offsets({partition: EARLIEST})[partition], wanted.end)
     resume = earliest if earliest > wanted.start else wanted.end
-    loss.report_loss(loss.deleted(partition, wanted.start, resume), fail)
+    report(loss.deleted(partition, wanted.start, resume))
     return resume

@@ -1,11 +1,13 @@
 """Streaming queries. Spark keeps one reader on the driver to plan batches, and sends unused copies to tasks."""
 
+import logging
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import pyarrow as pa
@@ -22,11 +24,13 @@ from emberlog_connectors.lag import LISTENER_VARIABLE, group_of, publish, publis
 from emberlog_connectors.source.opening import open_logs
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.planner import Planner
-from emberlog_connectors.source.progress import INITIAL, Progress
-from emberlog_connectors.source.rows import RowBuilder, read_task
+from emberlog_connectors.source.progress import INITIAL, Progress, ranges_between
+from emberlog_connectors.source.rows import KafkaRowBuilder, read_task
 from emberlog_connectors.source.tasks import ScanTask, plan_tasks
 
 OffsetJson = dict[str, Any]
+
+_logger = logging.getLogger("emberlog.source")
 
 
 class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
@@ -74,7 +78,7 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
 
     def _tasks(self, start: OffsetJson, end: OffsetJson) -> list[ScanTask]:
         # A source with nothing new is asked for (end, end) when another source of the query has data.
-        ranges = [] if start == end else Progress.from_json(end).ranges_since(Progress.from_json(start))
+        ranges = [] if start == end else ranges_between(start, end)
         return plan_tasks(ranges, self._options.min_partitions, self._options.max_records_per_partition)
 
     def commit(self, end: OffsetJson) -> None:
@@ -108,12 +112,25 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
 
 
 class StreamReader(StreamPlanning):
-    def __init__(self, options: SourceOptions, builder: RowBuilder) -> None:
+    def __init__(self, options: SourceOptions, builder: KafkaRowBuilder) -> None:
         super().__init__(options)
         self._builder = builder
+        self._newer_schemas: Callable[[], list[str]] | None = None
 
     def partitions(self, start: OffsetJson, end: OffsetJson) -> list[ScanTask]:
-        return self._tasks(start, end)
+        tasks = self._tasks(start, end)
+        if start != end and any(format.frame_size for format in self._builder.formats.values()):
+            self._warn_of_dropped_data(Progress.from_json(end).topic_ids)
+        return tasks
+
+    def _warn_of_dropped_data(self, topics: Iterable[str]) -> None:
+        from emberlog_connectors.dropped_data import DroppedData
+
+        if self._newer_schemas is None:
+            readers = product(topics, self._builder.formats.values())
+            self._newer_schemas = DroppedData(readers, self._options.access.connection).warnings
+        for warning in self._newer_schemas():
+            _logger.warning("%s", warning)
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return read_task(partition, self._options, self._builder)

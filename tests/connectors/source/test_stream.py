@@ -3,6 +3,7 @@ import json
 import pytest
 
 from emberlog import EmberlogError
+from emberlog_connectors.source.loss import job_options
 from emberlog_connectors.source.opening import BrokerLogs, open_logs
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.planner import Planner
@@ -161,7 +162,34 @@ def test_a_stream_can_follow_a_data_directory(log, broker):
     assert offsets(stream.next()) == [2]
 
 
-@pytest.mark.parametrize(("stored", "message"), [('{"t": {"0": 5}}', "another source"), ('{"version": 2}', "format 2")])
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        ('{"t": {"0": 5, "1": 2}}', 'Kafka connector.*set startingOffsets to {"t":{"0":5,"1":2}}$'),
+        ('{"logOffset": 3}', "another source.*set startingOffsets"),
+        ('{"version": 2}', "format 2"),
+    ],
+)
 def test_a_foreign_checkpoint_is_refused(log, stored, message):
     with pytest.raises(EmberlogError, match=message):
         Stream(**log.options, position=json.loads(stored)).next()
+
+
+def test_an_unfinished_batch_of_the_kafka_connector_is_not_skipped(log):
+    with pytest.raises(EmberlogError, match=r'startingOffsets to {"t":{"0":5}}'):
+        Stream(**log.options, position={"t": {"0": 5}}).run({"t": {"0": 9}})
+    with pytest.raises(EmberlogError, match=r"never finished a batch.*sources/0/0"):
+        Stream(**log.options).run({"t": {"0": 9}})
+
+
+def test_a_job_is_told_of_a_variable_and_not_of_an_option(log, monkeypatch):
+    stream = from_the_start(log.create().fill(5), **job_options())
+    stream.next()
+    log.delete().create().fill(2)
+    with pytest.raises(EmberlogError, match=rf'{{"{log.topic}":{{"0":5}}}}\. .* with EMBERLOG_SKIP_LOST_RECORDS=true$'):
+        stream.next()
+    monkeypatch.setenv("EMBERLOG_SKIP_LOST_RECORDS", "true")
+    assert offsets(from_the_start(log, position=stream.position, **job_options()).next()) == [0, 1]
+    monkeypatch.setenv("EMBERLOG_SKIP_LOST_RECORDS", "yes")
+    with pytest.raises(EmberlogError, match="must be true or false"):
+        job_options()
