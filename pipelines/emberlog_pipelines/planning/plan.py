@@ -105,6 +105,11 @@ class Plan:
         return (self.source, *self.feeds, *self.lookups)
 
     @property
+    def copies(self) -> tuple[str, ...]:
+        """Returns the topics that get records as the bytes that they came as."""
+        return tuple(filter(None, (self.topics.passed, self.topics.failed)))
+
+    @property
     def outputs(self) -> tuple[OutputTopic, ...]:
         topics = self.topics
         reports = {each.feed.reports_topic: schemas.VERDICT for each in self.reserving if each.feed}
