@@ -241,7 +241,7 @@ class App:
             plan = validation.planned.plan if validation else None
             graph = describe(self._validation, plan, self._streams.queries if self._streams else ())
             with announced(self.name, self._settings.connection, graph), monitor.watching(self.spark, plan, queries):
-                supervise(queries, stop, driver.ownership.check)
+                supervise(queries, stop, driver.check)
         if once and stop.is_set():
             raise KeyboardInterrupt
         return None

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from emberlog_common.errors import EmberlogError
+from emberlog_common.errors import EmberlogError, JobError
 from emberlog_common.kafka.client import writing
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
 from emberlog_common.kafka.protocol.codec import Message
+from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records import batch
 from emberlog_common.kafka.records.columns import encode_batches, partition_keys
 from emberlog_common.kafka.records.compression import Buffer
@@ -115,8 +116,10 @@ class TaskWriter:
 
 
 class AtLeastOnce:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    """Without `creates_topics` a missing topic is an error: its owner made it, with settings of its own."""
+
+    def __init__(self, cluster: Cluster, *, creates_topics: bool = False) -> None:
+        self._cluster, self._creates_topics = cluster, creates_topics
         self._partition_counts: dict[str, int] = {}
         self._producer: ProducerIdentity | None = None
         self._transactional_id: str | None = None
@@ -124,12 +127,17 @@ class AtLeastOnce:
     def partition_count(self, topic: str) -> int:
         deadline = time.monotonic() + _CREATION_SECONDS
         while topic not in self._partition_counts:
-            if found := self._cluster.retrying(lambda: self._cluster.topics([topic], create=True)):
+            if found := self._cluster.retrying(lambda: self._cluster.topics([topic], create=self._creates_topics)):
                 self._partition_counts[topic] = len(found[topic].leaders)
             elif time.monotonic() < deadline:
                 time.sleep(0.05)
-            else:
+            elif self._creates_topics:
                 raise BadDataError(f"the topic {topic} does not exist, and the broker does not create topics by itself")
+            else:
+                raise JobError(
+                    f"the topic {topic}, which it writes, was deleted. Its next start creates the topic anew and goes "
+                    "on, but what the topic held is not written again"
+                )
         return self._partition_counts[topic]
 
     def producer_for(self, partitions: Iterable[TopicPartition]) -> ProducerIdentity | None:
@@ -137,14 +145,20 @@ class AtLeastOnce:
         return self._producer
 
     def send(self, batches: Mapping[TopicPartition, Buffer]) -> None:
-        writing.produce(self._cluster, batches, self._transactional_id)
+        try:
+            writing.produce(self._cluster, batches, self._transactional_id)
+        except ProtocolError as refusal:
+            if refusal.code is not ErrorCode.message_too_large:
+                raise
+            size = max(map(len, batches.values()))
+            raise BadDataError(f"{refusal}. Raise that topic's max.message.bytes to {size} or more") from None
 
 
 class Transactional(AtLeastOnce):
     """Begins at the first row, so a task with no rows costs the coordinator nothing."""
 
-    def __init__(self, cluster: Cluster, batch: SinkBatch, timeout_ms: int) -> None:
-        super().__init__(cluster)
+    def __init__(self, cluster: Cluster, batch: SinkBatch, timeout_ms: int, *, creates_topics: bool = False) -> None:
+        super().__init__(cluster, creates_topics=creates_topics)
         self._sink, self._batch, self._timeout_ms = SinkClient(cluster, batch), batch, timeout_ms
         self._transactional_id = batch.sink_id
         self._partitions: set[TopicPartition] = set()

@@ -29,6 +29,8 @@ class TaskResult(WriterCommitMessage):
 
 
 class _BrokerWriter:
+    creates_topics = True
+
     def __init__(self, splitter: RowSplitter, options: SinkOptions, client: Connection) -> None:
         self._splitter, self._options, self._client = splitter, options, client
 
@@ -37,14 +39,16 @@ class _BrokerWriter:
         # After a first batch the address is known to be right, and a restarting broker is worth the full wait.
         with Cluster(self._client, known_to_exist=batch.batch_id > 0) as cluster:
             if not self._options.exactly_once:
-                TaskWriter(self._splitter, self._options, AtLeastOnce(cluster), task_index).write(rows)
+                destination = AtLeastOnce(cluster, creates_topics=self.creates_topics)
+                TaskWriter(self._splitter, self._options, destination, task_index).write(rows)
                 return TaskResult(batch, None)
             if not SinkClient(cluster, batch).is_supported():
                 raise OptionError(
                     f"the broker at {self._client.bootstrap_servers} is not Emberlog, so it can't commit a batch "
                     "exactly once: set the option guarantee to at_least_once to write to it"
                 )
-            transaction = Transactional(cluster, batch, self._options.transaction_timeout_ms)
+            timeout_ms = self._options.transaction_timeout_ms
+            transaction = Transactional(cluster, batch, timeout_ms, creates_topics=self.creates_topics)
             try:
                 count = TaskWriter(self._splitter, self._options, transaction, task_index).write(rows)
             except BaseException:

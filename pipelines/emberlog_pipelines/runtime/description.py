@@ -103,7 +103,7 @@ def announced(app: str, connection: Connection, description: Description) -> Ite
             except EmberlogError as failure:
                 if not warned:
                     _log.warning("the console may show %s as silent: %s", app, failure)
-                warned = True
+                created, warned = False, True  # the topic may have been deleted
             if is_last:
                 return
             done.wait(HEARTBEAT_SECONDS)

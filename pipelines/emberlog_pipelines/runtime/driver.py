@@ -1,5 +1,7 @@
 """Takes charge of an App's checkpoint and output, and hands over its queries ready to start."""
 
+import json
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,10 +10,13 @@ from threading import Event
 from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
+from emberlog_common import logs
 from emberlog_common.errors import StateError
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.credentials import connection_options
+from emberlog_connectors.dropped_data import DroppedData
 from emberlog_connectors.sink.options import PREFIX_OPTION
+from emberlog_connectors.source import loss
 from emberlog_connectors.spark.settings import MANY_CORES, is_local
 from emberlog_pipelines.planning.changes import carry_over, signature_of
 from emberlog_pipelines.planning.plan import own_topic
@@ -24,8 +29,9 @@ from emberlog_pipelines.runtime.reshaping import Reshaping
 from emberlog_pipelines.runtime.spark import query, starting
 from emberlog_pipelines.runtime.spark.checkpoint import VALIDATION, AppCheckpoint, CheckpointManifest
 from emberlog_pipelines.runtime.spark.operators import WorkerConfig
-from emberlog_pipelines.runtime.spark.sink import ValidationSink
+from emberlog_pipelines.runtime.spark.sink import COPIES_OPTION, ValidationSink
 from emberlog_pipelines.runtime.spark.starting import QuerySpec
+from emberlog_pipelines.runtime.written_topics import warn_of_replaced, written_by
 
 
 def source_options(name: str, settings: AppSettings) -> dict[str, str]:
@@ -34,6 +40,7 @@ def source_options(name: str, settings: AppSettings) -> dict[str, str]:
         "maxOffsetsPerTrigger": str(settings.max_offsets_per_trigger),
         "directReads": str(settings.direct_reads),
         "kafka.group.id": name,
+        **loss.job_options(),
     }
 
 
@@ -43,6 +50,7 @@ class Driver:
         self._checkpoint = AppCheckpoint(spark, checkpoint)
         self.ownership = Ownership(name, settings.connection)
         self._history = History(settings.connection, own_topic(name, "batches"))
+        self._dropped = DroppedData((), settings.connection)
 
     def take_charge(
         self, validation: Prepared | None, streams: dict[str, QuerySpec], once: bool
@@ -61,6 +69,11 @@ class Driver:
             query.check_columns(self._spark, validation.planned)
         claim = partial(self._claim, manifest, queries)
         claim()
+        written = {each.options["topic"] for each in streams.values()}
+        self._watch(manifest, written | written_by(validation.planned.plan) if validation else written)
+        readers = [reader for each in streams.values() for reader in each.readers]
+        readers += [(each.topic, each.format) for each in validation.planned.plan.inputs] if validation else []
+        self._dropped = DroppedData(readers, self._settings.connection)
         if validation:
             reshaping = Reshaping(self._spark, self._name, self._checkpoint, self._history, self._check_move)
             reshaping.reshape(manifest, shape, claim)
@@ -76,6 +89,19 @@ class Driver:
 
         labels = ({self._name: VALIDATION} if validation else {}) | {f"{self._name}/{name}": name for name in streams}
         return {label: partial(start, label, name) for label, name in labels.items()}
+
+    def check(self) -> None:
+        """Raises if the App must stop, and warns of newer schemas. It is called every second while the App runs."""
+        self.ownership.check()
+        for warning in self._dropped.warnings():
+            logs.say(warning, logging.WARNING, prefix="warning: ")
+
+    def _watch(self, manifest: CheckpointManifest, topics: set[str]) -> None:
+        ids = self.ownership.watch(topics)
+        if ids != manifest.topic_ids:
+            warn_of_replaced(self._name, manifest.topic_ids, ids)
+            manifest.topic_ids = ids
+            self._checkpoint.write(manifest)
 
     def _check_move(self) -> None:
         self.ownership.check()
@@ -123,4 +149,5 @@ class Driver:
         options = broker | source_options(self._name, settings)
         rows = query.output_stream(self._spark, config, column_validators, options, manifest.replay_until or 0)
         rows = query.observing_usage(rows) if settings.metrics_listener else rows
-        return QuerySpec(rows, broker, format=ValidationSink.name())
+        copies = json.dumps(dict.fromkeys(plan.copies if plan.source.format.frame_size else (), plan.source.topic))
+        return QuerySpec(rows, {**broker, COPIES_OPTION: copies}, format=ValidationSink.name())

@@ -5,6 +5,7 @@ it replaces. A driver runs until any later claim appears.
 """
 
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_connectors.sink.writers import sink_of_query
 from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.runtime.history import OwnTopic
+from emberlog_pipelines.runtime.written_topics import TopicIds, TopicWatch, topic_ids
 
 _LAST_BATCH = 2**62
 
@@ -46,6 +48,7 @@ class Ownership:
         self._partition = TopicPartition(own_topic(app, "drivers"), 0)
         self._topic = OwnTopic(connection, self._partition.topic)
         self._claimed_at: int | None = None
+        self._written = TopicWatch(app, {})
 
     def owner(self) -> str | None:
         return self._standing()[0]
@@ -67,11 +70,24 @@ class Ownership:
         if winner != driver:
             raise StateError(f"another driver of {self._app} started at the same moment, and has taken over")
 
+    def watch(self, topics: Iterable[str]) -> TopicIds:
+        """Has `check` watch the topics that the App writes, and that of the claims. Returns their present ids."""
+        with Cluster(self._connection) as cluster:
+            ids = topic_ids(cluster, [self._partition.topic, *topics])
+        self._written = TopicWatch(self._app, ids)
+        return ids
+
     def check(self) -> None:
-        """Raises if a later driver has claimed the App. A silent broker passes, as the sink fences an old driver."""
-        end = None
+        """Raises if a later driver has claimed the App, or a watched topic was deleted.
+
+        A silent broker passes, as the sink fences an old driver.
+        """
+        ids = end = None
         with suppress(EmberlogError), Cluster(replace(self._connection, patience=0, request_timeout=2)) as cluster:
+            ids = topic_ids(cluster, self._written.names)
             end = cluster.retrying(lambda: reading.list_offsets(cluster, {self._partition: reading.LATEST}, False))
+        if ids is not None:
+            self._written.check(ids)
         if end and self._claimed_at is not None and end[self._partition] > self._claimed_at + 1:
             raise StateError(f"another driver of {self._app} has started, so this one is fenced and has stopped")
 

@@ -14,9 +14,12 @@ from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.datasource import FORMAT
 from emberlog_connectors.formats import Format
 from emberlog_pipelines import schemas
+from emberlog_pipelines.api.verdicts import MAX_TEXT_LENGTH
 from emberlog_pipelines.planning.plan import LARGE_RECORDS
 from emberlog_pipelines.planning.settings import AppSettings
+from emberlog_pipelines.runtime.spark.sink import StreamSink
 from emberlog_pipelines.runtime.spark.starting import QuerySpec
+from emberlog_pipelines.stages.oversize import MAX_COPIED_BYTES, POINTER_NOTE
 
 POSITION_COLUMNS = ("_key", "_partition", "_offset", "_timestamp")
 
@@ -31,16 +34,15 @@ class Streams:
         self._servers = connection_options(settings.connection)
         self.queries: dict[str, QuerySpec] = {}
         self.outputs: dict[str, dict[str, str]] = {}
+        spark.dataSource.register(StreamSink)
 
     def read(self, topic: str, schema: Any, format: str | None) -> DataFrame:
         options = self._reading(topic, schema, format, {})
         records = self._spark.readStream.format(FORMAT).options(**self._source_options, **options).load()
-        self._write_dead_letters(topic, options)
         return flattened(records.where(F.col(_BAD).isNull() & F.col("value").isNotNull()))
 
     def table(self, topic: str, schema: Any, format: str | None) -> DataFrame:
         options = self._reading(topic, schema, format, {"cleanup.policy": "compact"})
-        self._write_dead_letters(topic, options)
         records = queries.read(self._spark, {**options, "directReads": str(self._settings.direct_reads)})
         return flattened(queries.latest_by_key(records.where(F.col(_BAD).isNull())))
 
@@ -63,7 +65,8 @@ class Streams:
         value = fields[0] if format in ("string", "bytes") else F.struct(*fields)
         keys = [] if key is None else [(F.col(key) if isinstance(key, str) else key).cast("string").alias("key")]
         options = {**self._servers, "topic": topic, **_format_options(schema, format)}
-        self.queries[f"writes/{topic}"] = QuerySpec(rows.select(*keys, value.alias("value")), options, mode)
+        records = rows.select(*keys, value.alias("value"))
+        self.queries[f"writes/{topic}"] = QuerySpec(records, options, mode, StreamSink.name())
         self.outputs[topic] = {}
 
     def _reading(self, topic: str, schema: Any, format: str | None, settings: dict[str, str]) -> dict[str, str]:
@@ -71,9 +74,11 @@ class Streams:
         ensure_topics(self._settings.connection, {topic: settings})
         if schema is not None:
             resolved.register(topic, self._settings.connection)
-        return {**self._servers, "subscribe": topic, "badRecordColumn": _BAD, **_format_options(schema, format)}
+        options = {**self._servers, "subscribe": topic, "badRecordColumn": _BAD, **_format_options(schema, format)}
+        self._write_dead_letters(topic, resolved, options)
+        return options
 
-    def _write_dead_letters(self, topic: str, options: dict[str, str]) -> None:
+    def _write_dead_letters(self, topic: str, format: Format, options: dict[str, str]) -> None:
         unpublished = {name: value for name, value in self._source_options.items() if name != "kafka.group.id"}
         bad = (
             self._spark.readStream.format(FORMAT)
@@ -81,18 +86,24 @@ class Streams:
             .load()
             .where(F.col(_BAD).isNotNull())
         )
+        key, value, reason = (F.col(f"{_BAD}.{name}") for name in ("key", "value", "reason"))
+        # This is the rule of `oversize.fit_letter`, as an expression.
+        size = F.coalesce(F.length(key), F.lit(0)) + F.coalesce(F.length(value), F.lit(0))
+        fits = size <= MAX_COPIED_BYTES
+        note = F.when(fits, "").otherwise(F.format_string(POINTER_NOTE, size))
         letter = F.struct(
             *("topic", "partition", "offset"),
             F.unix_millis("timestamp").alias("timestamp_ms"),
-            F.col(f"{_BAD}.key").alias("key"),
-            F.col(f"{_BAD}.value").alias("value"),
+            F.when(fits, key).alias("key"),
+            F.when(fits, value).otherwise(F.lit(b"")).alias("value"),
             F.lit("undecodable").alias("reason"),
-            F.col(f"{_BAD}.reason").alias("detail"),
+            F.concat(note, reason).substr(1, MAX_TEXT_LENGTH).alias("detail"),
         )
         letters = bad.select(F.concat_ws("/", "topic", "partition", "offset").alias("key"), letter.alias("value"))
         target = f"{topic}-dead-letters"
         writing = {**self._servers, "topic": target, **_format_options(schemas.DEAD_LETTER, None)}
-        self.queries[f"dead-letters/{topic}"] = QuerySpec(letters, writing)
+        query = QuerySpec(letters, writing, format=StreamSink.name(), readers=((topic, format),))
+        self.queries[f"dead-letters/{topic}"] = query
         self.outputs[target] = LARGE_RECORDS
 
 

@@ -202,3 +202,9 @@ def test_a_data_directory_takes_a_batch_write_unless_it_is_in_use(tmp_path):
         assert [message.value() for message in consume(broker.address, "t")[0]] == [b"a", b"b"]
         with pytest.raises(EmberlogError, match="is locked"):
             write(batch, path=tmp_path / "data", topic="t")
+
+
+def test_a_record_over_its_topics_limit_names_the_setting_to_raise(log):
+    log.create(max_message_bytes=2000)
+    with pytest.raises(EmberlogError, match=rf"{log.topic}-0 refused.*max.message.bytes to 30\d\d or more"):
+        write(rows(value=[bytes(3000)]), address=log.address, topic=log.topic)

@@ -39,6 +39,7 @@ class CheckpointManifest(msgspec.Struct):
     operators: tuple[tuple[Stage, ...], ...] = tuple((stage,) for stage in Stage)
     folder: str = VALIDATION  # of the validation's query
     moving_from: StateLocation | None = None  # set while the state moves
+    topic_ids: dict[str, str] = {}  # of the topics that the App writes, as its last start found them
 
     @property
     def shape(self) -> Shape:
@@ -57,7 +58,10 @@ class AppCheckpoint:
         stored = self.files.read(_FILE)
         if stored is None:
             if self.files.belongs_to_a_query():
-                raise StateError(f"{self.location} is the checkpoint of a query that is not an App")
+                raise StateError(
+                    f"{self.location} is the checkpoint of a query that is not an App: give the App one of its own, "
+                    "with which it starts at the earliest offsets"
+                )
             return None
         try:
             if (version := json.loads(stored)["version"]) not in (1, FORMAT_VERSION):

@@ -11,6 +11,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.datasource import FORMAT
+from emberlog_connectors.formats import Format
 from emberlog_connectors.spark_internals.tuning import LOCAL_CHECKPOINT_SETTINGS
 
 _STATE = {
@@ -28,6 +29,7 @@ class QuerySpec:
     options: Mapping[str, str] = field(default_factory=dict)
     mode: str = "append"
     format: str = FORMAT
+    readers: tuple[tuple[str, Format], ...] = ()  # the topics that it decodes, each with its format
 
 
 def start(query: QuerySpec, name: str, checkpoint: str, partitions: int, once: bool) -> StreamingQuery:
