@@ -8,7 +8,7 @@ import typer
 from emberlog.cli import options
 from emberlog.cli.admin import access, backup, cluster, topics
 from emberlog.cli.data import dlq, records, schema, sql
-from emberlog.cli.run import jobs, servers
+from emberlog.cli.run import jobs, servers, waiting
 from emberlog_common.errors import EmberlogError
 from emberlog_common.logs import report_failure
 
@@ -25,6 +25,8 @@ def build() -> typer.Typer:
     app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})(jobs.submit)
     app.command()(jobs.backtest)
     app.command()(jobs.retry)
+    app.command()(waiting.waiting)
+    app.command()(waiting.decide)
     app.command()(jobs.state)
     app.command()(servers.broker)
     app.command()(servers.registry)

@@ -26,7 +26,7 @@ from emberlog.console.topic_reader import (
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import TopicPartition
-from emberlog_pipelines.api.records import field_as_text
+from emberlog_pipelines.api.keys import POSITION, key_column, position_ids
 from emberlog_pipelines.planning.plan import InputTopic, own_topic
 from emberlog_pipelines.runtime import description
 from emberlog_pipelines.runtime.description import Description
@@ -203,8 +203,10 @@ def _having_id(backend: Backend, application: Application, id: str) -> Filter:
     field = graph.id_field
 
     def keep(table: pa.Table) -> pa.Table:
+        if field == POSITION:
+            return table.filter(pc.equal(position_ids(table["partition"], table["offset"]), id))
         records, _ = decoders.decode(topic, table["value"].combine_chunks())
-        return table.filter(pc.equal(field_as_text(records, field), id))
+        return table.filter(pc.equal(key_column(records, field), id))
 
     return keep
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
@@ -17,12 +17,13 @@ from emberlog_common.kafka.topics import ensure_topics
 from emberlog_common.signals import stop_requests
 from emberlog_connectors.formats import Format
 from emberlog_connectors.spark.settings import job_java_options
+from emberlog_pipelines.api.keys import Fields, id_name
 from emberlog_pipelines.api.validators import Check
-from emberlog_pipelines.planning.declarations import check_validator
-from emberlog_pipelines.planning.plan import TopicNames, own_topic
+from emberlog_pipelines.planning.declarations import checked_validators
+from emberlog_pipelines.planning.plan import Enrichment, TopicNames
 from emberlog_pipelines.planning.settings import Config
-from emberlog_pipelines.planning.validation import Validation
-from emberlog_pipelines.runtime.preparing import Prepared, prepare, warn_of_disorder
+from emberlog_pipelines.planning.validation import REPEAT_WINDOW, Validation
+from emberlog_pipelines.runtime.preparing import Prepared, prepare, warn_of_disorder, warn_of_empty_lookups
 from emberlog_registry.client import without_password
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class App:
         buckets: The most tasks that work at once. A change moves the state at the next start. By default it is the
             checkpoint's, and at the first start Spark's cores, or 1 on a machine with fewer than four.
         max_restarts: How often in a row a failed query starts again: 5 by default.
+        metrics_listener: HOST:PORT for the job's metrics and probes. By default, there are none.
 
     Raises:
         EmberlogError: The name or a setting is not valid.
@@ -73,6 +75,7 @@ class App:
         max_offsets_per_trigger: int | None = None,
         buckets: int | None = None,
         max_restarts: int | None = None,
+        metrics_listener: str | None = None,
     ) -> None:
         if sys.excepthook is sys.__excepthook__:
             sys.excepthook = logs.report_failure
@@ -87,6 +90,7 @@ class App:
                 "max_offsets_per_trigger": max_offsets_per_trigger,
                 "buckets": buckets,
                 "max_restarts": max_restarts,
+                "metrics_listener": metrics_listener,
             }
         )
         self.name = name
@@ -107,7 +111,7 @@ class App:
         self,
         topic: str,
         *,
-        id: str,
+        id: Fields | None,
         validators: Iterable[Check],
         into: str,
         schema: Any = None,
@@ -116,14 +120,17 @@ class App:
         dead_letters: str | None = None,
         passed: str | None = None,
         failed: str | None = None,
-        repeat_window: timedelta = timedelta(days=30),
+        repeat_window: timedelta = REPEAT_WINDOW,
         max_error_rate: float = 0.5,
+        enrich: Callable[[Any, Mapping[str, Mapping[str, Any]]], Mapping[str, Any]] | None = None,
+        passed_schema: Any = None,
     ) -> Self:
         """Gives each record a verdict from every validator, and one status. Returns the App.
 
         Args:
             topic: The topic of the records.
-            id: The field that tells records apart. A dot reaches into a struct.
+            id: The field that tells records apart, or several. A dot reaches into a struct. With None, a record's id is
+                its position, as `partition/offset`.
             validators: Instances of any kind of validator, each with a name of its own.
             into: The compacted topic that gets each record's status.
             schema: The records' schema: Avro, JSON Schema or Spark's DDL. By default, the registry's latest.
@@ -134,23 +141,28 @@ class App:
             failed: A topic that gets each FAILED record itself, with its failed checks in a header.
             repeat_window: An id that comes again within this time counts once, or is a dead letter if its body differs.
             max_error_rate: The job stops when validators raise for more than this share of recent records.
+            enrich: A function of a record and of each check's `passing` values, by name. It returns a dict of the
+                fields to set in the record for `passed`.
+            passed_schema: The schema of the enriched records, as Avro or JSON Schema. By default, the registry's latest.
 
         Raises:
             EmberlogError: An argument or a validator is not valid, or the App already validates a topic.
         """
         if self._validation:
             raise DefinitionError(f"{self.name} already validates {self._validation.topic}: make another App")
-        if not isinstance(validators, Iterable):
-            raise DefinitionError("validators must be a list, even of one: [MyValidator()]")
-        validators = tuple(validators)
-        for validator in validators:
-            check_validator(validator)
-        own = (own_topic(self.name, purpose) for purpose in ("batches", "errors", "retries"))
-        topics = TopicNames(
-            into, verdicts or f"{topic}-verdicts", dead_letters or f"{topic}-dead-letters", passed, failed, *own
+        if passed_schema is not None and enrich is None:
+            raise DefinitionError("passed_schema is for the records that `enrich` makes: give that too")
+        topics = TopicNames.of(self.name, topic, into, verdicts, dead_letters, passed, failed)
+        self._validation = Validation(
+            topic,
+            Format(format or "registry", schema),
+            id_name(id),
+            self._config.configured(checked_validators(validators)),
+            topics,
+            repeat_window,
+            max_error_rate,
+            None if enrich is None else Enrichment(enrich, Format(schema=passed_schema)),
         )
-        validators, declared = self._config.configured(validators), Format(format or "registry", schema)
-        self._validation = Validation(topic, declared, id, validators, topics, repeat_window, max_error_rate)
         return self
 
     def read(self, topic: str, *, schema: Any = None, format: str | None = None) -> DataFrame:
@@ -214,6 +226,8 @@ class App:
     def run(self, *, once: bool = False, quiet: bool = False) -> None:
         """Runs until SIGINT or SIGTERM, or with `once` to the log's present end. `quiet` omits the start-up lines.
 
+        With `once`, the calls of async checks are made and their answers are taken before it returns.
+
         Raises:
             EmberlogError: The App can't start, another driver took over, or a query failed for good.
             KeyboardInterrupt: A signal cut short a run with `once`.
@@ -226,6 +240,7 @@ class App:
             logs.say(f"{self.name}: {where}")
         if validation := self._prepare():
             warn_of_disorder(validation.planned.plan, self._settings)
+            warn_of_empty_lookups(validation.planned.plan, self._settings.connection)
 
         from emberlog_connectors.spark.running import Supervised, supervise
         from emberlog_pipelines.runtime.description import announced, describe
@@ -241,7 +256,10 @@ class App:
             plan = validation.planned.plan if validation else None
             graph = describe(self._validation, plan, self._streams.queries if self._streams else ())
             with announced(self.name, self._settings.connection, graph), monitor.watching(self.spark, plan, queries):
-                supervise(queries, stop, driver.ownership.check)
+                if plan and self._validation:
+                    driver.run_validation(plan, self._validation.validators, queries, once)
+                else:
+                    supervise(queries, stop, driver.check)
         if once and stop.is_set():
             raise KeyboardInterrupt
         return None

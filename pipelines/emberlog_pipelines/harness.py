@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-import io
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal
-from uuid import UUID
-
-import fastavro
-import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError
-from emberlog_connectors.avro import AvroDecoder, avro_schema
 from emberlog_connectors.formats import Format
-from emberlog_pipelines.api.records import EPOCH, SERIAL
-from emberlog_pipelines.api.validators import Check, ReservingValidator
+from emberlog_pipelines.api.keys import Fields, id_name, key_text
+from emberlog_pipelines.api.records import EPOCH
+from emberlog_pipelines.api.validators import Check, ReservingValidator, is_async
+from emberlog_pipelines.api.verdicts import Verdict, milliseconds, values_of
 from emberlog_pipelines.app import App
-from emberlog_pipelines.planning.plan import InputTopic
-from emberlog_pipelines.planning.validation import Validation
-from emberlog_pipelines.runtime.local import LocalRun
+from emberlog_pipelines.planning.declarations import checked_validators
+from emberlog_pipelines.planning.plan import TopicNames
+from emberlog_pipelines.planning.validation import REPEAT_WINDOW, Validation
+from emberlog_pipelines.runtime.calling import CallLoop, answer_to
+from emberlog_pipelines.runtime.deciding import decision
+from emberlog_pipelines.runtime.local import LocalRun, written_to
+from emberlog_pipelines.runtime.plain_records import PlainRecords
+from emberlog_pipelines.stages.decisions import Decision
+from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import RoundOutput
 from emberlog_pipelines.stages.placement import Place
+from emberlog_pipelines.stages.waiting.formats import Listing
 from emberlog_pipelines.state.clock import LogClock, RecordPosition
 from emberlog_pipelines.state.codec_kernel import StateCodec
 from emberlog_pipelines.state.pools import OpenPool, PoolLayout, Pools
@@ -34,8 +39,6 @@ from emberlog_pipelines.state.store import keyed_map
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
-
-_FRAME = bytes(5)  # the registry's framing, with the schema id 0
 
 
 @dataclass(frozen=True)
@@ -46,18 +49,29 @@ class Outcome:
     True
 
     Args:
-        status: The record's status, or why it got none: it was a REPEAT or a DEAD_LETTER.
-        reasons: The reason of each check that did not simply pass, by name. A dead letter's is under "".
-        details: The details that go with those reasons. Comparisons ignore them.
+        status: The record's status, or why it has none: it is PENDING, or was a REPEAT or a DEAD_LETTER.
+        reasons: The reason of each check that objects, by name. A dead letter's is under "". A PENDING record has its
+            holds' reasons, and "event" for each event that it awaits.
+        details: The details that go with those reasons. Comparisons ignore them, and all that follows.
+        id: The record's id as text, unless it was a repeat or a dead letter.
+        shadows: The reason of each shadow check that did not pass.
+        values: What each check gave to `passing`.
+        enriched: The record for `passed`, if the App enriches it.
     """
 
-    status: Literal["VALIDATED", "FAILED", "ERROR", "REPEAT", "DEAD_LETTER"]
+    status: Literal["VALIDATED", "FAILED", "ERROR", "PENDING", "REPEAT", "DEAD_LETTER"]
     reasons: dict[str, str] = field(default_factory=dict)
     details: dict[str, str | None] = field(default_factory=dict, compare=False)
+    id: str | None = field(default=None, compare=False, repr=False)
+    shadows: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    values: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False, repr=False)
+    enriched: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
 
 class Harness:
     """Runs validators on plain records, through the stages that Spark runs, with no JVM and no broker.
+
+    An async check is really called, and each method returns once its calls have been answered.
 
     >>> class Paid(Validator):
     ...     def check(self, order):
@@ -68,8 +82,8 @@ class Harness:
     Args:
         subject: An App that validates a topic, or a list of validators.
         schema: The records' schema: Avro, or columns such as "id string, n long". By default, the App's.
-        id: For a list of validators, the field that tells records apart. Without it, no record is a repeat.
-        schemas: The schemas of feeds and look-ups that declare none, by topic.
+        id: For a list of validators, the field that tells records apart, or several. By default, their position.
+        schemas: The schemas of feeds, look-ups and enriched records that declare none, by topic.
         now: The log's time, with a time zone. It stands still until `advance` is called.
         spark: A session, which only a `ColumnValidator` needs.
 
@@ -82,21 +96,33 @@ class Harness:
         subject: App | Iterable[Check],
         *,
         schema: Any = None,
-        id: str | None = None,
+        id: Fields | None = None,
         schemas: Mapping[str, Any] | None = None,
         now: datetime | None = None,
         spark: SparkSession | None = None,
     ) -> None:
-        if not isinstance(subject, App):
-            subject = App("test").validate("records", id=id or SERIAL, validators=subject, into="status")
-        self._validation: Validation = replace(subject._declared(), max_error_rate=1)
-        self._given = {**(schemas or {}), self._validation.topic: schema}
-        self._schemas: dict[str, Any] = {}
-        planned = self._validation.plan(self._as_avro, columns=spark is not None)
-        decoders = {topic: AvroDecoder(avro, {0: avro}.__getitem__) for topic, avro in self._schemas.items()}
-        self._run = LocalRun(planned, Decoders(decoders), spark)
-        self._parsed = {topic: fastavro.parse_schema(avro) for topic, avro in self._schemas.items()}
+        if isinstance(subject, App):
+            self._validation = replace(subject._declared(), max_error_rate=1)
+        else:
+            topics, validators = TopicNames.of("test", "records", "status", *[None] * 4), checked_validators(subject)
+            self._validation = Validation("records", Format(), id_name(id), validators, topics, REPEAT_WINDOW, 1)
+        given = {**(schemas or {}), self._validation.topic: schema}
+        self._plain: dict[str, PlainRecords] = {}
+
+        def resolve(topic: str, declared: Format) -> Format:
+            self._plain[topic] = PlainRecords(topic, declared, given.get(topic))
+            return self._plain[topic].format
+
+        planned = self._validation.plan(resolve, columns=spark is not None)
+        decoders = Decoders({source.topic: self._plain[source.topic].decoder for source in planned.plan.inputs})
+        self._run, self._topics = LocalRun(planned, decoders, spark), planned.plan.topics
+        self._loops = {each.name: CallLoop(each, decoders) for each in self._validation.validators if is_async(each)}
+        for loop in self._loops.values():
+            weakref.finalize(self, loop.close)
         self._offsets: Counter[str] = Counter()
+        self._outcomes: dict[RecordPosition, Outcome] = {}
+        self._origins: dict[str, RecordPosition] = {}  # of the latest record with each id
+        self._listings: dict[RecordPosition, Listing] = {}
         if now and now.tzinfo is None:
             raise DefinitionError("now needs a time zone, such as tzinfo=UTC")
         self.now = now or datetime.now(UTC)
@@ -108,10 +134,10 @@ class Harness:
     def check_all(self, records: Iterable[Mapping[str, Any]]) -> list[Outcome]:
         """Judges `records` as one micro-batch, and returns their outcomes in the same order."""
         inputs = [self._input(self._validation.topic, None, record) for record in records]
-        outcomes = _by_position(self._run.batch([(Round(), inputs)]))
-        return [outcomes.get(each.position, Outcome("REPEAT")) for each in inputs]
+        self._take(inputs)
+        return [self._outcomes.get(each.position, Outcome("REPEAT")) for each in inputs]
 
-    def send(self, topic: str, value: Mapping[str, Any] | None, *, key: str | None = None) -> None:
+    def send(self, topic: str, value: Mapping[str, Any] | None, *, key: object = None) -> None:
         """Writes an event to a feed, or a key's value to a look-up.
 
         Args:
@@ -122,22 +148,44 @@ class Harness:
         Raises:
             EmberlogError: No validator reads the topic, or the record would become a dead letter.
         """
-        if topic == self._validation.topic or topic not in self._schemas:
+        if topic not in [each.topic for each in self._run.plan.inputs[1:]]:
             raise DefinitionError(f"no validator has {topic} as its feed or look-up")
-        for output in self._run.batch([(Round(), [self._input(topic, key, value)])]):
-            for letter in output.dead_letters:
-                raise DefinitionError(f"this would be a dead letter: {letter.detail}")
+        self._take([incoming := self._input(topic, key, value)])
+        if letter := self._outcomes.pop(incoming.position, None):
+            raise DefinitionError(f"this would be a dead letter: {letter.details['']}")
 
     def advance(self, by: timedelta) -> None:
-        """Moves the log's time forward `by` so much."""
+        """Moves the log's time forward `by` so much, and passes the deadlines up to then."""
         self.now += by
+        self._take([])
+
+    def outcome(self, id: object) -> Outcome:
+        """Returns what has become of the record with this `id` by now. If none has been checked, raises EmberlogError."""
+        return self._outcomes[self._origin_of(id)]
+
+    def decide(self, id: object, verdict: Verdict, *, check: str | None = None) -> Outcome:
+        """Answers a record's holds as `emberlog decide` does, and returns its outcome.
+
+        Args:
+            id: The record's id.
+            verdict: PASS, `warn(reason)` or `fail(reason)`.
+            check: The one check to answer, which may also be one that awaits an event.
+
+        Raises:
+            EmberlogError: The record is not held, or does not wait for `check`.
+        """
+        origin = self._origin_of(id)
+        listing = self._listings.get(origin) if self._outcomes[origin].status == "PENDING" else None
+        answer = decision(listing, str(id), verdict, "the harness", "a test", check)
+        self._take([self._run.own(self._topics.answers, answer.encode(), self._now_ms)])
+        return self._outcomes[origin]
 
     def state(self, name: str, key: object) -> Any:
         """Returns a copy of the state that a validator has for a key.
 
         Args:
             name: The name of a keyed or a reserving validator.
-            key: The value of its key field.
+            key: The value of its key field, or a tuple for several.
 
         Returns:
             A keyed validator's state, or None if the key has none or it has expired. For a reserving validator it is
@@ -157,67 +205,65 @@ class Harness:
 
     @property
     def _now_ms(self) -> int:
-        return (self.now - EPOCH) // timedelta(milliseconds=1)
+        return milliseconds(self.now - EPOCH)
 
-    def _as_avro(self, topic: str, declared: Format) -> Format:
-        """Uses Avro for every topic, since validators see the same objects whatever the format."""
-        schema = self._given.get(topic) or declared.schema
-        if schema is None and declared.kind not in ("string", "bytes"):
-            raise DefinitionError(f"there is no registry here, so give the Harness a schema for {topic}")
-        is_columns = isinstance(schema, str) and not schema.lstrip().startswith("{")
-        resolved = Format("json" if is_columns else declared.kind, schema).resolve([topic], None)
-        avro = (
-            resolved.schema
-            if resolved.kind == "avro"
-            else avro_schema(InputTopic(topic, resolved).record_type, "Record")
-        )
-        if topic == self._validation.topic and self._validation.id == SERIAL:
-            avro = {**avro, "fields": [*avro["fields"], {"name": SERIAL, "type": "long"}]}
-        self._schemas[topic] = avro
-        return Format("avro", avro).resolve([topic], None)
+    def _origin_of(self, id: object) -> RecordPosition:
+        if (origin := self._origins.get(key_text(id) or "")) is None:
+            raise DefinitionError(f"no record with the id {id!r} has been checked")
+        return origin
 
-    def _input(self, topic: str, key: str | None, record: Mapping[str, Any] | None) -> InputRecord:
+    def _input(self, topic: str, key: object, record: Mapping[str, Any] | None) -> InputRecord:
+        value = None if record is None else self._plain[topic].write(record)
         position = RecordPosition(topic, 0, self._offsets[topic], self._now_ms)
         self._offsets[topic] += 1
-        value = None
-        if record is not None:
-            serial = (
-                {SERIAL: position.offset} if (topic, self._validation.id) == (self._validation.topic, SERIAL) else {}
-            )
-            written = io.BytesIO()
-            try:
-                fastavro.validate({**record, **serial}, self._parsed[topic])
-                fastavro.schemaless_writer(
-                    written, self._parsed[topic], {**record, **serial}, strict_allow_default=True
-                )
-            except (fastavro.validation.ValidationError, ValueError, TypeError) as misfit:
-                raise DefinitionError(
-                    f"the record does not fit the schema of {topic}: {' '.join(str(misfit).split())}"
-                ) from None
-            value = _FRAME + written.getvalue()
-        return InputRecord(position, position.timestamp, None if key is None else str(key).encode(), value)
+        text = None if key is None else _as_key(key) if isinstance(key, tuple) else str(key)
+        return InputRecord(position, position.timestamp, None if text is None else text.encode(), value)
+
+    def _take(self, inputs: list[InputRecord]) -> None:
+        """Runs batches until nothing is left to do. A deadline has passed once the time has reached it."""
+        while inputs := inputs or self._run.tick(self._now_ms + 1):
+            outputs = self._run.batch_and_circles([(Round(), inputs)])
+            for output in outputs:
+                self._note(output)
+            inputs = list(self._answers(outputs))
+
+    def _answers(self, outputs: list[RoundOutput]) -> Iterator[InputRecord]:
+        for name, loop in self._loops.items():
+            requests = list(map(ErrorRecord.decode, written_to(self._topics.calls(name), outputs)))
+            calls = loop.submit(requests)
+            while wait(calls, timeout=1).not_done:
+                loop.watch()
+            for request, call in zip(requests, calls, strict=True):
+                yield self._run.own(self._topics.answers, answer_to(request, name, call.result()), self._now_ms)
+
+    def _note(self, output: RoundOutput) -> None:
+        for letter in output.dead_letters:
+            self._outcomes[letter.position] = Outcome("DEAD_LETTER", {"": letter.reason}, {"": letter.detail})
+        for listing in map(Listing.decode, written_to(self._topics.waiting, [output])):
+            reasons = {each.check: each.reason or each.kind for each in listing.waits}
+            details = {each.check: each.detail for each in listing.waits}
+            self._listings[listing.origin], self._origins[listing.id] = listing, listing.origin
+            self._outcomes[listing.origin] = Outcome("PENDING", reasons, details, listing.id)
+        for decided in output.decisions:
+            origin = decided.record.first_read
+            if decided.status:
+                self._origins[decided.record.id], self._outcomes[origin] = origin, self._outcome_of(decided)
+            shadows = (each for each in decided.verdicts or () if each.is_shadow and each.result != "PASS")
+            self._outcomes[origin].shadows.update({each.check: each.reason or "" for each in shadows})
+
+    def _outcome_of(self, decided: Decision) -> Outcome:
+        objections, passed = [each for each in decided.findings if each.objects], self._topics.passed or ""
+        return Outcome(
+            decided.status or "PENDING",
+            {each.check: each.reason or "" for each in objections},
+            {each.check: each.detail for each in objections},
+            decided.record.id,
+            values=values_of(decided.findings),
+            enriched=self._plain[passed].read(decided.enriched) if decided.enriched else None,
+        )
 
 
 def _as_key(value: object) -> str:
-    """Returns the text that the stages make of a key field's value."""
-    try:
-        text: str | None = pa.scalar(str(value) if isinstance(value, UUID) else value).cast(pa.string()).as_py()
-    except (pa.ArrowException, OverflowError):
-        text = None
-    if text is None:
+    if (text := key_text(value)) is None:
         raise DefinitionError(f"{value!r} can't have state: a key is text, a whole number, a date or a time")
     return text
-
-
-def _by_position(batch: list[RoundOutput]) -> dict[RecordPosition, Outcome]:
-    found = {}
-    for output in batch:
-        for letter in output.dead_letters:
-            found[letter.position] = Outcome("DEAD_LETTER", {"": letter.reason}, {"": letter.detail})
-        for decision in output.decisions:
-            remarks = [each for each in decision.findings if each.result != "PASS"]
-            reasons = {each.check: each.reason or "" for each in remarks}
-            found[decision.record.position] = Outcome(
-                decision.status, reasons, {each.check: each.detail for each in remarks}
-            )
-    return found

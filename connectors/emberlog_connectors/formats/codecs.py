@@ -62,17 +62,19 @@ def decoder(format: Format, connection: Connection | None, keys: Location | None
 
 
 def encoder(format: Format, keys: Location | None) -> Encoder:
+    plain, shape = plain_encoder(format), None if format.schema is None else shape_of(format)
+    return SealingEncoder(plain, shape, keys) if shape and shape.holds_personal else plain
+
+
+def plain_encoder(format: Format) -> Encoder:
+    """Personal fields are left as they are."""
     if format.kind in _BARE:
         return _Bare(_BARE[format.kind])
     if format.frame_size and format.schema_id is None:
         raise OptionError(f"the {format.part}'s schema must be registered before it is written")
-    shape = None if format.schema is None else shape_of(format)
-    plain: Encoder
     if format.kind == "avro":
-        plain = AvroEncoder(format.schema, format.schema_id or 0, recursion_depth=format.recursion_depth)
-    else:
-        plain = _TextEncoder(format, shape)
-    return SealingEncoder(plain, shape, keys) if shape and shape.holds_personal else plain
+        return AvroEncoder(format.schema, format.schema_id or 0, recursion_depth=format.recursion_depth)
+    return _TextEncoder(format, None if format.schema is None else shape_of(format))
 
 
 def unframed_decoder(format: Format, shape: ValueShape, *, closed: bool) -> Decoder:

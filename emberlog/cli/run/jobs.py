@@ -65,6 +65,10 @@ def backtest(
     job: Annotated[Path, typer.Argument(metavar="JOB.py", help="The job, with the validators to try.")],
     arguments: Annotated[list[str] | None, typer.Argument(help="For the job, after --.", show_default=False)] = None,
     examples: Annotated[int, typer.Option(min=0, help="How many changed records to list.")] = 10,
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHECK", help="Leave this check out; may be repeated.", show_default=False),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a job's validators over its topic's history, and show which outcomes would change. Writes nothing."""
@@ -74,7 +78,7 @@ def backtest(
     app = load_app(job, arguments or [])
     judged, changes, listed = 0, Counter[tuple[str, str]](), list[dict[str, Any]]()
     with progress_bar("Judging") as show:
-        for id, before, after in backtest(app, show):
+        for id, before, after in backtest(app, show, skip or []):
             judged += 1
             if before != after:
                 changes[_text(before), _text(after)] += 1

@@ -26,6 +26,10 @@ def key_name(fields: object, role: str = "a key") -> str:
     return _BAR.join(paths)
 
 
+def id_name(fields: object) -> str:
+    return POSITION if fields is None else key_name(fields, "id")
+
+
 def paths_of(name: str) -> list[str]:
     return name.split(_BAR)
 
@@ -44,6 +48,10 @@ def joined(texts: Sequence[pa.StringArray]) -> pa.StringArray:
 
 def position_id(at: RecordPosition) -> str:
     return f"{at.partition}/{at.offset}"
+
+
+def position_ids(partitions: pa.Array, offsets: pa.Array) -> pa.StringArray:
+    return pc.binary_join_element_wise(partitions.cast(pa.string()), offsets.cast(pa.string()), "/")
 
 
 def key_text(value: object) -> str | None:

@@ -162,7 +162,7 @@ def milliseconds(span: timedelta) -> int:
 
 def values_of(findings: Iterable[Finding]) -> dict[str, dict[str, Any]]:
     """Returns what each check gave to `passing`."""
-    passed = (each for each in findings if (each.result, each.reason) == ("PASS", "values"))
+    passed = (each for each in findings if (each.result, each.reason) == ("PASS", "values") and not each.is_shadow)
     return {each.check: json.loads(each.detail or "{}") for each in passed}
 
 

@@ -5,7 +5,7 @@ import difflib
 import dis
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import takewhile
 
@@ -29,6 +29,15 @@ from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.state.clock import LogClock
 from emberlog_pipelines.state.codec_kernel import StateCodec, resolve_annotations
 from emberlog_pipelines.state.pools import OpenPool, PoolLayout, Pools
+
+
+def checked_validators(validators: object) -> tuple[Check, ...]:
+    if not isinstance(validators, Iterable):
+        raise DefinitionError("validators must be a list, even of one: [MyValidator()]")
+    listed = tuple(validators)
+    for validator in listed:
+        check_validator(validator)
+    return listed
 
 
 def check_validator(validator: object) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
+from emberlog_common.errors import DefinitionError
 from emberlog_connectors.formats import Format
 from emberlog_pipelines import schemas
 from emberlog_pipelines.api.validators import (
@@ -23,8 +24,6 @@ from emberlog_pipelines.api.verdicts import Severity
 
 # The settings of a topic whose records wrap other records, and so may be larger than any of those.
 LARGE_RECORDS = {"max.message.bytes": str(64 * 1024 * 1024)}
-# The most that a record's key and value may have together. The last MiB is for what is stored with them.
-LARGEST_COPY = 63 * 1024 * 1024
 # Such a topic is read whole, so its segments are small enough to be compacted soon.
 _TABLE = {"cleanup.policy": "compact", "segment.bytes": str(2**20)}
 
@@ -70,6 +69,14 @@ class TopicNames:
     failed: str | None
     app: str
 
+    @classmethod
+    def of(cls, app: str, topic: str, into: str, *others: str | None) -> Self:
+        """`others` are the next four fields, each None for its default."""
+        if not all(isinstance(name, str) for name in (topic, into, *filter(None, others))):
+            raise DefinitionError("each topic is one name, as text. To validate several, make an App for each")
+        verdicts, dead_letters, passed, failed = others
+        return cls(into, verdicts or f"{topic}-verdicts", dead_letters or f"{topic}-dead-letters", passed, failed, app)
+
     @property
     def batches(self) -> str:
         return own_topic(self.app, "batches")
@@ -91,8 +98,8 @@ class TopicNames:
         return own_topic(self.app, "waiting")
 
     @property
-    def alarms(self) -> str:
-        return own_topic(self.app, "alarms")
+    def agenda(self) -> str:
+        return own_topic(self.app, "agenda")
 
     def calls(self, check: str) -> str:
         return own_topic(self.app, f"calls.{check}")
@@ -100,7 +107,7 @@ class TopicNames:
     def own(self, calls: tuple[str, ...] = ()) -> dict[str, Mapping[str, str]]:
         """Returns the settings of the App's own topics, each of which has one partition."""
         logs = (self.batches, self.errors, self.retries, self.answers, *map(self.calls, calls))
-        return {**dict.fromkeys(logs, LARGE_RECORDS), self.waiting: _TABLE, self.alarms: _TABLE}
+        return {**dict.fromkeys(logs, LARGE_RECORDS), self.waiting: LARGE_RECORDS | _TABLE, self.agenda: _TABLE}
 
 
 @dataclass(frozen=True)
@@ -146,6 +153,11 @@ class Plan:
     @cached_property
     def check_names(self) -> tuple[str, ...]:
         return tuple(self.needs)
+
+    @property
+    def circling(self) -> set[str]:
+        """Returns the checks that only the judge stage can run."""
+        return {each.name for each in (*self.frames, *(one for lane in self.lanes for one in lane.keyed))}
 
     @cached_property
     def gated(self) -> tuple[str, ...]:

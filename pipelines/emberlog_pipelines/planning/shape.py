@@ -1,5 +1,6 @@
 """How a plan's stages are laid out as Spark's operators. An operator costs much for each batch, whatever it does."""
 
+import zlib
 from enum import StrEnum
 
 import msgspec
@@ -25,6 +26,11 @@ class Shape(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         counts = ((self.buckets, "bucket"), (len(self.operators), "operator"))
         return " in ".join(f"{count} {noun}{'s' * (count > 1)}" for count, noun in counts)
+
+
+def hash_of(key: str) -> int:
+    """A key's bucket is this, modulo the number of buckets."""
+    return zlib.crc32(key.encode())
 
 
 def shape_of(plan: Plan, buckets: int) -> Shape:

@@ -30,6 +30,8 @@ from emberlog_pipelines.planning.requirements import requirements
 
 C = TypeVar("C", bound=Check)
 
+REPEAT_WINDOW = timedelta(days=30)
+
 # Takes a topic and the format as it was declared, and gives it with its schema.
 Resolve = Callable[[str, Format], Format]
 

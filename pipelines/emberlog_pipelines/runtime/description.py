@@ -23,6 +23,7 @@ from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.api import validators
+from emberlog_pipelines.api.keys import key_name
 from emberlog_pipelines.planning.plan import Plan, own_topic
 from emberlog_pipelines.planning.validation import Validation
 
@@ -37,6 +38,7 @@ _KINDS = {
     validators.FrameValidator: "frame",
     validators.KeyedValidator: "keyed",
     validators.ReservingValidator: "reserving",
+    validators.AwaitingValidator: "awaiting",
     validators.Validator: "record",
 }
 _log = logging.getLogger("emberlog.description")
@@ -103,7 +105,7 @@ def announced(app: str, connection: Connection, description: Description) -> Ite
             except EmberlogError as failure:
                 if not warned:
                     _log.warning("the console may show %s as silent: %s", app, failure)
-                warned = True
+                created, warned = False, True  # the topic may have been deleted
             if is_last:
                 return
             done.wait(HEARTBEAT_SECONDS)
@@ -131,7 +133,7 @@ def _of_validation(validation: Validation, plan: Plan) -> Description:
     topics = plan.topics
     inputs = [
         TopicNode(plan.source.topic, "source"),
-        *(TopicNode(each.topic, "feed") for each in plan.feeds),
+        *(TopicNode(each.topic, "feed") for each in (*plan.feeds, *plan.awaited)),
         *(TopicNode(each.topic, "lookup") for each in plan.lookups),
     ]
     outputs = [
@@ -139,6 +141,7 @@ def _of_validation(validation: Validation, plan: Plan) -> Description:
         TopicNode(topics.verdicts, "verdicts"),
         *([TopicNode(topics.passed, "passed")] if topics.passed else []),
         *([TopicNode(topics.failed, "failed")] if topics.failed else []),
+        *(TopicNode(each.ask, "output") for each in plan.awaiting if each.ask),
         TopicNode(topics.dead_letters, "dead_letters"),
         *(TopicNode(each.feed.reports_topic, "reports") for each in plan.reserving if each.feed),
         *(TopicNode(plan.topic_of(each), "quality") for each in plan.audits),
@@ -149,5 +152,7 @@ def _of_validation(validation: Validation, plan: Plan) -> Description:
 
 def _node(check: validators.Check, plan: Plan) -> CheckNode:
     kind = next((word for base, word in _KINDS.items() if isinstance(check, base)), "expectations")
-    key = check.key if isinstance(check, validators.KeyedValidator | validators.ReservingValidator) else None
-    return CheckNode(check.name, kind, check.severity, key, plan.needs[check.name])
+    key = key_name(check.key) if isinstance(check, validators.KeyedValidator | validators.ReservingValidator) else None
+    return CheckNode(
+        check.name, "async" if check.name in plan.calls else kind, check.severity, key, plan.needs[check.name]
+    )

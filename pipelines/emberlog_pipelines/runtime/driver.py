@@ -1,6 +1,8 @@
 """Takes charge of an App's checkpoint and output, and hands over its queries ready to start."""
 
-from collections.abc import Callable
+import json
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from threading import Event
@@ -8,15 +10,21 @@ from threading import Event
 from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
+from emberlog_common import logs
 from emberlog_common.errors import StateError
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.credentials import connection_options
+from emberlog_connectors.dropped_data import DroppedData
 from emberlog_connectors.sink.options import PREFIX_OPTION
+from emberlog_connectors.source import loss
+from emberlog_connectors.spark.running import Supervised, supervise
 from emberlog_connectors.spark.settings import MANY_CORES, is_local
+from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.planning.changes import carry_over, signature_of
 from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.planning.settings import MAX_BUCKETS, AppSettings
 from emberlog_pipelines.planning.shape import shape_of
+from emberlog_pipelines.runtime.attending import Attendant
 from emberlog_pipelines.runtime.history import History
 from emberlog_pipelines.runtime.ownership import Ownership, sink_prefix
 from emberlog_pipelines.runtime.preparing import Prepared
@@ -24,8 +32,9 @@ from emberlog_pipelines.runtime.reshaping import Reshaping
 from emberlog_pipelines.runtime.spark import query, starting
 from emberlog_pipelines.runtime.spark.checkpoint import VALIDATION, AppCheckpoint, CheckpointManifest
 from emberlog_pipelines.runtime.spark.operators import WorkerConfig
-from emberlog_pipelines.runtime.spark.sink import ValidationSink
+from emberlog_pipelines.runtime.spark.sink import COPIES_OPTION, ValidationSink
 from emberlog_pipelines.runtime.spark.starting import QuerySpec
+from emberlog_pipelines.runtime.written_topics import warn_of_replaced, written_by
 
 
 def source_options(name: str, settings: AppSettings) -> dict[str, str]:
@@ -34,6 +43,7 @@ def source_options(name: str, settings: AppSettings) -> dict[str, str]:
         "maxOffsetsPerTrigger": str(settings.max_offsets_per_trigger),
         "directReads": str(settings.direct_reads),
         "kafka.group.id": name,
+        **loss.job_options(),
     }
 
 
@@ -43,6 +53,8 @@ class Driver:
         self._checkpoint = AppCheckpoint(spark, checkpoint)
         self.ownership = Ownership(name, settings.connection)
         self._history = History(settings.connection, own_topic(name, "batches"))
+        self.is_finishing = False  # the validation then reads no new records, and only goes on with those that wait
+        self._dropped = DroppedData((), settings.connection)
 
     def take_charge(
         self, validation: Prepared | None, streams: dict[str, QuerySpec], once: bool
@@ -61,6 +73,11 @@ class Driver:
             query.check_columns(self._spark, validation.planned)
         claim = partial(self._claim, manifest, queries)
         claim()
+        written = {each.options["topic"] for each in streams.values()}
+        self._watch(manifest, written | written_by(validation.planned.plan) if validation else written)
+        readers = [reader for each in streams.values() for reader in each.readers]
+        readers += [(each.topic, each.format) for each in validation.planned.plan.inputs] if validation else []
+        self._dropped = DroppedData(readers, self._settings.connection)
         if validation:
             reshaping = Reshaping(self._spark, self._name, self._checkpoint, self._history, self._check_move)
             reshaping.reshape(manifest, shape, claim)
@@ -76,6 +93,32 @@ class Driver:
 
         labels = ({self._name: VALIDATION} if validation else {}) | {f"{self._name}/{name}": name for name in streams}
         return {label: partial(start, label, name) for label, name in labels.items()}
+
+    def check(self) -> None:
+        """Raises if the App must stop, and warns of newer schemas. It is called every second while the App runs."""
+        self.ownership.check()
+        for warning in self._dropped.warnings():
+            logs.say(warning, logging.WARNING, prefix="warning: ")
+
+    def run_validation(self, plan: Plan, validators: Sequence[Check], queries: list[Supervised], once: bool) -> None:
+        """Runs the queries, of which the first is the validation's, and attends to the records that wait."""
+        with Attendant(plan, validators, self._settings.connection).attending() as attendant:
+
+            def check() -> None:
+                self.check()
+                attendant.check()
+
+            supervise(queries, self._stop, check)
+            self.is_finishing = once
+            while once and not self._stop.is_set() and attendant.finish(self._stop):
+                supervise([queries[0].anew()], self._stop, check)
+
+    def _watch(self, manifest: CheckpointManifest, topics: set[str]) -> None:
+        ids = self.ownership.watch(topics)
+        if ids != manifest.topic_ids:
+            warn_of_replaced(self._name, manifest.topic_ids, ids)
+            manifest.topic_ids = ids
+            self._checkpoint.write(manifest)
 
     def _check_move(self) -> None:
         self.ownership.check()
@@ -120,7 +163,9 @@ class Driver:
         settings, (plan, column_validators) = self._settings, validation.planned
         broker = connection_options(settings.connection)
         config = WorkerConfig(plan, settings.connection, validation.schema_ids, manifest.shape)
-        options = broker | source_options(self._name, settings)
+        topics = [*(source.topic for source in plan.inputs), plan.topics.retries, plan.topics.answers]
+        options = broker | source_options(self._name, settings) | {"subscribe": ",".join(topics[self.is_finishing :])}
         rows = query.output_stream(self._spark, config, column_validators, options, manifest.replay_until or 0)
         rows = query.observing_usage(rows) if settings.metrics_listener else rows
-        return QuerySpec(rows, broker, format=ValidationSink.name())
+        copies = json.dumps(dict.fromkeys(plan.copies if plan.source.format.frame_size else (), plan.source.topic))
+        return QuerySpec(rows, {**broker, COPIES_OPTION: copies}, format=ValidationSink.name())

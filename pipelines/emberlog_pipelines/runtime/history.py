@@ -29,6 +29,7 @@ class BatchNote(msgspec.Struct):
     position: dict[str, Any]  # the source's offsets at the batch's end
     checks: list[str]
     version: int = FORMAT_VERSION
+    behind: tuple[tuple[str, int], ...] = ()  # as in its `Round`
 
     @property
     def progress(self) -> Progress:

@@ -1,15 +1,22 @@
 """Readies the broker and the registry for a validation."""
 
+import difflib
 import json
 import logging
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
 from emberlog_common import logs
+from emberlog_common.errors import DefinitionError
+from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import BROKER_DEFAULT, ensure_topics, partition_counts
 from emberlog_connectors.registry import registry_client, value_subject
-from emberlog_pipelines.planning.plan import LARGE_RECORDS, Plan
+from emberlog_pipelines.api.keys import key_name, paths_of
+from emberlog_pipelines.api.lookups import lookups_of
+from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.planning.settings import AppSettings
 from emberlog_pipelines.planning.validation import Planned, Validation
 
@@ -34,24 +41,51 @@ def prepare(validation: Validation, settings: AppSettings) -> Prepared:
     for validator in plan.validators:
         check_shipping(validator)
 
-    wanted: dict[str, Mapping[str, str]] = {source.topic: {} for source in (plan.source, *plan.feeds)}
+    if plan.enrichment:
+        check_shipping(plan.enrichment)
+    for lookup in (lookup for each in validation.validators for lookup in lookups_of(each) if lookup.must_exist):
+        if not partition_counts(connection, [lookup.topic]):
+            raise DefinitionError(
+                f"the look-up topic {lookup.topic} does not exist{_nearest(lookup.topic, connection)}"
+            )
+
+    wanted: dict[str, Mapping[str, str]] = {source.topic: {} for source in (plan.source, *plan.feeds, *plan.awaited)}
     wanted |= {out.topic: out.settings for out in plan.outputs}
     wanted |= {source.topic: {"cleanup.policy": "compact"} for source in plan.lookups}
     partitions = partition_counts(connection, [plan.source.topic]).get(plan.source.topic, BROKER_DEFAULT)
     ensure_topics(connection, wanted, partitions)
-    ensure_topics(
-        connection, dict.fromkeys([plan.topics.batches, plan.topics.errors, plan.topics.retries], LARGE_RECORDS), 1
-    )
+    ensure_topics(connection, plan.topics.own(plan.calls), 1)
 
     declared = validation.declared_formats()
     for source in plan.inputs:
         if declared[source.topic].schema is not None:
             source.format.register(source.topic, connection)
-    for copy in filter(None, (plan.topics.passed, plan.topics.failed)):
+    for copy in plan.copies:
         plan.source.format.register(copy, connection)
+    if plan.enrichment and plan.topics.passed:
+        enrichment = replace(plan.enrichment, format=plan.enrichment.format.register(plan.topics.passed, connection))
+        planned = planned._replace(plan=replace(plan, enrichment=enrichment))
     register = registry_client(connection).register
     ids = {out.topic: register(value_subject(out.topic), json.dumps(out.schema)) for out in plan.outputs if out.schema}
     return Prepared(planned, ids)
+
+
+def warn_of_empty_lookups(plan: Plan, connection: Connection) -> None:
+    """A misspelt topic is created like any other, and would let every record pass."""
+    from emberlog_pipelines.runtime.snapshot import TopicSnapshot
+
+    topics = [each.topic for each in plan.lookups]
+    ends = TopicSnapshot(connection, topics).ends if topics else {}
+    for topic in topics:
+        if not any(end for each, end in ends.items() if each.topic == topic):
+            message = f"the look-up topic {topic} is empty, so no key is found in it{_nearest(topic, connection)}"
+            logs.say(message, logging.WARNING, prefix="warning: ")
+
+
+def _nearest(topic: str, connection: Connection) -> str:
+    with Cluster(connection) as cluster:
+        others = cluster.retrying(cluster.topics).keys() - {topic}
+    return "".join(f"; the nearest topic is {each}" for each in difflib.get_close_matches(topic, others, n=1))
 
 
 def warn_of_disorder(plan: Plan, settings: AppSettings) -> None:
@@ -59,11 +93,13 @@ def warn_of_disorder(plan: Plan, settings: AppSettings) -> None:
     stateful, topic = plan.stateful, plan.source.topic
     if not stateful or partition_counts(settings.connection, [topic]).get(topic, 1) == 1:
         return
-    matching = _fields_equal_to_key(plan, {each.key for each in stateful}, settings)
+    matching = _fields_equal_to_key(
+        plan, {path for each in stateful for path in paths_of(key_name(each.key))}, settings
+    )
     for validator in stateful:
-        if validator.key not in matching:
+        if not matching.intersection(paths := paths_of(key_name(validator.key))):
             logs.say(
-                f"{validator.name} keeps its state by {validator.key}, which is not known to be the key of "
+                f"{validator.name} keeps its state by {' and '.join(paths)}, which is not known to be the key of "
                 f"{topic}: it sees records in order within each partition only",
                 logging.WARNING,
                 prefix="warning: ",

@@ -41,6 +41,10 @@ class TopicSnapshot:
     def records(self, ranges: list[OffsetRange]) -> list[InputRecord]:
         return [each for chunk in scan(ScanTask(ranges), self._options) for each in input_records(*chunk)]
 
+    def each_record(self, starts: Offsets | None = None) -> Iterator[InputRecord]:
+        for chunk in scan(ScanTask(self.between(starts or self.starts, self.ends)), self._options):
+            yield from input_records(*chunk)
+
 
 def input_records(partition: TopicPartition, columns: Columns) -> list[InputRecord]:
     count = columns.row_count

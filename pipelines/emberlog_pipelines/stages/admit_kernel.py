@@ -29,6 +29,7 @@ from emberlog_pipelines.stages.messages import (
     OutputRecord,
     Parcel,
 )
+from emberlog_pipelines.stages.oversize import MAX_COPIED_BYTES, TOO_LARGE
 from emberlog_pipelines.stages.waiting.matching import Matching, answers_in
 from emberlog_pipelines.stages.workspace import Workspace
 from emberlog_pipelines.state.store import seen_map
@@ -80,7 +81,9 @@ class Admit:
             erred = stored.get(incoming.position) if stored else None
             if erred is not None and problem is not None:
                 parcel.dead_letters.append(_letter(replace(incoming, position=erred.origin), "undecodable", problem))
-            elif erred is not None or (gate.is_sound(incoming, problem, id) and (by_position or gate.is_new(incoming, id, False))):
+            elif erred is not None or (
+                gate.is_sound(incoming, problem, id) and (by_position or gate.is_new(incoming, id, False))
+            ):
                 at, key, value = incoming.position, incoming.key, incoming.value or b""
                 record = AdmittedRecord(at, incoming.time, None, id, key, value, keys, pool, skipped, [])
                 if has_cases or erred is not None or incoming.raised or incoming.column_answers:
@@ -169,6 +172,8 @@ class _Gate:
             return False
         if problem is not None or incoming.unreadable:
             return self._refuse(incoming, "undecodable", problem or "its schema was registered only after it was read")
+        if len(incoming.value) + len(incoming.key or b"") > MAX_COPIED_BYTES:
+            return self._refuse(incoming, TOO_LARGE[0], TOO_LARGE[1])
         if not id or len(id) > MAX_ID_LENGTH:
             return self._refuse(incoming, "bad_id", f"{self._id_field} must have 1 to {MAX_ID_LENGTH} characters")
         return True

@@ -15,7 +15,7 @@ class Answer(Timed, omit_defaults=True):
 
     kind: Literal["event", "call", "decision", "deadline", "tick"]
     origin: RecordPosition | None = None  # the record's
-    route: str | None = None
+    route: int | None = None
     check: str = ""
     found: Finding | None = None  # a call has none if its check is no longer async
     event: bytes = b""
@@ -32,7 +32,7 @@ class Case(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     time: int  # the record's timestamp, or the time of its latest answer: a new wait starts then
     checks: list[str]  # those that have yet to publish their verdicts; one that is added later is not among them
     todo: list[str]  # those that have not started, because they wait or have requirements
-    route: str = ""  # chooses the bucket in which it waits, whatever the plan becomes
+    route: int = 0  # chooses the bucket in which it waits, whatever the plan becomes
     pool: str | None = None
     waits: list[Wait] = []
     answers: dict[str, Answer] = {}  # by check: those that came before their wait, and events that raised

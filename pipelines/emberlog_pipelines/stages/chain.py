@@ -70,7 +70,10 @@ class StageChain:
             parcel.records = space.clock.in_order(parcel.records if Stage.JUDGE in stages else gather(parcel.records))
             reads_records = Stage.JUDGE in stages or plan.reserving or plan.requires or plan.enrichment
             values = self._decode(parcel.records) if reads_records else None
-        with lookup_tables(plan, self._decoders, parcel.updates, space), time_limits(space.callers, self._shortest_limit):
+        with (
+            lookup_tables(plan, self._decoders, parcel.updates, space),
+            time_limits(space.callers, self._shortest_limit),
+        ):
             steps = self._judge(stages, parcel, space, values) if Stage.JUDGE in stages else []
             if Stage.SETTLE not in stages:
                 self._take_steps(steps, parcel.records, values)

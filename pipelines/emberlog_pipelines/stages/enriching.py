@@ -12,8 +12,9 @@ from emberlog_connectors.formats.format import Encoder
 from emberlog_pipelines.api.records import DecodedRecord
 from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.api.verdicts import PASS, Verdict, error, finding, status_of, values_of
-from emberlog_pipelines.planning.plan import ENRICH, LARGEST_COPY, Enrichment
+from emberlog_pipelines.planning.plan import ENRICH, Enrichment
 from emberlog_pipelines.stages.messages import AdmittedRecord
+from emberlog_pipelines.stages.oversize import MAX_COPIED_BYTES
 from emberlog_pipelines.stages.workspace import Workspace
 
 _MISFIT = (pa.ArrowException, AvroError, BadDataError, TypeError, ValueError, OverflowError)
@@ -58,8 +59,8 @@ class Enricher:
         except _MISFIT as misfit:
             half = len(rows) // 2
             return self._encode(rows[:half]) + self._encode(rows[half:]) if half else [misfit]
-        too_large = ValueError(f"the enriched record has more than {LARGEST_COPY:,} bytes")
-        return [value if len(value) <= LARGEST_COPY else too_large for value in values]
+        too_large = ValueError(f"the enriched record has more than {MAX_COPIED_BYTES:,} bytes")
+        return [value if len(value) <= MAX_COPIED_BYTES else too_large for value in values]
 
 
 def _shared_fields(record: DecodedRecord, kind: pa.StructType) -> dict[str, Any]:

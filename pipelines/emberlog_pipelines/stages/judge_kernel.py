@@ -42,7 +42,9 @@ class Judge:
             for keyed in lane.keyed:
                 pages = PagedMap(space.store, keyed_map(keyed.name), space.clock, keyed.ttl)
                 states = space.track(keyed.name, StateMap(pages, codecs[keyed.name]))
-                gated.get(keyed.name, self.steps).append(partial(_check_each, index, space.caller(keyed, keyed.check), states))
+                gated.get(keyed.name, self.steps).append(
+                    partial(_check_each, index, space.caller(keyed, keyed.check), states)
+                )
         for name, steps in gated.items():
             self.steps.append(partial(_check_ready, name, plan.requires[name], _lanes_for(name, plan), steps))
 
@@ -58,7 +60,9 @@ class Judge:
         values = self._decoders.decode_again(self._plan.source.topic, [each.value for each in records])
         self._check_frame(validator, records, values)
 
-    def _check_frame(self, validator: FrameValidator, records: Sequence[AdmittedRecord], values: pa.StructArray) -> None:
+    def _check_frame(
+        self, validator: FrameValidator, records: Sequence[AdmittedRecord], values: pa.StructArray
+    ) -> None:
         from emberlog_pipelines.stages.frames import check_frame  # needs pandas, which a test may do without
 
         limited = SimpleNamespace(name=validator.name, check=self._space.caller(validator, validator.check).call)

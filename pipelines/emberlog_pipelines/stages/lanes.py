@@ -12,7 +12,9 @@ def lane_copies(records: list[AdmittedRecord]) -> list[AdmittedRecord]:
 def _for_lane(record: AdmittedRecord, lane: int) -> AdmittedRecord:
     """The first lane's copy carries the findings that are known already. The others need them only for a case."""
     if lane and record.case:
-        return replace(record, lane=lane, findings=[*record.findings], case=replace(record.case, todo=[*record.case.todo]))
+        return replace(
+            record, lane=lane, findings=[*record.findings], case=replace(record.case, todo=[*record.case.todo])
+        )
     return replace(record, lane=lane, findings=[] if lane else record.findings)
 
 

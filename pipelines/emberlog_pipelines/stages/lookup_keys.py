@@ -22,7 +22,9 @@ class KeyDecoder:
         self._registry, self._by_id = registry, dict[int, Decoder]()
 
     def texts(self, keys: Sequence[bytes | None]) -> list[str | Exception | None]:
-        texts: list[str | Exception | None] = [None if key is None else key.decode(errors="backslashreplace") for key in keys]
+        texts: list[str | Exception | None] = [
+            None if key is None else key.decode(errors="backslashreplace") for key in keys
+        ]
         by_id, frame = defaultdict(list), _FRAMED.frame_size
         for row, key in enumerate(keys):
             if key and key[0] == 0 and len(key) >= frame:

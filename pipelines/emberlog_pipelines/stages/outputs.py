@@ -17,6 +17,7 @@ from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.decisions import Decision
 from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.messages import DeadLetter, OutputRecord, Usage
+from emberlog_pipelines.stages.oversize import fit_findings, fit_letter, fit_stored
 
 _DECISIONS_AT_ONCE = 10_000
 _TOPIC = attrgetter("topic")
@@ -60,7 +61,7 @@ class Encoders:
             yield self._statuses(ids, decided)
             yield from self._records_by_status(decided)
         if output.dead_letters:
-            yield self._dead_letters(output.dead_letters)
+            yield self._dead_letters([fit_letter(each) for each in output.dead_letters])
         for topic, same_topic in groupby(sorted(output.ready, key=_TOPIC), _TOPIC):
             finished = list(same_topic)
             for start in range(0, len(finished), _DECISIONS_AT_ONCE):
@@ -85,7 +86,9 @@ class Encoders:
         return self._rows(self._topics.verdicts, keys := ids.take(rows), {"id": keys, **columns})
 
     def _statuses(self, ids: pa.StringArray, decisions: list[Decision]) -> TopicRecords:
-        remarked = ((row, each.findings) for row, each in enumerate(decisions) if each.verdicts is not None)
+        remarked = (
+            (row, fit_findings(each.findings)) for row, each in enumerate(decisions) if each.verdicts is not None
+        )
         objections = [(row, one) for row, findings in remarked for one in findings if one.objects]
         columns = {
             "id": ids,
@@ -104,7 +107,7 @@ class Encoders:
         if topics.failed and (failed := [each for each in decisions if each.status == "FAILED"]):
             yield _copies(topics.failed, failed, _texts([_failures_as_json(each.findings) for each in failed]))
         if in_error := [each for each in decisions if each.status == "ERROR"]:
-            values = [_error_record(each).encode() for each in in_error]
+            values = [fit_stored(_error_record(each)) for each in in_error]
             yield TopicRecords(topics.errors, _bytes([each.record.id.encode() for each in in_error]), _bytes(values))
 
     def _dead_letters(self, letters: list[DeadLetter]) -> TopicRecords:
@@ -126,7 +129,7 @@ class Encoders:
 
 
 def _copies(topic: str, decisions: list[Decision], reasons: pa.StringArray | None = None) -> TopicRecords:
-    keys, values = [each.record.key for each in decisions], [each.enriched if each.enriched and each.status == "VALIDATED" else each.record.value for each in decisions]
+    keys, values = [each.record.key for each in decisions], [each.enriched or each.record.value for each in decisions]
     return TopicRecords(topic, _bytes(keys), _bytes(values), reasons)
 
 
@@ -171,5 +174,5 @@ def _lists(objections: list[tuple[int, Finding]], result: Result, count: int) ->
 
 
 def _failures_as_json(findings: list[Finding]) -> str:
-    failures = [found for found in findings if found.objects and found.result == "FAIL"]
+    failures = [found for found in fit_findings(findings) if found.objects and found.result == "FAIL"]
     return json.dumps([{"check": each.check, "reason": each.reason, "detail": each.detail} for each in failures])

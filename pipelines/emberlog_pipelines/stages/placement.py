@@ -6,13 +6,22 @@ from typing import NamedTuple
 
 import msgspec
 
-from emberlog_pipelines.planning.shape import Shape, Stage
+from emberlog_pipelines.planning.shape import Shape, Stage, hash_of
 from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.routing import Packed, bucket_of
 from emberlog_pipelines.stages.waiting.room import ANSWER_DECODER
 from emberlog_pipelines.state.clock import CLOCK_PAGE, LogClock, PartitionTime, RecordPosition
 from emberlog_pipelines.state.map_kernel import PagedMap, entries_of
-from emberlog_pipelines.state.store import DEADLINES_QUEUE, DEFERRED_QUEUE, WAITING_MAP, BufferedStore, Store, load, load_bytes, map_of
+from emberlog_pipelines.state.store import (
+    DEADLINES_QUEUE,
+    DEFERRED_QUEUE,
+    WAITING_MAP,
+    BufferedStore,
+    Store,
+    load,
+    load_bytes,
+    map_of,
+)
 from emberlog_pipelines.state.table_kernel import pool_of
 from emberlog_pipelines.state.timers import ITEMS_DECODER, Item, TimeQueue
 
@@ -67,7 +76,7 @@ class Move:
         elif stage in stages:
             shares = defaultdict(list)
             for entry in self._entries(place, name, page):
-                shares[bucket_of(_route(map, entry), self._after.buckets)].append(entry)
+                shares[_route(map, entry) % self._after.buckets].append(entry)
             for bucket, entries in shares.items():
                 yield bucket, msgspec.msgpack.encode(_Transfer(entries={map: entries}))
         elif stage is None and stages != (Stage.ADMIT,) and place == (self._before.operator_of(Stage.SETTLE), 0):
@@ -78,7 +87,7 @@ class Move:
         shares, count = defaultdict(list), self._after.buckets
         for item in items:
             route = ANSWER_DECODER.decode(item[1]).route
-            for bucket in range(count) if route is None else [bucket_of(route, count)]:
+            for bucket in range(count) if route is None else [route % count]:
                 shares[bucket].append(item)
         return ((bucket, msgspec.msgpack.encode(_Transfer(items={queue: some}))) for bucket, some in shares.items())
 
@@ -94,10 +103,10 @@ class Move:
         return ((bucket, packed) for bucket in range(self._after.buckets))
 
 
-def _route(map: str, entry: _Entry) -> str:
+def _route(map: str, entry: _Entry) -> int:
     if map == WAITING_MAP and (case := ErrorRecord.decode(entry[1]).case):
         return case.route
-    return str(pool_of(entry[0])) if map.startswith("pool/") else entry[0]
+    return hash_of(pool_of(entry[0]) if map.startswith("pool/") else entry[0])
 
 
 def apply_transfers(transfers: Iterable[bytes], store: Store) -> None:

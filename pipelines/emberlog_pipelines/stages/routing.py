@@ -1,6 +1,5 @@
 """Shares a round's messages out among buckets, and packs them: Spark's Python bridge charges by the row."""
 
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -12,11 +11,11 @@ from msgspec.structs import replace
 from emberlog_pipelines.api.keys import POSITION, key_column, position_id
 from emberlog_pipelines.api.records import to_objects
 from emberlog_pipelines.planning.plan import InputTopic, TopicNames
-from emberlog_pipelines.planning.shape import Stage
+from emberlog_pipelines.planning.shape import Stage, hash_of
 from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
-from emberlog_pipelines.stages.messages import InputRecord, Objection, Parcel, Round
 from emberlog_pipelines.stages.lanes import lane_copies
+from emberlog_pipelines.stages.messages import InputRecord, Objection, Parcel, Round
 from emberlog_pipelines.stages.waiting.matching import answers_in
 from emberlog_pipelines.state.clock import PartitionTime
 
@@ -31,8 +30,8 @@ _PARCEL_DECODER = msgspec.msgpack.Decoder(Parcel)
 _OBJECTION_DECODER = msgspec.json.Decoder(Objection)
 
 
-def bucket_of(route: str, buckets: int) -> int:
-    return zlib.crc32(route.encode()) % buckets
+def bucket_of(key: str, buckets: int) -> int:
+    return hash_of(key) % buckets
 
 
 class Intake:
@@ -88,7 +87,7 @@ class Intake:
     def _bucket_of_answer(self, incoming: InputRecord) -> int:
         with suppress(ValueError, IndexError):  # the first bucket makes a dead letter of it
             route = answers_in(incoming)[0].route
-            return _EVERY_BUCKET if route is None else bucket_of(route, self._buckets)
+            return _EVERY_BUCKET if route is None else route % self._buckets
         return 0
 
     def _pack(self, round: Round, inputs: list[InputRecord], buckets: list[int]) -> Packed:
@@ -122,14 +121,14 @@ def pack_for(stage: Stage, parcel: Parcel, own_bucket: int, buckets: int) -> Pac
     """Sends on what an operator leaves to the next, which starts with `stage`. What has no key keeps its bucket."""
     if stage == Stage.JUDGE:
         records = lane_copies(parcel.records)
-        routes = [record.id if (key := record.lane_keys[record.lane or 0]) is None else key for record in records]
+        keys = [record.id if (key := record.lane_keys[record.lane or 0]) is None else key for record in records]
     else:
         records = [replace(each, key=None, value=b"") if each.lane else each for each in parcel.records]
-        routes = [record.id if record.pool is None else record.pool for record in records]
-    record_shares = _shares(records, [bucket_of(route, buckets) for route in routes], buckets)
+        keys = [record.id if record.pool is None else record.pool for record in records]
+    record_shares = _shares(records, [bucket_of(key, buckets) for key in keys], buckets)
     event_shares = _shares(parcel.events, [bucket_of(event.pool, buckets) for event in parcel.events], buckets)
     # Each bucket has its own copy of a tick already.
-    answer_buckets = [own_bucket if each.route is None else bucket_of(each.route, buckets) for each in parcel.answers]
+    answer_buckets = [own_bucket if each.route is None else each.route % buckets for each in parcel.answers]
     shares = zip(record_shares, event_shares, _shares(parcel.answers, answer_buckets, buckets), strict=True)
     for bucket, (records, events, answers) in enumerate(shares):
         share = parcel if bucket == own_bucket else Parcel(parcel.round)

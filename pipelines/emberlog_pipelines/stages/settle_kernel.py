@@ -138,9 +138,11 @@ class Settle:
                 reserve(record, decoded)
             if not record.findings and not record.skipped and (record.case is None or not record.case.todo):
                 decisions.append(Decision(record, "VALIDATED", all_passed, None, value))
-            elif not is_held(record.findings) or self._advancing.advance(record, record.case or self._arrive(record), decoded):
+            elif not is_held(record.findings) or self._advancing.advance(
+                record, record.case or self._arrive(record), decoded
+            ):
                 decisions.append(decision := decide(record, self._passes))
-                decision.enriched = value
+                decision.enriched = value if decision.status == "VALIDATED" else None
                 if record.case:
                     self._go_on_after(decision, record.case, decoded)
 

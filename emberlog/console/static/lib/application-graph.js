@@ -10,6 +10,8 @@ const KINDS = {
   frame: "pandas",
   keyed: "Keyed",
   reserving: "Reserving",
+  awaiting: "Awaiting",
+  async: "Async call",
   expectations: "Expectations",
 };
 

@@ -64,7 +64,8 @@ def _chain(pickled: bytes) -> StageChain:
             f"a worker can't load the validators ({missing}): send their code with --py-files"
         ) from None
     decoders = Decoders.of(config.plan.inputs, config.connection)
-    return StageChain(config.plan, decoders, Encoders(config.plan, config.schema_ids), config.shape)
+    enriched = config.plan.enrichment and config.plan.enrichment.format.encoder(config.connection)
+    return StageChain(config.plan, decoders, Encoders(config.plan, config.schema_ids, enriched), config.shape)
 
 
 class _MapStore:

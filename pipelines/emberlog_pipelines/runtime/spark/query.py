@@ -49,12 +49,12 @@ def observing_usage(output: DataFrame) -> DataFrame:
 
 def _reader_config(config: WorkerConfig, options: dict[str, str], replay_until: int) -> ReaderConfig:
     plan, connection = config.plan, config.connection
-    topics = [*(source.topic for source in plan.inputs), plan.topics.retries]
     return ReaderConfig(
-        options={**options, "subscribe": ",".join(topics), "includeHeaders": str(bool(plan.feeds))},
+        options={**options, "includeHeaders": str(bool(plan.feeds))},
         inputs=plan.inputs,
         buckets=config.shape.buckets,
         with_record=bool(plan.column_checks),
+        awaited=tuple(each.topic for each in plan.awaited),
         needs=dict(plan.needs),
         reserves=bool(plan.reserving),
         topics=plan.topics,

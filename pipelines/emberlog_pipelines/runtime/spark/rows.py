@@ -14,7 +14,7 @@ from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.runtime.snapshot import input_records
 from emberlog_pipelines.runtime.spark.buckets import labels
 from emberlog_pipelines.stages.messages import NOT_APPLIED, REDRIVE_HEADER, InputRecord, Round
-from emberlog_pipelines.stages.routing import Intake
+from emberlog_pipelines.stages.routing import Intake, Packed
 from emberlog_pipelines.state.clock import RecordPosition
 
 
@@ -49,12 +49,18 @@ class SourceRows:
     def of_note(self, round: Round, topic: str, note: bytes) -> Iterator[pa.RecordBatch]:
         return self._routed(round, [InputRecord(RecordPosition(topic, 0, 0, 0), 0, None, note)])
 
+    def opening(self, round: Round) -> pa.RecordBatch:
+        return self._of_parcels(self._intake.open(round))
+
     def _routed(self, round: Round, inputs: list[InputRecord]) -> Iterator[pa.RecordBatch]:
         parcels, record_rows = self._intake.route(round, inputs, with_rows="record" in self._schema.names)
-        bucket, parcel = zip(*parcels, strict=True)
-        yield self._completed(pa.record_batch({"bucket": bucket, "parcel": parcel}))
+        yield self._of_parcels(parcels)
         if record_rows is not None:
             yield self._completed(record_rows)
+
+    def _of_parcels(self, parcels: Packed) -> pa.RecordBatch:
+        bucket, parcel = zip(*parcels, strict=True)
+        return self._completed(pa.record_batch({"bucket": bucket, "parcel": parcel}))
 
     def _completed(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         given = {name: rows[name] for name in rows.column_names} | {"bucket": self._labels.take(rows["bucket"])}

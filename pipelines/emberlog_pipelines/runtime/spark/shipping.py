@@ -5,7 +5,6 @@ from typing import Any
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.spark_internals.conversions import CodePickler
-from emberlog_pipelines.api.validators import Check
 
 _CACHE = "__msgspec_cache__"
 
@@ -25,7 +24,7 @@ def ship(value: object) -> bytes:
     return pickled.getvalue()
 
 
-def check_shipping(validator: Check) -> None:
+def check_shipping(validator: object) -> None:
     try:
         ship(validator)
     except Exception as cause:

@@ -1,7 +1,7 @@
 """One source for all that a validation reads, so that a feed or a look-up can be added without losing the checkpoint.
 
 Each batch also carries a note of itself to the App's history. A new checkpoint first replays that history, muted; its
-positions then have `replayed`, an offset in the history.
+positions then have `replayed`, an offset in the history. A position's `behind` is that of its batch's `Round`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -44,6 +44,7 @@ class ReaderConfig(msgspec.Struct):
     inputs: tuple[InputTopic, ...]
     buckets: int
     with_record: bool
+    awaited: tuple[str, ...]
     needs: dict[str, tuple[str, ...]]
     reserves: bool
     topics: TopicNames
@@ -64,8 +65,8 @@ class ReadTask(InputPartition):
 
 class ValidationReader(StreamPlanning):
     def __init__(self, config: ReaderConfig) -> None:
-        # A feed's `apply` may read a look-up, and a record may depend on both.
-        precedence = {each.topic: 1 if each.id else 2 for each in config.inputs[1:]}
+        # A feed's `apply` may read a look-up, and a record may depend on both. A tick must follow the events before it.
+        precedence = {config.topics.answers: 1} | {each.topic: 2 if each.id else 3 for each in config.inputs[1:]}
         super().__init__(SourceOptions.parse(config.options), precedence)
         self._config, self._connection = config, self._options.access.connection
         self._history = History(self._connection, config.topics.batches)
@@ -73,7 +74,8 @@ class ValidationReader(StreamPlanning):
     def latestOffset(self, start: OffsetJson, limit: ReadLimit) -> OffsetJson:
         replayed, until = 0 if start == INITIAL else start.get("replayed"), self._config.replay_until
         if replayed is None or replayed >= until:
-            return super().latestOffset(start, limit)
+            position = super().latestOffset(start, limit)
+            return position if position is start else {**position, **self._behind(Progress.from_json(position))}
         position, records = start, 0
         for count, (offset, note) in enumerate(self._history.notes(replayed, until), 1):
             records += sum(each.size for each in note.progress.ranges_since(Progress.from_json(position)))
@@ -92,11 +94,12 @@ class ValidationReader(StreamPlanning):
             return [self._replay(start, [(0, last)])]
         # A batch that was planned before a restart lacks the topics of validators that were added at the restart.
         known = progress.topic_ids.keys()
-        round = Round(skipped=tuple(name for name, topics in self._config.needs.items() if not known >= set(topics)))
+        skipped = tuple(name for name, topics in self._config.needs.items() if not known >= set(topics))
+        round = Round(skipped=skipped, behind=tuple(map(tuple, end.get("behind", ()))))
         scans = self._tasks(start, end) or [ScanTask([])]
         tasks = [ReadTask([(round, self._wanted(each.ranges))]) for each in scans]
         checks = [name for name in self._config.needs if name not in round.skipped]
-        tasks[0].note = msgspec.json.encode(BatchNote(progress.to_json(), checks))
+        tasks[0].note = msgspec.json.encode(BatchNote(progress.to_json(), checks, behind=round.behind))
         return tasks
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
@@ -104,20 +107,28 @@ class ValidationReader(StreamPlanning):
             return
         config = self._config
         decoders = Decoders.of(config.inputs, self._connection)
-        intake = Intake(config.inputs, config.topics.retries, decoders, config.buckets)
+        intake = Intake(config.inputs, config.topics, decoders, config.buckets)
         rows = SourceRows(intake, config.schema, config.buckets)
         if partition.note:
             yield from rows.of_note(partition.rounds[0][0], config.topics.batches, partition.note)
         for round, ranges in partition.rounds:
+            if partition.note or round.muted:  # one task of each round
+                yield rows.opening(round)
             for read, columns in scan(ScanTask(ranges), self._options):
                 yield from rows.of_records(round, read, columns, partition.raised.get(read, {}))
+
+    def _behind(self, progress: Progress) -> OffsetJson:
+        config, ends = self._config, self._planner.available.offsets if self._planner.available else {}
+        timed = {config.inputs[0].topic, config.topics.answers, *config.awaited}
+        behind = [list(each) for each, end in ends.items() if each.topic in timed and progress.offsets[each] < end]
+        return {"behind": sorted(behind)} if behind else {}
 
     def _replay(self, start: OffsetJson, notes: Iterable[tuple[int, BatchNote]]) -> ReadTask:
         """What raised in a published batch must be an error again, since its retry or redriven copy is what counts."""
         previous, rounds = Progress.from_json(start), []
         for number, note in notes:
             ranges = self._wanted(note.progress.ranges_since(previous))
-            rounds.append((Round(number, self._added_since(note), muted=True), ranges))
+            rounds.append((Round(number, self._added_since(note), True, note.behind), ranges))
             previous = note.progress
         return ReadTask(rounds, raised=self._raised if rounds else {})
 

@@ -4,8 +4,8 @@ Vocabulary:
 
 - A record's *case* says which of its checks have not started, and what it waits for.
 - An *answer* is an awaited event, the result of a call, a person's decision, or a deadline that has passed.
-- A record waits in the *room* of the last operator, in the bucket that its *route* chooses: the key by which it got
-  there. Calls and decisions carry the route. An event has only the id, so the admit stage adds the route.
+- A record waits in the *room* of the last operator, in the bucket that its *route* chooses: the hash of the key by
+  which it got there. Calls and decisions carry the route. An event has only the id, so the admit stage adds the route.
 - A *tick* is a time that the driver writes to the log. Nothing else passes a deadline. Each bucket says with an *alarm*
   when it needs one.
 - The *horizon* is the least time of the partitions that a round left behind. A later answer is deferred, since records

@@ -21,7 +21,7 @@ class Advancing:
         self._judging = {each.name: space.caller(each, partial(_with_event, each.check)) for each in plan.awaiting}
         self._expiring = {each.name: space.caller(each, each.expired) for each in plan.awaiting}
         self._waiting = {*self._awaiting, *plan.calls}
-        self._circling = {each.name for each in (*plan.frames, *(one for lane in plan.lanes for one in lane.keyed))}
+        self._circling = plan.circling
         elsewhere = {*self._waiting, *self._circling, *(each.name for each in plan.reserving)}
         self._inline = {
             name: [space.caller(each, each.check) for each in plan.lanes[0].stateless if each.name == name]

@@ -1,4 +1,4 @@
-"""The records of an App's topics of answers, of waiting records and of alarms. Each is JSON with a version."""
+"""The records of an App's topics of answers, of waiting records and of its agenda. Each is JSON with a version."""
 
 from typing import Literal, Self
 
@@ -34,7 +34,7 @@ class LoggedAnswer(_Versioned):
 
     kind: Literal["call", "decision", "tick"]
     origin: RecordPosition | None = None
-    route: str | None = None
+    route: int | None = None
     findings: dict[str, Finding | None] = {}  # by check
     by: str | None = None
     why: str | None = None
@@ -55,11 +55,18 @@ class Listing(_Versioned):
 
     id: str
     origin: RecordPosition
-    route: str
+    route: int
     waits: list[ListedWait]
 
 
-class Alarm(_Versioned):
-    """A bucket's earliest deadline. The key is the bucket."""
+class AgendaEntry(_Versioned):
+    """Work for the driver: a bucket's alarm, which is its earliest deadline, or a check's first unanswered call."""
 
-    deadline: int | None
+    bucket: int | None = None
+    deadline: int | None = None
+    check: str | None = None
+    offset: int = 0
+
+    @property
+    def key(self) -> bytes:
+        return (f"alarm/{self.bucket}" if self.check is None else f"calls/{self.check}").encode()

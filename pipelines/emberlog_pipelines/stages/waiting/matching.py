@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from emberlog_pipelines.api.validators import AwaitingValidator
 from emberlog_pipelines.api.verdicts import milliseconds
 from emberlog_pipelines.planning.plan import Plan
+from emberlog_pipelines.planning.shape import hash_of
 from emberlog_pipelines.stages.case import Answer
 from emberlog_pipelines.stages.messages import AdmittedRecord, InputRecord, Parcel
 from emberlog_pipelines.stages.waiting.formats import LoggedAnswer
@@ -22,14 +23,14 @@ _LATEST_START = timedelta(days=30)
 # Early events expire by the time of a partition that does not exist, which is never ahead of the unread records.
 _UNREAD = -1
 
-_ROUTE = msgspec.msgpack.Decoder(tuple[str, RecordPosition])
+_ROUTE = msgspec.msgpack.Decoder(tuple[int, RecordPosition])
 _EARLY = msgspec.msgpack.Decoder(list[tuple[RecordPosition, bytes]])
 
 
-def route_of(record: AdmittedRecord, plan: Plan) -> str:
-    """Returns the key that chooses the record's bucket in the last operator."""
+def route_of(record: AdmittedRecord, plan: Plan) -> int:
+    """Returns the hash of the key that chooses the record's bucket in the last operator."""
     key = record.pool if plan.reserving else record.lane_keys[0] if len(record.lane_keys) == 1 else None
-    return record.id if key is None else key
+    return hash_of(record.id if key is None else key)
 
 
 def answers_in(incoming: InputRecord) -> list[Answer]:
@@ -87,7 +88,7 @@ class Matching:
 
 
 def _answers(
-    validator: AwaitingValidator, events: list[tuple[RecordPosition, bytes]], route: str, origin: RecordPosition
+    validator: AwaitingValidator, events: list[tuple[RecordPosition, bytes]], route: int, origin: RecordPosition
 ) -> Iterator[Answer]:
     for at, value in events:
         if at.timestamp >= origin.timestamp - milliseconds(validator.deadline):

@@ -10,7 +10,8 @@ from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.case import Answer, Case, Wait
 from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.messages import AdmittedRecord, OutputRecord, Parcel
-from emberlog_pipelines.stages.waiting.formats import Alarm, ListedWait, Listing
+from emberlog_pipelines.stages.oversize import fit_stored
+from emberlog_pipelines.stages.waiting.formats import AgendaEntry, ListedWait, Listing
 from emberlog_pipelines.stages.workspace import Workspace
 from emberlog_pipelines.state.clock import RecordPosition
 from emberlog_pipelines.state.store import DEADLINES_QUEUE, DEFERRED_QUEUE, WAITING_MAP
@@ -91,19 +92,23 @@ class Room:
                 stored = ErrorRecord.of(record, record.findings).encode() if visit.stays else None
                 if visit.stays or visit.was_stored:
                     self._records.put(position_id(origin), stored)
-                self._publish(visit, record, record.case, stored)
+                self._publish(visit, record, record.case)
         for record in self._circling:
-            ready.append(OutputRecord(topics.retries, record.id.encode(), ErrorRecord.of(record, record.findings).encode()))
+            ready.append(
+                OutputRecord(topics.retries, record.id.encode(), fit_stored(ErrorRecord.of(record, record.findings)))
+            )
         if self._has_ticked or self._deadlines.earliest != self._alarm:
-            alarm = Alarm(deadline=self._deadlines.earliest)
-            ready.append(OutputRecord(topics.alarms, b"%d" % self._space.usage.bucket, alarm.encode()))
+            alarm = AgendaEntry(bucket=self._space.usage.bucket, deadline=self._deadlines.earliest)
+            ready.append(OutputRecord(topics.agenda, alarm.key, alarm.encode()))
         self._deadlines.flush()
         self._deferred.flush()
 
     def _visit(self, origin: RecordPosition) -> _Visit:
         if (visit := self._visits.get(origin)) is None:
             visit = self._visits[origin] = _Visit(None)
-            if (value := self._records.get(position_id(origin))) and (case := (stored := ErrorRecord.decode(value)).case):
+            if (value := self._records.get(position_id(origin))) and (
+                case := (stored := ErrorRecord.decode(value)).case
+            ):
                 skipped = tuple(name for name in self._plan.check_names if name not in case.checks)
                 fields = (stored.id, stored.key, stored.value, (), case.pool, skipped, stored.findings, None, case)
                 visit.record = AdmittedRecord(stored.position, case.time, origin, *fields)
@@ -123,12 +128,15 @@ class Room:
         visit.queued, visit.is_changed = waits, True
         return visit
 
-    def _publish(self, visit: _Visit, record: AdmittedRecord, case: Case, stored: bytes | None) -> None:
+    def _publish(self, visit: _Visit, record: AdmittedRecord, case: Case) -> None:
         """A wait that began and ended within the round asks nobody."""
         topics, ready, origin = self._plan.topics, self._parcel.ready, record.first_read
         for wait in visit.queued:
             if wait not in visit.published and wait.kind == "call":
-                ready.append(OutputRecord(topics.calls(wait.check), record.id.encode(), stored))
+                request = ErrorRecord(
+                    record.id, origin, origin, None, record.value, [], Case(wait.since, [], [], case.route)
+                )
+                ready.append(OutputRecord(topics.calls(wait.check), record.id.encode(), request.encode()))
             elif wait not in visit.published and wait.kind == "event" and wait.check in self._asked:
                 ready.append(OutputRecord(self._asked[wait.check], record.id.encode(), record.value))
         if (waits := () if case.is_decided else visit.queued) != visit.listed:

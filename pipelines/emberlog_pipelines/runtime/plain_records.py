@@ -1,0 +1,64 @@
+"""Writes a test's plain records as a topic's bytes, and reads them back, with no registry."""
+
+import io
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import fastavro
+import msgspec
+import pyarrow as pa
+from msgspec.structs import replace
+
+from emberlog_common.errors import DefinitionError
+from emberlog_connectors.avro import AvroDecoder, AvroError, avro_schema
+from emberlog_connectors.formats import Format
+from emberlog_connectors.formats.codecs import unframed_decoder
+from emberlog_connectors.formats.format import Decoder
+from emberlog_pipelines.planning.plan import InputTopic
+
+_FRAME = bytes(5)  # the registry's framing, with the schema id 0
+
+
+class PlainRecords:
+    """Validators see the same objects in any format. Avro takes Python's own types, and JSON takes any field's name."""
+
+    def __init__(self, topic: str, declared: Format, given: Any) -> None:
+        schema = given or declared.schema
+        if schema is None and declared.kind not in ("string", "bytes"):
+            raise DefinitionError(f"there is no registry here, so give the Harness a schema for {topic}")
+        is_columns = isinstance(schema, str) and not schema.lstrip().startswith("{")
+        format = Format("json" if is_columns else declared.kind, schema).resolve([topic], None)
+        if format.kind != "avro":
+            with suppress(AvroError):
+                format = Format("avro", avro_schema(InputTopic(topic, format).record_type, "Record"))
+        self._topic = topic
+        self.decoder: Decoder
+        if format.kind == "avro":
+            self.format, self._avro = format, fastavro.parse_schema(format.schema)
+            self.decoder = AvroDecoder(format.schema, {0: format.schema}.__getitem__)
+        else:
+            self.format, self._avro = replace(format, kind="json"), None
+            self.decoder = unframed_decoder(self.format, self.format.shape(), closed=False)
+
+    def write(self, record: Mapping[str, Any]) -> bytes:
+        try:
+            return self._as_json(dict(record)) if self._avro is None else self._as_avro(dict(record), self._avro)
+        except (fastavro.validation.ValidationError, ValueError, TypeError) as misfit:
+            cause = " ".join(str(misfit).split())
+            raise DefinitionError(f"the record does not fit the schema of {self._topic}: {cause}") from None
+
+    def read(self, value: bytes) -> dict[str, Any]:
+        (record,) = self.decoder.decode(pa.array([value], pa.binary()))[0].to_pylist(maps_as_pydicts="lossy")
+        return dict(record)
+
+    def _as_avro(self, record: dict[str, Any], schema: Any) -> bytes:
+        fastavro.validate(record, schema)
+        fastavro.schemaless_writer(written := io.BytesIO(), schema, record, strict_allow_default=True)
+        return _FRAME + written.getvalue()
+
+    def _as_json(self, record: dict[str, Any]) -> bytes:
+        value = msgspec.json.encode(record)
+        if problem := self.decoder.decode(pa.array([value], pa.binary()))[1][0].as_py():
+            raise ValueError(problem)
+        return value
