@@ -12,6 +12,7 @@ ABSENT = object()
 _ABSENT = cython.declare(object, ABSENT)
 # A field that is not a table is stored as a table's only entry.
 _WHOLE = cython.declare(str, "")
+_LARGE_BYTES = cython.declare(cython.Py_ssize_t, 256)
 
 
 @cython.final
@@ -23,20 +24,37 @@ class StateMap:
     codec = cython.declare(object, visibility="readonly")
     _ttl: Any
     _changes: dict  # key -> (snapshot or ABSENT, the record that changed it)
+    _unchanged: dict  # key of a large value that was read -> its snapshot, or None until it is read again
 
     def __init__(self, pages: Any, codec: Any) -> None:
         self.pages, self.codec, self._ttl, self._changes = pages, codec, pages.ttl, {}
+        self._unchanged = {}
 
     @cython.ccall
     def get(self, key: Any, at: Any) -> Any:
         """Returns the value at the time of the record `at`, or ABSENT."""
         change: tuple | None = self._changes.get(key)
         if change is None:
-            stored = self.pages.get(key) if at is None else self.pages.get(key, at.time)
-            return _ABSENT if stored is None else self.codec.decode(stored)
+            return self._get_stored(key, at)
         if change[0] is _ABSENT or (self._ttl >= 0 and change[1].time + self._ttl < at.time):
             return _ABSENT
         return self.codec.restore(change[0])
+
+    @cython.cfunc
+    def _get_stored(self, key: Any, at: Any) -> Any:
+        """Records whose changes are dropped, as when a pool is sold out, do not each decode a large value."""
+        snapshot = self._unchanged.get(key)
+        if snapshot is None or self._ttl >= 0:
+            stored = self.pages.get(key) if at is None else self.pages.get(key, at.time)
+            if stored is None:
+                return _ABSENT
+            if key not in self._unchanged:
+                if len(stored) >= _LARGE_BYTES:
+                    self._unchanged[key] = None
+                return self.codec.decode(stored)
+            if snapshot is None:
+                snapshot = self._unchanged[key] = self.codec.snapshot_of_stored(stored)
+        return self.codec.restore(snapshot)
 
     @cython.ccall
     def put(self, key: Any, snapshot: Any, at: Any) -> Any:
@@ -48,6 +66,7 @@ class StateMap:
         for key, (value, at) in self._changes.items():
             put(key, None if value is _ABSENT else encode(value), at)
         self._changes.clear()
+        self._unchanged.clear()
         self.pages.flush()
 
 
