@@ -12,6 +12,7 @@ from .api.verdicts import PASS as PASS
 from .api.verdicts import Verdict as Verdict
 from .api.verdicts import fail as fail
 from .api.verdicts import warn as warn
+from .api.windows import Window as Window
 from .app import App as App
 from .quality.validator import ExpectationValidator as ExpectationValidator
 from .state.pools import Table as Table

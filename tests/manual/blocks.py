@@ -41,6 +41,7 @@ ROWS = [
     ("transactions", "test_a_transaction", ["init_transactions"]),
     ("validators", "test_a_keyed_validator", ["class Velocity", "Harness"]),
     ("validators", "test_a_look_up", ["Lookup"]),
+    ("windows", "test_a_window", ["class Velocity", "class Card"]),
     # Run elsewhere
     ("clients", "test_the_pages_file_and_program_work", ["bootstrap.servers=", "import emberlog"]),
     ("clients", "test_the_order_job_needs_only_the_documented_rights", ["allow orders", "allow loader", "allow regi"]),

@@ -41,6 +41,14 @@ def test_a_look_up(blocks):
     assert statuses(harness, [{"country": "Atlantis"}, {"country": "Peru"}]) == ["FAILED", "VALIDATED"]
 
 
+def test_a_window(blocks):
+    exec("".join(blocks), made := {})
+    harness = Harness([made["Velocity"](), made["Spread"]()], schema="card string, at timestamp, amount int, shop int")
+    payments = [{"card": "a", "at": harness.now, "amount": 300, "shop": shop} for shop in range(6)]
+    found = [outcome.reasons for outcome in harness.check_all(payments)]
+    assert found == [{}] * 3 + [{"spread": "spread"}] * 2 + [{"spread": "spread", "velocity": "velocity"}]
+
+
 def test_a_suite(blocks, folder):
     harness = Harness(app_of(*blocks), schema="id string, amount double, currency string")
     free = harness.check({"id": "1", "amount": 0.0, "currency": "EUR"})
