@@ -15,6 +15,7 @@ from .api.verdicts import fail as fail
 from .api.verdicts import hold as hold
 from .api.verdicts import passing as passing
 from .api.verdicts import warn as warn
+from .api.windows import Window as Window
 from .app import App as App
 from .quality.validator import ExpectationValidator as ExpectationValidator
 from .state.pools import Table as Table
