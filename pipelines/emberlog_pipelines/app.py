@@ -143,7 +143,7 @@ class App:
             max_error_rate: The job stops when validators raise for more than this share of recent records.
             enrich: A function of a record and of each check's `passing` values, by name. It returns a dict of the
                 fields to set in the record for `passed`.
-            passed_schema: The schema of the enriched records, as Avro or JSON Schema. By default, the registry's latest.
+            passed_schema: The enriched records' schema, in Avro or JSON Schema. By default, the registry's latest.
 
         Raises:
             EmberlogError: An argument or a validator is not valid, or the App already validates a topic.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.formats import Format
-from emberlog_pipelines.api.keys import Fields, id_name, key_text
+from emberlog_pipelines.api.keys import Fields, id_name, key_name, key_text, paths_of
 from emberlog_pipelines.api.records import EPOCH
 from emberlog_pipelines.api.validators import Check, ReservingValidator, is_async
 from emberlog_pipelines.api.verdicts import Verdict, milliseconds, values_of
@@ -160,7 +160,7 @@ class Harness:
         self._take([])
 
     def outcome(self, id: object) -> Outcome:
-        """Returns what has become of the record with this `id` by now. If none has been checked, raises EmberlogError."""
+        """Returns what has become of the record with this `id` by now. An unknown one raises EmberlogError."""
         return self._outcomes[self._origin_of(id)]
 
     def decide(self, id: object, verdict: Verdict, *, check: str | None = None) -> Outcome:
@@ -198,6 +198,8 @@ class Harness:
         if name not in stateful:
             raise no_such_state(name, stateful)
         validator, store, text = stateful[name], self._run.stores[Place(0, 0)], _as_key(key)
+        if isinstance(key, tuple) and len(key) != len(paths := paths_of(key_name(validator.key))):
+            raise DefinitionError(f"{key!r} can't have state: the key of {name} is {', '.join(paths)}")
         if isinstance(validator, ReservingValidator):
             return OpenPool(Pools(PoolLayout(name, validator.state), store, LogClock(store)), text).state
         stored = stored_value(store, keyed_map(name), text, self._now_ms)

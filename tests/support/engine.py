@@ -3,12 +3,15 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from emberlog import App
 from emberlog_connectors.avro import AvroDecoder
 from emberlog_pipelines.runtime.local import LocalRun, by_bucket
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.placement import Move, Place, apply_transfers
+from emberlog_pipelines.stages.waiting.formats import Listing, LoggedAnswer
 from emberlog_pipelines.state.clock import CLOCK_PAGE, RecordPosition
 from tests.support.avro import frame, unframe
 
@@ -43,7 +46,7 @@ class Engine:
         }
         self._buckets, self._run = buckets, None
         self.written = defaultdict(list)
-        self.now = START
+        self.now, self._listed = START, {}
         self._waiting, self._offsets = defaultdict(list), defaultdict(int)
         self.use(validators)
 
@@ -75,12 +78,15 @@ class Engine:
             self._waiting[round or Round()].append(incoming)
         return self
 
-    def run(self):
+    def run(self, behind=()):
         """Takes all that was sent as one batch."""
         waiting, self._waiting = self._waiting, defaultdict(list)
+        rounds = [(replace(round, behind=behind), inputs) for round, inputs in waiting.items()] or [(Round(), [])]
         schemas = {output.topic: output.schema for output in self.plan.outputs}
-        for outcomes in self._run.batch(waiting.items()):
-            for topic, _, values, _ in self._run.chain.encoders.encode(outcomes):
+        for outcomes in self._run.batch(rounds):
+            for topic, keys, values, _ in self._run.chain.encoders.encode(outcomes):
+                if topic == self.plan.topics.waiting:
+                    self._listed |= zip(keys.to_pylist(), values.to_pylist(), strict=True)
                 self.written[topic] += [
                     unframe(schemas[topic], value) if schemas.get(topic) else value for value in values.to_pylist()
                 ]
@@ -88,6 +94,22 @@ class Engine:
 
     def retry(self):
         return self.send(*self.written.pop(self.plan.topics.errors), topic=self.plan.topics.retries).run()
+
+    def answer(self, **fields):
+        return self.send(LoggedAnswer(**fields).encode(), topic=self.plan.topics.answers)
+
+    def tick(self):
+        return self.answer(kind="tick", time=int(self.now.timestamp() * 1000))
+
+    def circle(self):
+        """Hands back the records that circle, until none does."""
+        while circling := self.written.pop(self.plan.topics.retries, None):
+            self.send(*circling, topic=self.plan.topics.retries).run()
+        return self
+
+    @property
+    def listed(self):
+        return {each.id: each for each in map(Listing.decode, filter(None, self._listed.values()))}
 
     @property
     def statuses(self):

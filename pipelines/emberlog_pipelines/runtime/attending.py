@@ -88,7 +88,8 @@ class _Calls:
             self._next = stop
         done = {at: (request, call) for at, (request, call) in self._open.items() if call is None or call.done()}
         answers = [
-            (each.id.encode(), answer_to(each, self._check, call and call.result())) for each, call in done.values()
+            (each.id.encode(), answer_to(each, self._check, call.result() if call else None))
+            for each, call in done.values()
         ]
         append(self._cluster, self._topics.answers, answers)
         self._open = {at: each for at, each in self._open.items() if at not in done}

@@ -21,7 +21,7 @@ from emberlog_connectors.spark.running import Supervised, supervise
 from emberlog_connectors.spark.settings import MANY_CORES, is_local
 from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.planning.changes import carry_over, signature_of
-from emberlog_pipelines.planning.plan import own_topic
+from emberlog_pipelines.planning.plan import Plan, own_topic
 from emberlog_pipelines.planning.settings import MAX_BUCKETS, AppSettings
 from emberlog_pipelines.planning.shape import shape_of
 from emberlog_pipelines.runtime.attending import Attendant

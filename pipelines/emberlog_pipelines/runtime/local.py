@@ -41,7 +41,7 @@ class LocalRun:
             raise DefinitionError(f"{type(self._column_validators[0]).__name__} is a Spark expression: pass spark=")
         self._decoders, self._spark = decoders, spark
         enrichment = self.plan.enrichment  # nothing is published, so no key is made for a personal field
-        enriched = enrichment and plain_encoder(replace(enrichment.format, schema_id=0))
+        enriched = plain_encoder(replace(enrichment.format, schema_id=0)) if enrichment else None
         encoders = Encoders(self.plan, {output.topic: 0 for output in self.plan.outputs}, enriched)
         self.chain = StageChain(self.plan, decoders, encoders, shape_of(self.plan, buckets))
         self.stores: Stores = defaultdict(dict)

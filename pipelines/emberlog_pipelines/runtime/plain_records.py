@@ -34,6 +34,7 @@ class PlainRecords:
                 format = Format("avro", avro_schema(InputTopic(topic, format).record_type, "Record"))
         self._topic = topic
         self.decoder: Decoder
+        self._avro: Any
         if format.kind == "avro":
             self.format, self._avro = format, fastavro.parse_schema(format.schema)
             self.decoder = AvroDecoder(format.schema, {0: format.schema}.__getitem__)

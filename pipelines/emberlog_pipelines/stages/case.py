@@ -1,4 +1,4 @@
-"""Where a record stands with the checks that wait or require others. Everything here is stored, so new fields go last."""
+"""Where a record stands with the checks that wait or require others. All this is stored, so new fields go last."""
 
 from typing import Literal
 

@@ -32,7 +32,7 @@ class Enricher:
 
     def enrich(self, ready: Sequence[tuple[AdmittedRecord, Any]]) -> list[bytes | None]:
         """Returns each record's new value. One that has not passed so far has none."""
-        self._rows, places = [], []
+        self._rows, places = [], list[int]()
         for place, (record, decoded) in enumerate(ready):
             if status_of(record.findings) == "VALIDATED":
                 given = decoded if isinstance(decoded, Exception) else (decoded, values_of(record.findings))

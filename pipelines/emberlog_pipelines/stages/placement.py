@@ -124,7 +124,9 @@ def apply_transfers(transfers: Iterable[bytes], store: Store) -> None:
         for name, items in transfer.items.items():
             for item in items:
                 queues[name].add(item)
-    for pages in (*maps.values(), *queues.values()):
+    for pages in maps.values():
         pages.flush()
+    for queue in queues.values():
+        queue.flush()
     clock.flush()
     buffered.flush()

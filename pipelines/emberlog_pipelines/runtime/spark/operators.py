@@ -64,7 +64,7 @@ def _chain(pickled: bytes) -> StageChain:
             f"a worker can't load the validators ({missing}): send their code with --py-files"
         ) from None
     decoders = Decoders.of(config.plan.inputs, config.connection)
-    enriched = config.plan.enrichment and config.plan.enrichment.format.encoder(config.connection)
+    enriched = config.plan.enrichment.format.encoder(config.connection) if config.plan.enrichment else None
     return StageChain(config.plan, decoders, Encoders(config.plan, config.schema_ids, enriched), config.shape)
 
 
