@@ -29,6 +29,27 @@ def array(items):
     return {"type": "array", "items": items}
 
 
+def map_of(values):
+    return {"type": "map", "values": values}
+
+
+_DATA = record("Data", value=map_of(["null", "boolean", map_of("Data"), array("Data"), "double", "string"]))
+# The shape of CloudEvents' Avro format.
+CLOUD_EVENT = record(
+    "CloudEvent",
+    attribute=map_of(["null", "boolean", "int", "string", "bytes"]),
+    data=[
+        "bytes",
+        "null",
+        "boolean",
+        map_of(["null", "boolean", _DATA, "double", "string"]),
+        array("Data"),
+        "double",
+        "string",
+    ],
+)
+
+
 def decimal(precision, scale):
     return {"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale}
 

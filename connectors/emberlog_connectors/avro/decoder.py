@@ -23,6 +23,7 @@ from emberlog_connectors.avro.schema import (
     Node,
     at,
     default_bytes,
+    depth_for,
     join,
     parse,
     varint,
@@ -45,10 +46,12 @@ class AvroDecoder:
     a schema of another format: those are bad records. Whatever else it raises, such as an outage, reaches the caller.
     """
 
-    def __init__(self, reader_schema: Any, writer_by_id: Callable[[int], Any], *, recursion_depth: int = 0) -> None:
-        self._reader = parse(reader_schema, recursion_depth)
+    def __init__(
+        self, reader_schema: Any, writer_by_id: Callable[[int], Any], *, recursion_depth: int | None = None
+    ) -> None:
+        self._recursion_depth = depth_for(reader_schema) if recursion_depth is None else recursion_depth
+        self._reader = parse(reader_schema, self._recursion_depth)
         self._writer_by_id = writer_by_id
-        self._recursion_depth = recursion_depth
         self.type = column_type(self._reader)
         self._root = new_column(self.type)
         self._steps: dict[int, kernel.Step] = {}
@@ -77,7 +80,9 @@ class AvroDecoder:
     def _step(self, schema_id: int) -> kernel.Step:
         if schema_id not in self._steps:
             try:
-                writer = parse(self._writer_by_id(schema_id), max(self._recursion_depth, 1))
+                schema = self._writer_by_id(schema_id)
+                # The writer may have a recursive field that the reader only skips.
+                writer = parse(schema, max(self._recursion_depth, depth_for(schema)))
                 self._steps[schema_id] = _Resolver(writer).read(writer, self._reader, self._root, "")
             except (NotFoundError, KeyError):
                 return kernel.Refuse("", f"the registry has no schema with the id {schema_id}")

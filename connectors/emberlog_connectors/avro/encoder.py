@@ -33,7 +33,7 @@ _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 class AvroEncoder:
-    def __init__(self, schema: Any, schema_id: int, *, recursion_depth: int = 0) -> None:
+    def __init__(self, schema: Any, schema_id: int, *, recursion_depth: int | None = None) -> None:
         if not 0 <= schema_id < 2**31:
             raise AvroError(f"{schema_id} is not a schema id")
         self._node = parse(schema, recursion_depth)

@@ -16,6 +16,10 @@ MAX_TEXT = 4_000_000  # characters of names, aliases and symbols, counted likewi
 MAX_FIXED_SIZE = 2**31 - 1
 NO_DEFAULT: Any = object()
 
+# These bound a recursion depth that nobody chose. Every record pays for each column, however shallow it is.
+_MOST_UNROLLED_TYPES = 2_000
+_MOST_NESTING = 56  # Arrow's streams stop at 64 levels, and a row puts a few around its value
+
 
 class AvroError(FinalError):
     """A schema that can't be used, or values that don't fit one."""
@@ -82,12 +86,37 @@ class Node:
         return self.logical or f"{self.kind} {self.name}".strip()
 
 
-def parse(schema: Any, recursion_depth: int = 0) -> Node:
-    """A record may hold itself up to `recursion_depth` levels deep; with 0 a recursive schema is refused."""
+def parse(schema: Any, recursion_depth: int | None = None) -> Node:
+    """A record may hold itself up to `recursion_depth` levels deep: by default `depth_for` says, and 0 refuses it."""
     if isinstance(schema, Node):
         return schema
+    return _parse(schema, _Parser(depth_for(schema) if recursion_depth is None else recursion_depth))
+
+
+def depth_for(schema: Any) -> int:
+    """Returns how many levels of a recursive schema can be unrolled at a modest cost. It is 1 for any other schema."""
+    if isinstance(schema, Node):
+        return 1
+    depth, first = 1, _Parser(1)
+    _parse(schema, first)
+    with suppress(AvroError):  # the next level is too deep or too large
+        while first.has_cut:
+            deeper = _Parser(depth + 1)
+            if _nesting(_parse(schema, deeper)) > _MOST_NESTING or deeper.types - first.types > _MOST_UNROLLED_TYPES:
+                break
+            depth += 1
+    return depth
+
+
+def _nesting(node: Node) -> int:
+    """Counts the levels of the node's column. A map is a list of structs, and an optional value adds no level."""
+    own = {"record": 1, "array": 1, "map": 2, "union": len(node.members) > 1}.get(node.kind, 0)
+    return own + max(map(_nesting, (*node.children, *(field.type for field in node.fields))), default=0)
+
+
+def _parse(schema: Any, parser: "_Parser") -> Node:
     try:
-        return _Parser(recursion_depth).parse(schema, "", 0)
+        return parser.parse(schema, "", 0)
     except KeyError as error:
         raise AvroError(f"invalid Avro schema: a type or field has no {error}") from None
     except (TypeError, AttributeError, ValueError) as error:
@@ -108,13 +137,14 @@ class _Parser:
         self._recursion_depth = recursion_depth
         self._definitions: dict[str, dict[str, Any]] = {}
         self._open_records: list[str] = []
-        self._types = self._text = 0
+        self.types = self._text = 0
+        self.has_cut = False
 
     def parse(self, schema: Any, namespace: str, depth: int) -> Node:
-        self._types += 1
+        self.types += 1
         if depth > MAX_DEPTH:
             raise AvroError(f"the Avro schema is nested more than {MAX_DEPTH} levels deep")
-        if self._types > MAX_TYPES:
+        if self.types > MAX_TYPES:
             raise AvroError(f"the Avro schema expands to more than {MAX_TYPES:,} types")
         if isinstance(schema, str):
             return Node(schema) if schema in PRIMITIVES else self._reference(schema, namespace, depth)
@@ -151,8 +181,9 @@ class _Parser:
                 raise AvroError(f"invalid Avro schema: the size of {name!r} is out of range")
             return _with_logical_type(replace(node, size=int(schema["size"])), schema)
         if name in self._open_records and not self._recursion_depth:
-            raise AvroError(f"the Avro record {name!r} is recursive: give a recursion depth to unroll it to")
+            raise AvroError(f"the Avro record {name!r} is recursive, and the recursion depth is 0")
         if self._open_records.count(name) >= max(self._recursion_depth, 1):
+            self.has_cut = True
             return replace(node, kind="cut")
         self._open_records.append(name)
         fields = tuple(self._field(field, name.rpartition(".")[0], depth) for field in schema["fields"])

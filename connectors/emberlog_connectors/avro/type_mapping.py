@@ -43,7 +43,7 @@ _AVRO_TYPES: list[tuple[list[Any], Any]] = [
 ]
 
 
-def arrow_type(schema: Any, *, recursion_depth: int = 0) -> pa.DataType:
+def arrow_type(schema: Any, *, recursion_depth: int | None = None) -> pa.DataType:
     """Returns the type of the values that `AvroDecoder` gives for this reader schema."""
     return column_type(parse(schema, recursion_depth))
 

@@ -55,7 +55,7 @@ class Format(msgspec.Struct, frozen=True):
     part: str = "value"
     strategy: str = "topic"
     record_name: str | None = None
-    recursion_depth: int = 0
+    recursion_depth: int | None = None
     delimiter: str = ","
     schema_id: int | None = None
     registered_under: str | None = None
@@ -235,6 +235,6 @@ def read_format(options: Options, part: str) -> Format | None:
         part=part,
         strategy=options.choice(f"{part}.subject.name.strategy", STRATEGIES, "topic"),
         record_name=options.text(f"{part}.record.name"),
-        recursion_depth=options.number(f"{part}.recursion.depth", 0, least=0),
+        recursion_depth=options.number(f"{part}.recursion.depth", None, least=0),
         delimiter="," if delimiter is None else delimiter,
     )

@@ -30,7 +30,7 @@ def encrypt_personal(
         schema: The Avro or JSON schema that marks the personal fields.
         bootstrap_servers: The broker that holds the keys. EmberlogError is raised if it can't be reached.
     """
-    shape = Format(schema=schema).resolve((), None).shape()
+    shape = _shape(schema)
     return seal_records([dict(record) for record in records], shape, Connection(bootstrap_servers))
 
 
@@ -44,7 +44,7 @@ def decrypt_personal(
         schema: The Avro or JSON schema that marks the personal fields.
         bootstrap_servers: The broker that holds the keys. EmberlogError is raised if it can't be reached.
     """
-    shape = Format(schema=schema).resolve((), None).shape()
+    shape = _shape(schema)
     copies = [dict(record) for record in records]
     found = [
         place
@@ -60,6 +60,11 @@ def decrypt_personal(
         for place, plain in zip(found, opened, strict=True):
             place.replace(plain)
     return copies
+
+
+def _shape(schema: Mapping[str, Any] | str) -> ValueShape:
+    """Refuses a recursive schema: a personal field below the depth that it is unrolled to would stay in plain text."""
+    return Format(schema=schema, recursion_depth=0).resolve((), None).shape()
 
 
 def seal_records(copies: list[Any], shape: ValueShape, connection: Connection) -> list[Any]:

@@ -143,7 +143,7 @@ def test_the_interop_sample_round_trips_to_a_given_depth(kind):
     }
     records = [frame(schema, row | {"unionField": member}) for member in (False, 1.5, [b"x"])]
     with pytest.raises(AvroError, match=r"org\.apache\.avro\.Node' is recursive"):
-        arrow_type(schema)
+        arrow_type(schema, recursion_depth=0)
     values, _ = AvroDecoder(schema, {1: schema}.get, recursion_depth=2).decode(pa.array(records))
     members = {"member0": None, "member1": 1.5, "member2": None}
     assert values[1].as_py(maps_as_pydicts="strict") == row | {"unionField": members}

@@ -185,3 +185,9 @@ def test_a_record_deeper_than_the_recursion_depth_is_refused_and_not_cut_short()
     values, errors = decode(chain, [frame(chain, two), frame(chain, three)], recursion_depth=2)
     assert values == [two, None]
     assert "nested deeper" in errors[1]
+
+
+def test_a_recursive_field_that_the_reader_lacks_is_skipped():
+    writer = record(n="int", chain=record("Link", next=["null", "Link"]))
+    written = frame(writer, {"n": 1, "chain": {"next": {"next": {"next": None}}}})
+    assert decode(record(n="int"), [written], {1: writer}) == ([{"n": 1}], [None])

@@ -3,7 +3,8 @@ import pyarrow as pa
 import pytest
 
 from emberlog_connectors.avro import AvroError, arrow_type, avro_schema
-from tests.support.avro import array, decimal, enum, logical, record
+from emberlog_connectors.avro.schema import depth_for
+from tests.support.avro import CLOUD_EVENT, array, decimal, enum, logical, map_of, record
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,24 @@ def doubling(levels):
 )
 def test_refuses_schemas(schema, problem):
     with pytest.raises(AvroError, match=problem):
-        arrow_type(schema)
+        arrow_type(schema, recursion_depth=0)
+
+
+@pytest.mark.parametrize(
+    ("schema", "depth"),
+    [
+        (record(x="int"), 1),
+        (record("Link", next=["null", "Link"]), 32),
+        (record("Tree", children=array("Tree")), 28),
+        (record("Tree", children=map_of("Tree")), 18),
+        (record("Pair", left=["null", "Pair"], right=["null", "Pair"]), 8),
+        (CLOUD_EVENT, 6),
+    ],
+)
+def test_a_recursive_schema_is_unrolled_as_far_as_arrows_streams_take_it(schema, depth):
+    assert depth_for(schema) == depth
+    rows = pa.schema([("record", arrow_type(schema))])
+    assert pa.ipc.read_record_batch(pa.record_batch([pa.nulls(1, rows[0].type)], rows).serialize(), rows).num_rows
 
 
 def test_a_derived_schema_keeps_nullability_and_gives_each_record_its_own_name():

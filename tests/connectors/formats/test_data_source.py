@@ -92,8 +92,8 @@ def test_a_recursive_record_is_read_to_the_depth_given(write, log, registry):
         "value_schema": json.dumps(avro.record("Link", next=["null", "Link"])),
     }
     with pytest.raises(EmberlogError, match="is recursive"):
-        pairs(log, **options)
-    write({"value": [{"next": {"next": None}}]}, **options, value_recursion_depth=2)
+        pairs(log, **options, value_recursion_depth=0)
+    write({"value": [{"next": {"next": None}}]}, **options)
     assert pairs(log, **options, value_recursion_depth=2) == [(None, {"next": {"next": None}})]
 
 

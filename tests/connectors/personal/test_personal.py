@@ -122,6 +122,8 @@ def test_nothing_is_written_in_plain_text_by_mistake(registry, broker, topic):
         encode(PLAIN, pa.array([{"id": "", "email": "a"}]), broker.address)
     with pytest.raises(EmberlogError, match=r"field contacts\.phone: it is personal, and there is no id"):
         encrypt_personal([person(None, contacts=[{"phone": "1"}])], SCHEMA, broker.address)
+    with pytest.raises(EmberlogError, match="is recursive"):
+        encrypt_personal([], avro.record(id="string", email=personal("string"), next=["null", "R"]), broker.address)
     either = Format("avro", avro.record(id="string", via=[CONTACT, "int"])).register(topic, registry.connection)
     with pytest.raises(EmberlogError, match="field via: the schema has personal fields there"):
         encode(either, pa.array([{"id": "a", "via": {"phone": "1"}}]), broker.address)
