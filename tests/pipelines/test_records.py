@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 
 from emberlog_connectors.avro import AvroDecoder
-from emberlog_pipelines.api.records import to_records
+from emberlog_pipelines.api.records import field_as_text, to_records
 from tests.support.avro import frame, record, schemas_with_rows
 
 
@@ -34,6 +34,11 @@ def test_a_record_is_read_only_and_prints_its_fields():
     assert repr(order) == "Record(id='a', count=9007199254740993, from=3)"
     with pytest.raises(AttributeError):
         order.id = "b"
+
+
+def test_a_key_may_be_a_field_whose_name_has_dots():
+    values = pa.array([{"ev.code": 1, "ev": {"kind": "a", "a.b": {"c": 2}}}])
+    assert [field_as_text(values, path)[0].as_py() for path in ("ev.code", "ev.kind", "ev.a.b.c")] == ["1", "a", "2"]
 
 
 def test_a_field_may_have_a_name_that_python_cannot_spell():

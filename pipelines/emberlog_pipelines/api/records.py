@@ -1,6 +1,6 @@
 """Turns Arrow columns into the read-only Python objects and the pandas frames that validators see."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
@@ -9,9 +9,11 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from emberlog_connectors.avro.type_mapping import items_of
 from emberlog_pipelines.state.clock import RecordPosition
 
 if TYPE_CHECKING:
@@ -21,6 +23,9 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _POSITION = "_emberlog_position"
 # A field that the testing kit adds to records that have no id.
 SERIAL = "_emberlog_serial"
+# Python's first and last dates and times, as Arrow counts them.
+_DAYS = (-719_162, 2_932_896)
+_MICROSECONDS = (-62_135_596_800_000_000, 253_402_300_799_999_999)
 
 
 class Origin(NamedTuple):
@@ -47,33 +52,93 @@ class DecodedRecord(msgspec.Struct, frozen=True, gc=False):
 
 
 def to_records(values: pa.StructArray, positions: Sequence[RecordPosition]) -> list[DecodedRecord | Exception]:
-    """Returns an object for each value, or an exception if Python can't hold it, as for a time after the year 9999."""
+    """Returns an object for each value, or an exception for one that is `out_of_range`."""
+    if unfit := out_of_range(values):
+        rows = [row for row in range(len(values)) if row not in unfit]
+        others = iter(to_records(values.take(pa.array(rows, pa.int64())), [positions[row] for row in rows]))
+        return [unfit.get(row) or next(others) for row in range(len(values))]
     try:
         make = _record_class((*values.type.names, _POSITION))
         return list(map(make, *map(to_objects, values.flatten()), positions))
-    except (OverflowError, ValueError, TypeError) as unfit:
-        if len(values) == 1:
-            return [unfit]
-        half = len(values) // 2
-        return to_records(values[:half], positions[:half]) + to_records(values[half:], positions[half:])
+    except (TypeError, ValueError) as cause:  # a field has a name that Python keeps for itself, such as `__dict__`
+        return [cause] * len(values)
 
 
 def to_frame(values: pa.StructArray) -> "pd.DataFrame":
-    """Returns the values as a frame in which whole numbers keep their digits beside a null, and are not floats."""
+    """Returns the values that are not `out_of_range`. Whole numbers keep their digits beside a null."""
     import pandas as pd
 
+    if unfit := out_of_range(values):
+        values = values.take(np.delete(np.arange(len(values)), list(unfit)))
+    nullable = {
+        pa.int8(): pd.Int8Dtype(),
+        pa.int16(): pd.Int16Dtype(),
+        pa.int32(): pd.Int32Dtype(),
+        pa.int64(): pd.Int64Dtype(),
+        pa.bool_(): pd.BooleanDtype(),
+    }
+    table = pa.Table.from_struct_array(flat(values))
+    frame: pd.DataFrame = table.to_pandas(types_mapper=nullable.get, integer_object_nulls=True, maps_as_pydicts="lossy")
+    return frame
+
+
+def flat(values: pa.StructArray, only: Collection[str] | None = None) -> pa.StructArray:
+    """Spreads nested records out under dotted names, and keeps `only` these if they are given."""
     table = pa.Table.from_struct_array(values)
-    table = table.select([name for name in table.column_names if name != SERIAL])
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
-    nullable = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    frame: pd.DataFrame = table.to_pandas(types_mapper=nullable.get, maps_as_pydicts="lossy")
-    return frame
+    kept = [at for at, name in enumerate(table.column_names) if name != SERIAL and (only is None or name in only)]
+    columns = [table.column(at).combine_chunks() for at in kept]
+    return pa.Array.from_buffers(pa.struct(map(table.field, kept)), len(values), [None], children=columns)
+
+
+def out_of_range(values: pa.StructArray) -> dict[int, OverflowError]:
+    """Finds the rows that Python can't hold. Of all that decodes, only a date or a time can be the cause."""
+    return {
+        row: OverflowError(f"field {'.'.join(path)}: Python has only the years 1 to 9999")
+        for path, rows in _beyond_the_calendar(values, ())
+        for row in rows.tolist()
+    }
+
+
+def _beyond_the_calendar(column: pa.Array, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    kind = column.type
+    if not len(column) or not has_times(kind):
+        return
+    if pa.types.is_struct(kind):
+        for name, field in zip(kind.names, column.flatten(), strict=True):
+            yield from _beyond_the_calendar(field, (*path, name))
+    elif pa.types.is_nested(kind):
+        offsets, items = items_of(column)
+        for inner, rows in _beyond_the_calendar(items.field(1) if pa.types.is_map(kind) else items, path):
+            yield inner, np.unique(np.searchsorted(offsets, rows, "right") - 1)
+    else:
+        (first, last), number = (_DAYS, pa.int32()) if pa.types.is_date(kind) else (_MICROSECONDS, pa.int64())
+        counts = column.view(number).fill_null(0).to_numpy()
+        yield path, np.flatnonzero((counts < first) | (counts > last))
 
 
 def field_as_text(values: pa.StructArray, path: str) -> pa.StringArray:
     """Returns an id or a key as text. They are compared as text, so widening the field's type keeps its state."""
-    return pc.struct_field(values, path.split(".")).cast(pa.string())
+    for step in steps_to(values.type, path):
+        values = (
+            pc.map_lookup(values, step, "last") if pa.types.is_map(values.type) else pc.struct_field(values, [step])
+        )
+    return values.cast(pa.string())
+
+
+def steps_to(kind: pa.DataType, path: str) -> list[str]:
+    """Splits a dotted path into fields and maps' keys. A field's own name may have dots, as `ev.code` does."""
+    names = kind.names if pa.types.is_struct(kind) else []
+    first = max((name for name in names if f"{path}.".startswith(f"{name}.")), key=len, default=path.partition(".")[0])
+    if first == path:
+        return [path]
+    inner = kind.field(first).type if first in names else kind.item_type if pa.types.is_map(kind) else pa.null()
+    return [first, *steps_to(inner, path[len(first) + 1 :])]
+
+
+def has_times(kind: pa.DataType) -> bool:
+    return pa.types.is_temporal(kind) or any(has_times(kind.field(index).type) for index in range(kind.num_fields))
 
 
 def has_maps(kind: pa.DataType) -> bool:

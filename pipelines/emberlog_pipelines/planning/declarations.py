@@ -12,6 +12,7 @@ from itertools import takewhile
 import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError
+from emberlog_pipelines.api.records import steps_to
 from emberlog_pipelines.api.validators import Check, KeyedValidator, ReservingValidator
 from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.state.clock import LogClock
@@ -58,7 +59,7 @@ def _check_state(owner: str, validator: KeyedValidator | ReservingValidator) -> 
 
 
 def check_key(source: InputTopic, path: str, role: str) -> None:
-    kind = _follow(source, path.split("."), f"{role} is {path!r}", strictly=True)
+    kind = _follow(source, steps_to(source.record_type, path), f"{role} is {path!r}", strictly=True)
     if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_floating(kind):
         raise DefinitionError(f"{role} is {path!r}, a {kind}: it must be text, a whole number, a date or a time")
 
@@ -74,6 +75,9 @@ def _follow(source: InputTopic, path: Sequence[str], claim: str, strictly: bool)
     for name in path:
         if not pa.types.is_struct(kind) and not strictly:
             break  # the rest is a method of the value, such as text's `upper`
+        if pa.types.is_map(kind):
+            kind = kind.item_type
+            continue
         names = kind.names if pa.types.is_struct(kind) else []
         if name not in names:
             close = difflib.get_close_matches(name, names, n=1)

@@ -4,32 +4,58 @@ import pandas as pd
 import pyarrow as pa
 
 from emberlog_common.errors import JobError, StateError
-from emberlog_pipelines.api.records import to_frame
+from emberlog_pipelines.api.records import flat, out_of_range, to_frame
 from emberlog_pipelines.api.validators import FrameValidator
 from emberlog_pipelines.api.verdicts import PASS, Verdict, error, fail
 
-# Halving stops after this many, so that a validator that always raises is not called for each record.
-_MAX_FAILURES_IN_A_ROW = 200
+# After this many failed calls with no success, the validator is suspected of raising whatever it is given.
+_SUSPICIOUS_FAILURES = 200
 
 
 def check_frame(validator: FrameValidator, values: pa.StructArray) -> list[object]:
-    """Returns one answer for each record. A call that raises is halved until the records that cause it stand alone."""
+    """Returns one answer for each record. A part of a suite names the `_columns` that it needs."""
+    values = flat(values, getattr(validator, "_columns", None))
+    unfit = out_of_range(values)
+    if not unfit:
+        return _by_halving(validator, values)
+    others = iter(_by_halving(validator, values.filter([row not in unfit for row in range(len(values))])))
+    return [error(unfit[row]) if row in unfit else next(others) for row in range(len(values))]
+
+
+def _by_halving(validator: FrameValidator, values: pa.StructArray) -> list[object]:
+    """A call that raises is halved until the records that cause it stand alone."""
     answers: list[object] = []
-    pending, failures = [values], 0
+    pending, failures, has_worked = [values] if len(values) else [], 0, False
     while pending:
         part = pending.pop()
-        try:
-            answers += _answers(validator, part)
-            failures = 0
-        except (JobError, StateError):
-            raise
-        except Exception as cause:
-            failures += 1
-            if len(part) == 1 or failures > _MAX_FAILURES_IN_A_ROW:
-                answers += [error(cause)] * len(part)
-            else:
-                pending += [part[len(part) // 2 :], part[: len(part) // 2]]
+        outcome = _attempt(validator, part)
+        if isinstance(outcome, list):
+            answers += outcome
+            has_worked = True
+            continue
+        failures += 1
+        if len(part) == 1:
+            answers.append(outcome)
+        else:
+            pending += [part[len(part) // 2 :], part[: len(part) // 2]]
+        if failures == _SUSPICIOUS_FAILURES and not has_worked and _always_raises(validator, values):
+            return answers + [outcome] * (len(values) - len(answers))
     return answers
+
+
+def _always_raises(validator: FrameValidator, values: pa.StructArray) -> bool:
+    """Spares a broken validator a call for each record. It raises with no record, and on each of a spread sample."""
+    sample = (values[row : row + 1] for row in range(len(values) - 1, 0, -(len(values) // _SUSPICIOUS_FAILURES + 1)))
+    return all(isinstance(_attempt(validator, part), Verdict) for part in (values[:0], *sample))
+
+
+def _attempt(validator: FrameValidator, values: pa.StructArray) -> list[object] | Verdict:
+    try:
+        return _answers(validator, values)
+    except (JobError, StateError):
+        raise
+    except Exception as cause:
+        return error(cause)
 
 
 def _answers(validator: FrameValidator, values: pa.StructArray) -> list[object]:

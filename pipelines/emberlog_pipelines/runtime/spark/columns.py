@@ -12,6 +12,7 @@ from pyspark.sql.types import NullType, StringType, StructType
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.spark_internals.jvm import null_if_it_raises
 from emberlog_pipelines.api.validators import ColumnValidator
+from emberlog_pipelines.api.verdicts import MAX_TEXT_LENGTH
 
 
 def parcels_and_objections(rows: DataFrame, validators: Sequence[ColumnValidator]) -> DataFrame:
@@ -34,7 +35,12 @@ def _reason(records: DataFrame, validator: ColumnValidator) -> Column:
     except PySparkException as mistake:
         raise DefinitionError(f"{owner}.check is not valid: {str(mistake).splitlines()[0]}") from mistake
     if isinstance(kind, StructType) and kind.names == ["reason", "detail"]:
-        return F.array(answer["reason"].cast("string"), answer["detail"].cast("string"))
+        return F.array(_text(answer["reason"]), _text(answer["detail"]))
     if isinstance(kind, StringType | NullType):
-        return F.array(answer.cast("string"), F.lit(None).cast("string"))
+        return F.array(_text(answer), F.lit(None).cast("string"))
     raise DefinitionError(f"{owner}.check must return a text column: the reason to fail, or null to pass")
+
+
+def _text(answer: Column) -> Column:
+    """An answer may quote a value of any size, and it is cut to this length in any case."""
+    return F.substring(answer.cast("string"), 1, MAX_TEXT_LENGTH)
