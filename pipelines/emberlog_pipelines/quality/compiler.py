@@ -17,7 +17,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from emberlog_pipelines.api.records import EPOCH
-from emberlog_pipelines.quality.fields import FieldTypes
+from emberlog_pipelines.quality.fields import FieldTypes, Leaf
 from emberlog_pipelines.quality.patterns import for_java
 from emberlog_pipelines.quality.suite import columns_of
 
@@ -34,13 +34,23 @@ def compile_expectation(expectation: Any, fields: FieldTypes) -> Condition | Non
     """Gives a function from the record's column to whether it fails, or None."""
     if getattr(expectation, "row_condition", None):
         return None
-    columns = columns_of(expectation)
-    kinds = [_kind(fields[column]) for column in columns]
+    leaves = [fields[column] for column in columns_of(expectation)]
+    if any(_has_namesake(leaf, fields) for leaf in leaves):
+        return None
+    kinds = [_kind(leaf.type) for leaf in leaves]
     try:
         fails = _compile(expectation, kinds)
     except _NotCompiledError:
         return None
-    return lambda record: fails(*(_value(record, *each) for each in zip(columns, kinds, strict=True)))
+    return lambda record: fails(*(_value(record, *each) for each in zip(leaves, kinds, strict=True)))
+
+
+def _has_namesake(leaf: Leaf, fields: FieldTypes) -> bool:
+    """Spark ignores the case of names, so it can't tell `id` from `ID`."""
+    forks = (
+        next(((a, b) for a, b in zip(leaf.path, other.path, strict=False) if a != b), None) for other in fields.values()
+    )
+    return any(a.lower() == b.lower() for a, b in filter(None, forks))
 
 
 def _compile(expectation: Any, kinds: list[str]) -> Callable[..., Column]:
@@ -140,9 +150,9 @@ def _kind(kind: pa.DataType) -> str:
     return next((name for name, passed in tests.items() if passed), "other")
 
 
-def _value(record: Column, column: str, kind: str) -> Column:
+def _value(record: Column, leaf: Leaf, kind: str) -> Column:
     """Dates and instants become numbers, so that no time zone or calendar has a say."""
-    value = reduce(operator.getitem, column.split("."), record)
+    value = reduce(operator.getitem, leaf.path, record)
     if kind == "real":
         return F.nanvl(value.cast("double"), F.lit(None).cast("double")) + 0.0  # -0.0 becomes 0.0
     return F.unix_date(value) if kind == "date" else F.unix_micros(value) if kind == "instant" else value

@@ -15,11 +15,16 @@ import pandas as pd
 from great_expectations.core import ExpectationValidationResult
 from great_expectations.core.batch import Batch
 from great_expectations.execution_engine import PandasExecutionEngine
-from great_expectations.expectations import ExpectColumnKLDivergenceToBeLessThan
+from great_expectations.expectations import (
+    ExpectColumnKLDivergenceToBeLessThan,
+    ExpectColumnMaxToBeBetween,
+    ExpectColumnMinToBeBetween,
+)
 from great_expectations.expectations.expectation import Expectation
 from great_expectations.validator.validator import Validator
 
-from emberlog_pipelines.quality.suite import judges_rows, one_line
+from emberlog_pipelines.quality.conditions import rows_where
+from emberlog_pipelines.quality.suite import judges_rows, one_line, sql_of
 
 _SUMMARY = {"result_format": "SUMMARY"}
 _EVERY_ROW = {"result_format": "COMPLETE", "partial_unexpected_count": 0, "return_unexpected_index_query": False}
@@ -37,12 +42,42 @@ def evaluate(expectations: Sequence[Expectation], frame: pd.DataFrame) -> list[E
     whole = _converted(frame, _plain)
     by_row = _converted(whole, _exact) if any(map(judges_rows, expectations)) else whole
     # Run together, results would come back in another order, and one exception could spoil them all.
-    return [_run(each, by_row if judges_rows(each) else whole, _SUMMARY) for each in expectations]
+    return [_of_rows(each, by_row) if judges_rows(each) else _run(each, whole, _SUMMARY) for each in expectations]
+
+
+def _of_rows(expectation: Expectation, frame: pd.DataFrame) -> ExpectationValidationResult:
+    """A row that raises has an ERROR of its own, and the result is that of the others."""
+    result = _run(expectation, frame, _SUMMARY)
+    if problem_of(result) is None:
+        return result
+    others = frame.drop(index=[row for row, problem in _failing_rows(expectation, frame).items() if problem])
+    return _run(expectation, others, _SUMMARY)
+
+
+def problem_with(expectation: Expectation, frame: pd.DataFrame) -> str | None:
+    """Returns the message of what any row, or the frame as a whole, makes the expectation raise."""
+    whole = _converted(frame, _plain)
+    return problem_of(_run(expectation, _converted(whole, _exact) if judges_rows(expectation) else whole, _SUMMARY))
 
 
 def _run(expectation: Expectation, frame: pd.DataFrame, result_format: dict[str, Any]) -> ExpectationValidationResult:
+    try:
+        return _validate(expectation, frame, result_format)
+    except Exception as cause:  # `catch_exceptions` leaves out the making of the result, and our own row conditions
+        report = {"raised_exception": True, "exception_message": str(cause), "exception_traceback": None}
+        return ExpectationValidationResult(success=False, exception_info=report)
+
+
+def _validate(
+    expectation: Expectation, frame: pd.DataFrame, result_format: dict[str, Any]
+) -> ExpectationValidationResult:
+    if sql := sql_of(expectation):
+        frame = frame.loc[rows_where(sql, frame)]
+        expectation = expectation.copy(update={"row_condition": None, "condition_parser": None})
     if isinstance(expectation, ExpectColumnKLDivergenceToBeLessThan):  # its histogram can't take a null integer
         frame = _converted(frame, lambda column: column.astype("float64") if _has_null_integers(column) else column)
+    if isinstance(expectation, ExpectColumnMinToBeBetween | ExpectColumnMaxToBeBetween):
+        frame = frame.dropna(subset=expectation.column)  # pandas can't compare a date or text with a null
     batch = Batch(data=frame)  # type: ignore[arg-type]
     validator = _QuietValidator(PandasExecutionEngine(caching=False), batches=[batch])
     settings = {"result_format": dict(result_format), "catch_exceptions": True}

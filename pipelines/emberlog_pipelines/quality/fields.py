@@ -4,17 +4,24 @@ import difflib
 from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 from great_expectations.expectations.expectation import Expectation
+from great_expectations.expectations.row_conditions import PassThroughCondition
 
 from emberlog_common.errors import DefinitionError
-from emberlog_pipelines.quality.engine import evaluate, problem_of
-from emberlog_pipelines.quality.suite import columns_of, one_line
+from emberlog_pipelines.quality.engine import problem_with
+from emberlog_pipelines.quality.suite import columns_of, is_built_in, one_line, sql_of
 
-FieldTypes = Mapping[str, pa.DataType]
+
+class Leaf(NamedTuple):
+    path: tuple[str, ...]  # the column's name does not tell it, since a field's own name may have dots
+    type: pa.DataType
+
+
+FieldTypes = Mapping[str, Leaf]
 
 _TAKE_VALUES = {
     "expect_column_values_to_be_between",
@@ -27,15 +34,15 @@ _TAKE_VALUES = {
 
 def fields_of(record: pa.StructType) -> FieldTypes:
     """Returns the columns that a suite sees: nested records are spread out under dotted names."""
-    return dict(_leaves(record, ""))
+    return {".".join(leaf.path): leaf for leaf in _leaves(record, ())}
 
 
-def _leaves(record: pa.StructType, prefix: str) -> Iterator[tuple[str, pa.DataType]]:
+def _leaves(record: pa.StructType, parents: tuple[str, ...]) -> Iterator[Leaf]:
     for field in record:
         if pa.types.is_struct(field.type):
-            yield from _leaves(field.type, f"{prefix}{field.name}.")
+            yield from _leaves(field.type, (*parents, field.name))
         else:
-            yield prefix + field.name, field.type
+            yield Leaf((*parents, field.name), field.type)
 
 
 def fit(expectation: Expectation, fields: FieldTypes, owner: str) -> Expectation:
@@ -51,16 +58,26 @@ def fit(expectation: Expectation, fields: FieldTypes, owner: str) -> Expectation
         expectation = _with_typed_moments(expectation, fields)
     except (TypeError, ValueError) as cause:
         raise DefinitionError(f"{subject} needs dates or times: {one_line(cause)}") from cause
-    if problem := _trial(expectation, fields):
-        raise DefinitionError(f"{subject} can't run on these records: {problem}")
-    return expectation
+    problems = []
+    for reading in _readings(expectation):
+        if not (problem := _trial(reading, fields)):
+            return reading
+        problems.append(problem)
+    raise DefinitionError(f"{subject} can't run on these records: {'; or else '.join(dict.fromkeys(problems))}")
+
+
+def _readings(expectation: Expectation) -> list[Expectation]:
+    """A row condition given as text is read in the dialect that it names, by default pandas', and then in the other."""
+    if not isinstance(getattr(expectation, "row_condition", None), PassThroughCondition):
+        return [expectation]
+    return [expectation, expectation.copy(update={"condition_parser": "pandas" if sql_of(expectation) else "spark"})]
 
 
 def _with_typed_moments(expectation: Expectation, fields: FieldTypes) -> Expectation:
     """A suite's file holds dates and times as text, which would equal no value of the column."""
     if expectation.expectation_type not in _TAKE_VALUES:
         return expectation
-    kind = fields[columns_of(expectation)[0]]
+    kind = fields[columns_of(expectation)[0]].type
     if not pa.types.is_date(kind) and not pa.types.is_timestamp(kind):
         return expectation
     changes: dict[str, Any] = {}
@@ -84,12 +101,12 @@ def _moment(given: Any, kind: pa.DataType) -> date:
 
 def _trial(expectation: Expectation, fields: FieldTypes) -> str | None:
     """Runs the expectation on made-up records, to find at start-up what would fail on every real one."""
-    frame = pd.DataFrame({name: _samples(kind) for name, kind in fields.items()})
-    problem = problem_of(evaluate([expectation], frame)[0])
+    frame = pd.DataFrame({name: _samples(leaf.type) for name, leaf in fields.items()})
+    problem = problem_with(expectation, frame)
     if problem and "No provider found" in problem:
         return "Great Expectations has it only for SQL or Spark data sources"
     # Someone's own metric may need more of a value than the right type.
-    return problem if type(expectation).__module__.startswith("great_expectations.") else None
+    return problem if is_built_in(expectation) else None
 
 
 def _samples(kind: pa.DataType) -> "pd.Series[Any]":

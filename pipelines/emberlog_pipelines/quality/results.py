@@ -18,7 +18,7 @@ from emberlog_pipelines.quality.suite import describe
 SCHEMA = json.loads(files(__package__).joinpath("batch_results.avsc").read_text())
 
 # An observed value may list a whole column, and the record has to fit in the log.
-_MOST_ITEMS, _LONGEST_TEXT = 20, 200
+_MOST_ITEMS, _LONGEST_TEXT, _LONGEST_RESULT = 20, 200, 20_000
 
 
 def to_record(
@@ -47,8 +47,17 @@ def _entry(expectation: Expectation, result: ExpectationValidationResult) -> dic
         "success": bool(result.success),
         "error": storable(problem_of(result)),
         "configuration": json.dumps(_bounded(expectation.configuration.to_json_dict(), 10 * _MOST_ITEMS)),
-        "result": json.dumps(_bounded(result.result)),
+        "result": _short_json(result.result),
     }
+
+
+def _short_json(result: Mapping[str, Any]) -> str:
+    """Lists inside lists multiply, so they are cut further until the whole is short."""
+    for most_items in (_MOST_ITEMS, 5, 2, 1):
+        text = json.dumps({name: _bounded(value, most_items) for name, value in result.items()})
+        if len(text) <= _LONGEST_RESULT:
+            break
+    return text
 
 
 def _bounded(value: Any, most_items: int = _MOST_ITEMS) -> Any:
@@ -60,7 +69,7 @@ def _bounded(value: Any, most_items: int = _MOST_ITEMS) -> Any:
     elif isinstance(value, np.ndarray | np.number | np.bool_):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): _bounded(item, most_items) for key, item in list(value.items())[:most_items]}
+        return {str(key)[:_LONGEST_TEXT]: _bounded(item, most_items) for key, item in list(value.items())[:most_items]}
     if isinstance(value, list | tuple):
         return [_bounded(item, most_items) for item in value[:most_items]]
     if isinstance(value, float):

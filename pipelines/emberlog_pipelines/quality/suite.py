@@ -11,6 +11,7 @@ from great_expectations import ExpectationSuite
 from great_expectations.expectations import expectation as bases
 from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+from great_expectations.expectations.row_conditions import PassThroughCondition
 
 from emberlog_common.errors import DefinitionError
 
@@ -101,6 +102,17 @@ def is_critical(expectation: Expectation) -> bool:
 def columns_of(expectation: Expectation) -> list[str]:
     named = [getattr(expectation, argument) for argument in _COLUMN_ARGUMENTS if hasattr(expectation, argument)]
     return named or (list(getattr(expectation, "column_list", ())) if isinstance(expectation, _ROW_BASES) else [])
+
+
+def sql_of(expectation: Any) -> str | None:
+    """Returns the row condition, if it is text in Spark's dialect."""
+    condition = getattr(expectation, "row_condition", None)
+    is_sql = isinstance(condition, PassThroughCondition) and expectation.condition_parser == "spark"
+    return expectation.row_condition.pass_through_filter if is_sql else None
+
+
+def is_built_in(expectation: Expectation) -> bool:
+    return type(expectation).__module__.startswith("great_expectations.")
 
 
 def describe(expectation: Expectation) -> str:

@@ -12,13 +12,23 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from emberlog_common.errors import DefinitionError, JobError
+from emberlog_pipelines.api.records import has_times
 from emberlog_pipelines.api.validators import Audit, Check, ColumnValidator, FrameValidator
 from emberlog_pipelines.api.verdicts import Verdict, error, fail
 from emberlog_pipelines.quality import results
 from emberlog_pipelines.quality.compiler import Condition, compile_expectation
 from emberlog_pipelines.quality.engine import evaluate, failing_rows
 from emberlog_pipelines.quality.fields import fields_of, fit
-from emberlog_pipelines.quality.suite import Suite, describe, is_critical, judges_batch, judges_rows, read_suite
+from emberlog_pipelines.quality.suite import (
+    Suite,
+    columns_of,
+    describe,
+    is_built_in,
+    is_critical,
+    judges_batch,
+    judges_rows,
+    read_suite,
+)
 
 _log = logging.getLogger("emberlog.expectations")
 
@@ -49,6 +59,9 @@ class RowExpectation(_RowPart, FrameValidator):
     def __init__(self, owner: Check, expectation: Expectation) -> None:
         super().__init__(owner, expectation)
         self._expectation = expectation
+        # A row condition, or someone's own metric, may read any column.
+        is_narrow = is_built_in(expectation) and not getattr(expectation, "row_condition", None)
+        self._columns = columns_of(expectation) if is_narrow else None
 
     def check(self, frame: pd.DataFrame, /) -> list[Verdict | None]:
         failed = fail(self._reason, self._detail)
@@ -58,6 +71,16 @@ class RowExpectation(_RowPart, FrameValidator):
                 error(ExpectationError(f"{self._reason} ({self._detail}): {problem}")) if problem else failed
             )
         return verdicts
+
+
+class AuditedRows(FrameValidator):
+    """Passes every row. It is there to give an ERROR to one that no frame can hold, which the audit leaves out."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def check(self, frame: pd.DataFrame, /) -> list[None]:
+        return [None] * len(frame)
 
 
 class BatchAudit(Audit):
@@ -121,5 +144,6 @@ class ExpectationValidator(Check):
             fails = compile_expectation(expectation, fields) if columns else None
             parts.append(CompiledExpectation(self, expectation, fails) if fails else RowExpectation(self, expectation))
         if self._stops or self._results or any(map(judges_batch, expectations)):
+            parts += [AuditedRows(self.name)] if has_times(record) else []
             parts.append(BatchAudit(self.name, Suite(self._suite.name, expectations), self._results, self._stops))
         return parts

@@ -14,6 +14,7 @@ from great_expectations.expectations.row_conditions import Column
 from pyspark.sql import functions as F
 
 from emberlog_pipelines.quality.compiler import compile_expectation
+from emberlog_pipelines.quality.conditions import rows_where
 from emberlog_pipelines.quality.engine import failing_rows
 from emberlog_pipelines.quality.fields import fields_of, fit
 from emberlog_pipelines.quality.patterns import for_java
@@ -38,12 +39,15 @@ VALUES = {
     ),
     "tags": (pa.list_(pa.string()), [[], ["a"]]),
     "to": (pa.struct([("zip", pa.string())]), [{"zip": "12"}, {"zip": "x"}, {"zip": None}]),
+    "ev.code": (pa.int32(), [1, 2]),
+    "kind": (pa.string(), ["a"]),
+    "Kind": (pa.string(), ["b"]),
 }
 RECORD = pa.struct([(name, kind) for name, (kind, _) in VALUES.items()])
 FIELDS = fields_of(RECORD)
 
 COMPILED = [
-    *(E.ExpectColumnValuesToNotBeNull(column=column) for column in ("n", "x", "s", "at", "tags", "to.zip")),
+    *(E.ExpectColumnValuesToNotBeNull(column=column) for column in ("n", "x", "s", "at", "tags", "to.zip", "ev.code")),
     E.ExpectColumnValuesToBeNull(column="y"),
     *(
         E.ExpectColumnValuesToBeBetween(
@@ -109,8 +113,7 @@ def table():
 
 @pytest.fixture(scope="module")
 def failed_in_spark(spark, table):
-    records = spark.createDataFrame(table.append_column("row", pa.array(range(len(table)))))
-    records = records.select("row", F.struct(*table.column_names).alias("record"))
+    records = spark.createDataFrame(pa.table({"row": range(len(table)), "record": table.to_struct_array()}))
     conditions = [compile_expectation(fit(each, FIELDS, "test"), FIELDS)(F.col("record")) for each in COMPILED]
     rows = records.select("row", *conditions).collect()
     return [{row[0] for row in rows if row[number]} for number in range(1, len(COMPILED) + 1)]
@@ -156,12 +159,33 @@ def test_spark_fails_the_rows_that_great_expectations_does(number, failed_in_spa
         E.ExpectColumnPairValuesToBeEqual(column_A="n", column_B="x"),
         E.ExpectMulticolumnSumToEqual(column_list=["x", "y"], sum_total=1),
         E.ExpectColumnValuesToBeJsonParseable(column="s"),
+        E.ExpectColumnValuesToBeNull(column="kind"),
     ],
     ids=lambda expectation: expectation.expectation_type,
 )
 def test_what_spark_might_judge_otherwise_is_left_to_great_expectations(expectation, frame):
     assert compile_expectation(expectation, FIELDS) is None
     assert not any(failing_rows(fit(expectation, FIELDS, "test"), frame).values())
+
+
+CONDITIONS = [
+    *("s IS NOT NULL", "S is null", "flag", "NOT flag", "flag IS NOT TRUE", "flag = 'true'", "to.zip = '12'"),
+    *("`ev.code` == 1", "m <> 1", "NOT (m != 1 AND flag)", "NOT (m > 0 OR flag)", "n <=> m", "s IS DISTINCT FROM t"),
+    *("n > 9007199254740992", "m = '1'", "m IN (1, 2)", "m NOT IN (1, 2)", "NOT m IN (1, NULL) OR flag", "s < t"),
+    *("price BETWEEN 0.1 AND 19.99", "m NOT BETWEEN -1 AND 0", "m % 2 = -1", "-m * 2 + 1 > m / 2 - 1", "abs(m) = 1"),
+    *("day >= '2024-06-01'", "day = DATE '2024-06-01'", "at > '2024-06-01T12:00:00Z'", "coalesce(m, 1) = 1"),
+    *("at = TIMESTAMP '2024-06-01 14:00:00+02:00'", "s LIKE 'a_'", "s NOT LIKE '%a%b%'", "s ILIKE 'a%'", 's = "a"'),
+    *(r"s RLIKE '^\\d+$'", "length(trim(s)) = 1", "upper(s) = 'A'", "lower(s) = s"),
+    *("isnull(s)", "isnotnull(s)", "tags IS NULL"),
+]
+
+
+def test_a_row_condition_chooses_the_rows_that_spark_does(spark, table, frame):
+    chosen = spark.createDataFrame(table.drop_columns("Kind")).select(*map(F.expr, CONDITIONS)).collect()
+    plain = frame.astype({"price": float})
+    for condition, answers in zip(CONDITIONS, zip(*chosen, strict=True), strict=True):
+        assert any(answers), condition
+        assert rows_where(condition, plain) == [answer is True for answer in answers], condition
 
 
 def test_java_finds_what_python_finds(spark):

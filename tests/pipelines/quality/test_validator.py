@@ -82,6 +82,48 @@ def test_a_row_that_raises_does_not_spoil_the_others():
     assert statuses([is_list], "note", ["[]", "{", "{}", None]) == ["VALIDATED", "ERROR", "FAILED", "VALIDATED"]
 
 
+def test_a_row_that_raises_is_left_out_of_the_batchs_result():
+    is_list = E.ExpectColumnValuesToMatchJsonSchema(column="note", json_schema={"type": "array"})
+    assert statuses([is_list], "note", ["[]", "[" * 50_000], on_failure="stop") == ["VALIDATED", "ERROR"]
+    assert statuses([is_list], "note", ["{"], on_failure="stop") == ["ERROR"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "condition",
+    [
+        {"row_condition": "note IS NOT NULL", "condition_parser": "spark"},
+        {"row_condition": "note IS NOT NULL"},
+        {"row_condition": "note != 'b'", "condition_parser": "spark"},  # pandas would choose a null too
+        {"row_condition": "note.notnull()", "condition_parser": "pandas"},
+    ],
+)
+def test_a_row_condition_may_be_text_in_either_dialect(condition):
+    suite = [
+        E.ExpectColumnValuesToBeBetween(column="amount", min_value=1, **condition),
+        E.ExpectColumnMeanToBeBetween(column="amount", min_value=5, **condition),
+    ]
+    records = [{"amount": 0, "note": "a"}, {"amount": 0}, {"amount": 10, "note": "a"}]
+    assert [outcome.status for outcome in outcomes(suite, records)] == ["FAILED", "VALIDATED", "VALIDATED"]
+    assert statuses(suite, "amount", [0]) == ["VALIDATED"]
+    assert [result["success"] for result in audit_of(suite)(*records)["results"]] == [False, True]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        ("nope IS NULL", "names the column nope"),
+        ("soundex(note) = 'A'", r"can't use SOUNDEX\(note\)"),
+        ("amount IS (", "not valid in Spark's SQL"),
+        ("length(note)", "not true or false"),
+    ],
+)
+def test_a_wrong_row_condition_is_refused_at_start_up(condition, message):
+    with pytest.raises(EmberlogError, match=message):
+        outcomes([E.ExpectColumnValuesToNotBeNull(column="note", row_condition=condition)], [])
+
+
 def test_a_null_beside_a_long_number_does_not_round_it():
     exactly = E.ExpectColumnValuesToBeInSet(column="amount", value_set=[2**53 + 1])
     assert statuses([exactly], "amount", [2**53 + 1, 2**53, None]) == ["VALIDATED", "FAILED", "VALIDATED"]
@@ -117,11 +159,27 @@ def test_statistics_pass_over_null_integers():
     assert audit_of(suite)({"amount": 1}, {}, {"amount": 3})["success"]
 
 
+def test_the_first_and_last_date_pass_over_a_null():
+    suite = [
+        E.ExpectColumnMinToBeBetween(column="day", min_value="2024-01-01"),
+        E.ExpectColumnMaxToBeBetween(column="day", max_value="2025-01-01"),
+    ]
+    assert statuses(suite, "day", [date(2024, 6, 1), None], on_failure="stop") == ["VALIDATED"] * 2
+
+
 def test_results_are_small_and_the_same_on_a_replay():
     audit = audit_of([E.ExpectColumnDistinctValuesToContainSet(column="note", value_set=["x"]), SMALL_MEAN])
     rows = [{"note": f"{number}" * 500} for number in range(2000)]
     assert len(json.dumps(audit(*rows), allow_nan=False)) < 20_000
     assert audit(*rows) == audit(*rows)
+
+
+def test_lists_inside_lists_do_not_make_a_result_large():
+    cubes = pa.array([{"cube": [[["x" * 200] * 20] * 20] * 20}] * 3)
+    audit = ExpectationValidator([E.ExpectColumnValuesToBeNull(column="cube", mostly=0.5)]).parts(False, cubes.type)[-1]
+    ((_, record),) = audit.audit(to_frame(cubes))
+    assert json.loads(record["results"][0]["result"])["unexpected_count"] == 3
+    assert len(json.dumps(record)) < 30_000
 
 
 def test_no_batch_is_cached_or_seen_by_another_query():
