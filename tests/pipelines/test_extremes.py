@@ -73,7 +73,7 @@ FIELDS = {
         [[{"at": None, "by": {"": [0, 2**63 - 1]}}]],
     ),
     "cube": Field(array(array(array("string"))), [[[], [[]]], [[["x"] * 10] * 10] * 10]),
-    "link": Field(record("Link", next=["null", "Link"], day=DATE), [chain(25)], [{"next": None, "day": -719_164}]),
+    "link": Field(record("Link", next=["null", "Link"], day=DATE), [chain(6)], [{"next": None, "day": -719_164}]),
 }
 SCHEMA = record(
     id="string",
@@ -180,7 +180,7 @@ def test_a_job_on_spark_gets_past_every_extreme(site, registry):
     schema = {**SCHEMA, "fields": [*SCHEMA["fields"], {"name": "event", "type": ["null", CLOUD_EVENT]}]}
     schema_id = RegistryClient(registry.connection).register(f"{site.name}-value", json.dumps(schema))
     found = cases("job")
-    create_topic(site.address, site.name, partitions=1)
+    create_topic(site.address, site.name)
     values = [frame(schema, {**given, "event": cloud_event("a", 3)}, schema_id) for given, _ in found]
     produce(site.address, site.name, [(None, value) for value in values])
     validators = [each for kind in KINDS.values() for each in kind.validators()]

@@ -18,6 +18,7 @@ NO_DEFAULT: Any = object()
 
 # These bound a recursion depth that nobody chose. Every record pays for each column, however shallow it is.
 _MOST_UNROLLED_TYPES = 2_000
+_LEAST_DEPTH = 3  # even for a record so wide that it passes that bound
 _MOST_NESTING = 56  # Arrow's streams stop at 64 levels, and a row puts a few around its value
 
 
@@ -102,7 +103,9 @@ def depth_for(schema: Any) -> int:
     with suppress(AvroError):  # the next level is too deep or too large
         while first.has_cut:
             deeper = _Parser(depth + 1)
-            if _nesting(_parse(schema, deeper)) > _MOST_NESTING or deeper.types - first.types > _MOST_UNROLLED_TYPES:
+            if _nesting(_parse(schema, deeper)) > _MOST_NESTING:
+                break
+            if depth >= _LEAST_DEPTH and deeper.types - first.types > _MOST_UNROLLED_TYPES:
                 break
             depth += 1
     return depth

@@ -72,6 +72,7 @@ def test_refuses_schemas(schema, problem):
         (record("Tree", children=map_of("Tree")), 18),
         (record("Pair", left=["null", "Pair"], right=["null", "Pair"]), 8),
         (CLOUD_EVENT, 6),
+        (record("Wide", parent=["null", "Wide"], **{f"f{n}": "int" for n in range(2500)}), 3),
     ],
 )
 def test_a_recursive_schema_is_unrolled_as_far_as_arrows_streams_take_it(schema, depth):
