@@ -25,8 +25,6 @@ from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.personal.records import seal_records
 from emberlog_registry.client import NotFoundError, RegistryClient
 
-RECURSION_DEPTH = 5
-
 Decoded = tuple[Any, str | None]
 
 _EXACT_READER = msgspec.json.Decoder(float_hook=Decimal)
@@ -71,7 +69,7 @@ class RecordDecoder:
         return [(None, error) if error else _shown(json_shape, data, value) for data, value, error in rows]
 
     def _new_codec(self, schema_id: int) -> tuple[ValueShape | None, Decoder]:
-        format = Format(recursion_depth=RECURSION_DEPTH).of_id(schema_id, self._connection)
+        format = Format().of_id(schema_id, self._connection)
         return None if format.kind == "avro" else format.shape(), format.decoder(self._connection)
 
 
@@ -158,7 +156,7 @@ class _Encoder:
                 schema_id = registry.latest(subject).id
         except NotFoundError:
             return None
-        return cls(Format(recursion_depth=RECURSION_DEPTH).of_id(schema_id, connection), connection)
+        return cls(Format().of_id(schema_id, connection), connection)
 
     def encode(self, lines: list[bytes | None]) -> tuple[list[bytes | None], str | None]:
         """Returns the records up to the first line that does not fit, and what is wrong with that one."""
