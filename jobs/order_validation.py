@@ -15,11 +15,12 @@ def main() -> None:
     parser.add_argument("--checkpoint", help=f"default: emberlog-data/checkpoints/{NAME}")
     parser.add_argument("--max-offsets-per-trigger", type=int, help="the most orders in a batch")
     parser.add_argument("--settings", type=Path, help="limits and times, as in conf/orders.toml")
+    parser.add_argument("--fraud-service", action="store_true", help="leave the fraud check to jobs/fraud_service.py")
     parser.add_argument("--once", action="store_true", help="stop after the orders that are there now")
     options = vars(parser.parse_args())
-    settings, once = options.pop("settings"), options.pop("once")
+    settings, once, fraud_service = map(options.pop, ("settings", "once", "fraud_service"))
     app = App(NAME, **options)  # from here on, an EmberlogError ends the job with one line
-    validate_orders(app, read_settings(settings)).run(once=once)
+    validate_orders(app, read_settings(settings), fraud_service=fraud_service).run(once=once)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
-from emberlog import PASS, KeyedValidator, Verdict, fail, origin
+from emberlog import PASS, AwaitingValidator, Feed, KeyedValidator, Verdict, fail, origin
 from emberlog_orders.model import Line, Order
 from emberlog_orders.settings import Settings
 
@@ -35,14 +36,35 @@ class Fraud(KeyedValidator):
             session.opened_at, session.latest_at, session.total = order.placed_at, order.placed_at, Decimal(0)
         session.latest_at = max(session.latest_at, order.placed_at)
         session.total += sum(line.quantity * line.unit_price for line in order.lines if _is_sale(line))
-        if session.total >= self._limit:
-            return fail("session_limit", f"the session's total is {session.total:.2f}, and the limit {self._limit}")
-        return PASS
+        return _verdict(session.total, self._limit)
 
     def _stands_alone(self, order: Order, session: Session) -> bool:
         """An order from long before the session, or from the future, must not end or stretch it."""
         is_late = session.opened_at is not None and session.opened_at - order.placed_at > self._gap
         return is_late or order.placed_at - origin(order).timestamp > self._future
+
+
+class AskedFraud(AwaitingValidator):
+    """The same rule, with the sessions kept by another process: jobs/fraud_service.py."""
+
+    name = "fraud"
+    ask = "fraud-requests"
+    feed = Feed(
+        "fraud-answers", id="order_id", key="order_id", format="json", schema="order_id string, session_total string"
+    )
+    deadline = timedelta(minutes=10)
+
+    def __init__(self, settings: Settings) -> None:
+        self._limit = settings.fraud_limit
+
+    def check(self, order: Order, answer: Any) -> Verdict:
+        return _verdict(Decimal(answer.session_total), self._limit)
+
+
+def _verdict(total: Decimal, limit: Decimal) -> Verdict:
+    if total >= limit:
+        return fail("session_limit", f"the session's total is {total:.2f}, and the limit {limit}")
+    return PASS
 
 
 def _is_sale(line: Line) -> bool:

@@ -150,7 +150,7 @@ def test_the_harness_spark_a_rebuild_and_a_backtest_agree(scorer, tmp_path, monk
             both.pay(payment("p4", "c3"), payment("p5", "c4", merchant="casino"), age=599)
             both.wait_to_agree(job)
 
-            both.type("card-limits")
+            both.type("produce card-limits")
             both.harness.send("card-limits", json.loads(reader.run("consume", "card-limits", "--exit")), key="c5")
             both.pay(payment("p6", "c5", 900), payment("p7", "c5", 900), age=599)
             assert "p3" in both.type("emberlog waiting")[0]

@@ -9,6 +9,9 @@ SHOWN = "is output, a layout or a diagram"
 # These take minutes or other machines, so they are only checked against the real commands' options.
 CHECKED = "test_a_command_that_is_too_big_to_run_has_real_options"
 
+_QUOTED = "test_the_screens_own_tests_pass_and_the_guide_quotes_its_files"
+_ON_SPARK = "test_the_harness_spark_a_rebuild_and_a_backtest_agree"
+
 ROWS = [
     ("README", CHECKED, ["make demo"]),
     ("benchmarks", CHECKED, ["make bench"]),
@@ -50,6 +53,10 @@ ROWS = [
     ("console", "test_the_manuals_snippet_prints_an_address", ["LocalStack"]),
     ("http", "test_the_pages_example_serves", ["FastAPI"]),
     ("orders", "test_the_example_in_the_docs", ["Orders in April", "$ emberlog"]),
+    ("orders", "test_an_order_is_pending_in_the_shop_until_the_service_answers", ["emberlog topic create"]),
+    ("screening", _QUOTED, ["class Velocity", "class Limit", "class Authorised", "class Large", "class Risk"]),
+    ("screening", _QUOTED, ["class Splitting", "SCORED =", "def test_"]),
+    ("screening", _ON_SPARK, ["produce card-limits", "emberlog waiting", "produce payments", "emberlog backtest"]),
     ("search", "test_the_page_s_example", ["SearchIndex"]),
     ("security", "test_a_secured_broker_from_nothing", ["umask", "listeners=", "--offline", "bootstrap.servers="]),
     ("security", "test_a_secured_broker_from_nothing", ["export", "acl deny", "ssl.truststore"]),
