@@ -41,8 +41,10 @@ ROWS = [
     ("transactions", "test_a_transaction", ["init_transactions"]),
     ("validators", "test_a_keyed_validator", ["class Velocity", "Harness"]),
     ("validators", "test_a_look_up", ["Lookup"]),
+    ("waiting", "test_records_that_wait", ["class Authorised"]),
     ("windows", "test_a_window", ["class Velocity", "class Card"]),
     # Run elsewhere
+    ("waiting", "test_the_manuals_commands_list_and_decide", ["emberlog waiting"]),
     ("clients", "test_the_pages_file_and_program_work", ["bootstrap.servers=", "import emberlog"]),
     ("clients", "test_the_order_job_needs_only_the_documented_rights", ["allow orders", "allow loader", "allow regi"]),
     ("connectors", "test_the_sample_file_and_the_page_s_example", ["emberlog connect", "TableSource", '{"version"']),

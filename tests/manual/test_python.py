@@ -41,6 +41,23 @@ def test_a_look_up(blocks):
     assert statuses(harness, [{"country": "Atlantis"}, {"country": "Peru"}]) == ["FAILED", "VALIDATED"]
 
 
+def test_records_that_wait(blocks):
+    async def score_of(payment):
+        return payment.amount / 10_000
+
+    exec(*blocks, made := {"score_of": score_of})
+    events = {"authorisations": "auth_id int, payment_id string, amount int"}
+    validators = [made[name]() for name in ("Authorised", "Large", "Risk")]
+    harness = Harness(validators, schema="id string, amount int", id="id", schemas=events)
+    assert statuses(harness, [{"id": "a", "amount": 10}, {"id": "b", "amount": 9500}]) == ["PENDING"] * 2
+    for id in "ab":
+        harness.send("authorisations", {"auth_id": 1, "payment_id": id, "amount": 9500})
+    assert (harness.outcome("a").values, harness.outcome("b").reasons) == (
+        {"risk": {"score": 0.001}},
+        {"risk": "risky"},
+    )
+
+
 def test_a_window(blocks):
     exec("".join(blocks), made := {})
     harness = Harness([made["Velocity"](), made["Spread"]()], schema="card string, at timestamp, amount int, shop int")

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from emberlog import PASS, App, EmberlogError, Feed, KeyedValidator, ReservingValidator, Validator
+from emberlog import PASS, App, AwaitingValidator, EmberlogError, Feed, KeyedValidator, ReservingValidator, Validator
 from tests.support.avro import array, record
 
 SCHEMA = record(order_id="string", customer_id="string", lines=array("int"))
@@ -17,6 +17,10 @@ class Count:
 @dataclass
 class NoDefault:
     seen: int
+
+
+async def check_later(*_):
+    return PASS
 
 
 def kind(base, name="Mine", **attributes):
@@ -35,6 +39,13 @@ def keyed(base=KeyedValidator, name="Mine", **attributes):
         ([kind(Validator)], r"pass an instance of Mine, not the class"),
         ([object()], "object is not a validator"),
         ([kind(Validator)(), kind(Validator)()], "two validators are named mine"),
+        (
+            [keyed(feed=Feed("events", id="id", key="id"))],
+            "Mine has a feed, which only a ReservingValidator or an Await",
+        ),
+        ([keyed(key=("customer_id", "shop"))], "Mine.key is 'shop', which the schema of orders lacks"),
+        ([kind(AwaitingValidator)()], "Mine needs `feed`, a Feed, and `deadline`"),
+        ([keyed(check=check_later)], "Mine.check is async, which only a plain Validator's may be"),
         ([keyed(key=None)], "Mine needs `key`"),
         ([keyed(key="customer")], "Mine.key is 'customer', which the schema of orders lacks: did you mean customer_id"),
         ([keyed(key="lines")], "must be text"),
@@ -83,3 +94,10 @@ def test_settings_come_from_the_environment_and_then_from_emberlog_up(monkeypatc
     app = App("shop")
     expected = ("127.0.0.1:9092", "http://127.0.0.1:1", str(tmp_path / "emberlog-data/checkpoints/shop"))
     assert (app.bootstrap_servers, app.registry_url, app.checkpoint) == expected
+
+
+def test_an_app_validates_one_topic_and_takes_a_metrics_listener():
+    app = App("shop", metrics_listener="127.0.0.1:0")
+    assert app._settings.metrics_listener == "127.0.0.1:0"
+    with pytest.raises(EmberlogError, match="each topic is one name"):
+        app.validate(["a", "b"], id="order_id", validators=[keyed()], into="status")

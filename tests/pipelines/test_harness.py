@@ -116,3 +116,24 @@ def test_the_job_from_init_gives_a_mistake_in_one_line(tmp_path):
     job = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, env=wrong, capture_output=True, text=True)
     assert job.stderr.splitlines()[1:] == ["error: a broker's address is HOST:PORT, not 'nonsense'"]
     assert job.returncode == 1
+
+
+def test_a_json_property_may_have_any_name():
+    class Browser(Validator):
+        def check(self, visit):
+            return fail(getattr(visit, "user-agent"), getattr(visit, "$schema"))
+
+    properties = {name: {"type": "string"} for name in ("$schema", "user-agent", "ev.code")}
+    harness = Harness([Browser()], schema={"type": "object", "properties": properties}, id="ev.code")
+    outcome = harness.check({"$schema": "v1", "user-agent": "curl", "ev.code": "e"})
+    assert (outcome.id, outcome.reasons, outcome.details) == ("e", {"browser": "curl"}, {"browser": "v1"})
+    with pytest.raises(EmberlogError, match="does not fit the schema"):
+        harness.check({"user-agent": 7})
+
+
+def test_a_harness_leaves_the_process_alone_and_reads_no_other_apps_settings(tmp_path, monkeypatch):
+    (config := tmp_path / "app.toml").write_text("[validators.elsewhere]\nlimit = 1")
+    monkeypatch.setenv("EMBERLOG_CONFIG", str(config))
+    monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)
+    assert Harness([Positive()], schema=PAYMENT).check(payment(1)).status == "VALIDATED"
+    assert sys.excepthook is sys.__excepthook__
