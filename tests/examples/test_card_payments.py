@@ -17,7 +17,7 @@ from emberlog_common.clock import wall_clock_ms
 from tests.manual.pages import blocks_of, find
 from tests.manual.reader import Reader
 from tests.support.avro import frame
-from tests.support.confluent import consume, produce
+from tests.support.confluent import consume, create_topic, produce
 from tests.support.processes import EMBERLOG, ROOT, Family, run, stack_up
 from tests.support.waiting import wait_for
 
@@ -124,7 +124,7 @@ class Both:
     def wait_to_agree(self, job):
         expected = [(id, self.harness.outcome(id)) for id in sorted(self.ids)]
         try:
-            wait_for(lambda: job.process.poll() is not None or self.logged() == expected, 120)
+            wait_for(lambda: job.process.poll() is not None or self.logged() == expected, 90)
         finally:
             assert self.logged() == expected, job.output
 
@@ -141,6 +141,8 @@ def test_the_harness_spark_a_rebuild_and_a_backtest_agree(scorer, tmp_path, monk
             monkeypatch.setenv(name, value)
         reader = Reader(*stack.values(), None)
         both, variables = Both(reader), {**stack, "EMBERLOG_VALIDATOR_RISK_URL": scorer.url}
+        for topic in ("payments", "authorisations"):
+            create_topic(reader.address, topic, {"message.timestamp.type": "CreateTime"})
         reader.run("schema", "register", "payments-value", "payment.avsc")
         SCREEN["screen"](App("screen")).prepare()
 

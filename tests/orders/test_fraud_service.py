@@ -55,7 +55,6 @@ def test_an_order_is_pending_in_the_shop_until_the_service_answers(spark, tmp_pa
             *(f"--{name.replace('_', '-')}={at}" for name, at in servers.items()),
         ]
         assert "with one partition" in run(service, tmp_path, code=1)
-        bench.cli.attempt("topic", "delete", "fraud-requests", "--yes")
         bench.cli.run(*create[1:])
 
         def judge():
