@@ -141,8 +141,8 @@ class App:
             failed: A topic that gets each FAILED record itself, with its failed checks in a header.
             repeat_window: An id that comes again within this time counts once, or is a dead letter if its body differs.
             max_error_rate: The job stops when validators raise for more than this share of recent records.
-            enrich: A function of a record and of each check's `passing` values, by name. It returns a dict of the
-                fields to set in the record for `passed`.
+            enrich: A function of a record and of each check's `passing` values, by name, but for the reserving
+                ones'. It returns a dict of the fields to set in the record for `passed`.
             passed_schema: The enriched records' schema, in Avro or JSON Schema. By default, the registry's latest.
 
         Raises:

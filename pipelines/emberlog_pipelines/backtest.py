@@ -85,7 +85,7 @@ def _rounds(plan: Plan, inputs: TopicSnapshot, connection: Connection) -> Iterat
     last = history.last()
     known = {plan.source.topic, plan.topics.answers, *(last.progress.topic_ids if last else ())}
     topics = [*(each.topic for each in reversed(plan.inputs[1:])), plan.topics.answers, plan.source.topic]
-    timed = {plan.source.topic, plan.topics.answers, *(each.topic for each in plan.awaited)}
+    timed = plan.timed_topics
 
     def step(wanted: Offsets) -> list[OffsetRange]:
         ends = {each: min(max(wanted.get(each, 0), at), inputs.ends[each]) for each, at in reached.items()}

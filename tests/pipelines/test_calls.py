@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import pytest
 
-from emberlog import PASS, App, EmberlogError, FrameValidator, Validator, hold, passing
+from emberlog import PASS, App, EmberlogError, FrameValidator, Validator, Verdict, hold, passing
 from emberlog.testing import Harness, Outcome
 from emberlog_pipelines.runtime import calling
 from tests.support.avro import record
@@ -46,6 +46,9 @@ class Flaky(Validator):
         self.attempts += 1
         if payment.amount < 0:
             await asyncio.Event().wait()
+        if payment.amount == 13:
+            asyncio.current_task().cancel()
+            await asyncio.sleep(0)
         if self.attempts <= payment.amount:
             raise ConnectionError("it is down")
         return PASS
@@ -57,6 +60,7 @@ class Flaky(Validator):
         (2, {}, Outcome("VALIDATED"), 3),
         (3, {}, Outcome("ERROR", {"flaky": "ConnectionError"}), 3),
         (-1, {"retries": 1}, Outcome("ERROR", {"flaky": "TimeoutError"}), 2),
+        (13, {}, Outcome("ERROR", {"flaky": "RuntimeError"}), 1),
         (1, {"retries": 0, "fallback": PASS}, Outcome("VALIDATED"), 1),
         (9, {"fallback": hold("no_score")}, Outcome("PENDING", {"flaky": "no_score"}), 3),
     ],
@@ -149,12 +153,21 @@ def test_a_record_is_enriched_with_its_checks_values_even_after_a_wait():
     first, _ = harness.check_all([payment(1, 2), payment(2, 9)])
     assert first.values == {"scored": {"score": 0.2}}
     assert first.enriched == {"id": "1", "amount": 2, "score": 0.2, "tags": ["a"]}
-    assert harness.decide(2, PASS).enriched["score"] == 0.9
+    assert harness.decide(2, Verdict("PASS", "values")).enriched["score"] == 0.9
 
 
 @pytest.mark.parametrize(
     "wrong",
-    [None, {"amount": 2.6}, {"amount": 2**40}, {"scroe": 1}, {"score": None}, {"score": "high"}, {"tags": "ab"}],
+    [
+        None,
+        {"amount": 2.6},
+        {"amount": 2**40},
+        {"scroe": 1},
+        {"score": None},
+        {"score": "high"},
+        {"amount": "high"},
+        {"tags": "ab"},
+    ],
 )
 def test_a_record_that_can_not_be_enriched_is_an_error_alone_and_takes_nothing(wrong):
     def enrich(payment, values):
@@ -164,6 +177,7 @@ def test_a_record_that_can_not_be_enriched_is_an_error_alone_and_takes_nothing(w
     harness.send("top-ups", {"id": "t", "account": "a", "amount": 2})
     outcomes = harness.check_all(map(payment, (1, 2, 3)))
     assert [(each.status, *each.reasons) for each in outcomes] == [("VALIDATED",), ("ERROR", "enrich"), ("VALIDATED",)]
+    assert "high" not in outcomes[1].details["enrich"]
 
 
 def test_a_personal_field_can_not_lose_its_mark():

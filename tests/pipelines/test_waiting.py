@@ -6,6 +6,8 @@ import pytest
 
 from emberlog import PASS, EmberlogError, FrameValidator, Validator, fail, hold, warn
 from emberlog.testing import Harness, Outcome
+from emberlog_pipelines.stages.error_record import ErrorRecord
+from emberlog_pipelines.stages.messages import Round
 from tests.support.avro import unframe
 from tests.support.engine import Engine
 from tests.support.payments import PAYMENT, Count, Credit, PerShop, Positive, TwiceAtMost, payment
@@ -115,6 +117,51 @@ def test_a_reserving_validator_may_hold_and_takes_only_once_a_person_agrees(verd
     assert harness.state("overdraft", "a").balance == balance
 
 
+def test_a_decision_answers_only_the_holds_that_there_were():
+    class Busy(Credit):
+        def check(self, payment, account):
+            account.balance += 1
+            return hold("busy") if account.balance > 1 else PASS
+
+    class Big(Credit):
+        feed = None
+
+        def check(self, payment, account):
+            account.balance += 1
+            return hold("big") if account.balance == 1 and payment.amount > 5 else PASS
+
+    harness = screen(Busy(), Big())
+    harness.check_all([payment(1, 9), payment(2)])
+    assert harness.decide(1, warn("seen")) == Outcome("PENDING", {"busy": "busy"})
+    assert harness.decide(1, PASS) == Outcome("VALIDATED", {"big": "seen"})
+
+
+@pytest.mark.parametrize("ahead", [11 * MINUTE, timedelta(days=4000)])
+def test_later_records_do_not_cut_a_wait_short(ahead):
+    engine = Engine(PAYMENT, [Granted()], buckets=1).send(payment(1)).run()
+    engine.now += ahead
+    engine.send(payment(2)).run()
+    engine.now += 9 * MINUTE - ahead
+    assert engine.send(grant(1), topic="grants").run().statuses == {"1": "VALIDATED"}
+
+
+def test_an_event_may_be_early_for_an_id_that_comes_again():
+    engine = (
+        Engine(PAYMENT, [Granted()], repeat_window=30 * MINUTE).send(payment(1)).send(grant(1), topic="grants").run()
+    )
+    engine.now += 40 * MINUTE
+    engine.send(grant(1), topic="grants").run().send(payment(1, 2)).run()
+    assert [each["status"] for each in engine.written["status"]] == ["VALIDATED"] * 2
+
+
+def test_the_first_event_is_the_first_in_its_partition_whatever_its_timestamp():
+    engine = Engine(PAYMENT, [Granted()]).send(payment(1))
+    for minutes, amount in ((5, 1), (-1, 0)):
+        engine.now += minutes * MINUTE
+        engine.send(grant(1, amount), topic="grants")
+    assert engine.run().statuses == {"1": "VALIDATED"}
+
+
 def test_an_event_logged_in_time_counts_however_late_the_record_is_read():
     engine = Engine(PAYMENT, [Granted()])
     logged = engine.now
@@ -207,6 +254,22 @@ def test_errors_stop_the_job_in_the_batch_that_meets_them_though_their_records_w
     engine = Engine(PAYMENT, [Positive(), Granted()], buckets=1)
     with pytest.raises(EmberlogError, match="above max_error_rate"):
         engine.send(*(payment(n, 0) for n in range(100))).run()
+
+
+def test_errors_after_a_wait_have_a_rate_of_their_own():
+    engine = Engine(PAYMENT, [Granted()], buckets=1).send(*map(payment, range(200))).run()
+    with pytest.raises(EmberlogError, match="100 of the last 100 records"):
+        engine.send(*(grant(n, 13) for n in range(100)), topic="grants").run()
+
+
+def test_a_replay_is_told_at_once_what_raised_for_a_record_that_waits():
+    engine = Engine(PAYMENT, [Positive(), Granted()]).send(payment(1, 0)).run()
+    (note,) = map(ErrorRecord.decode, engine.written[engine.plan.topics.errors])
+    assert (note.is_note, note.position.offset, [each.check for each in note.findings]) == (True, 0, ["positive"])
+    rebuilt = Engine(PAYMENT, [having(Positive(), check=lambda _: PASS), Granted()])
+    rebuilt.send(payment(1, 0), round=Round(muted=True), raised=("positive",)).run()
+    assert rebuilt.send(grant(1), topic="grants").run().retry().reasons == {"1": []}
+    assert [each["status"] for each in rebuilt.written["status"]] == ["ERROR", "VALIDATED"]
 
 
 def test_what_is_no_answer_is_a_dead_letter():

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from emberlog import App
 from emberlog_connectors.avro import AvroDecoder
 from emberlog_pipelines.runtime.local import LocalRun, by_bucket
+from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.placement import Move, Place, apply_transfers
@@ -93,19 +94,14 @@ class Engine:
         return self
 
     def retry(self):
-        return self.send(*self.written.pop(self.plan.topics.errors), topic=self.plan.topics.retries).run()
+        errors = [each for each in self.written.pop(self.plan.topics.errors) if not ErrorRecord.decode(each).is_note]
+        return self.send(*errors, topic=self.plan.topics.retries).run()
 
     def answer(self, **fields):
         return self.send(LoggedAnswer(**fields).encode(), topic=self.plan.topics.answers)
 
     def tick(self):
         return self.answer(kind="tick", time=int(self.now.timestamp() * 1000))
-
-    def circle(self):
-        """Hands back the records that circle, until none does."""
-        while circling := self.written.pop(self.plan.topics.retries, None):
-            self.send(*circling, topic=self.plan.topics.retries).run()
-        return self
 
     @property
     def listed(self):

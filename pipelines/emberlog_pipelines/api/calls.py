@@ -63,7 +63,7 @@ class AsyncCheck:
                 return finding(self.name, await self._once(record))
             except Exception as cause:
                 failure = error(cause)
-        return self._fallback(failure) if policy.fallback else finding(self.name, failure)
+        return self.give_up(failure)
 
     async def _once(self, record: object) -> object:
         seconds = self.policy.timeout.total_seconds()
@@ -77,8 +77,10 @@ class AsyncCheck:
                 raise TimeoutError(f"no answer within {seconds:g} s") from None
             raise cause if isinstance(cause, Exception) else RuntimeError(f"the check raised {cause!r}") from None
 
-    def _fallback(self, failure: Verdict) -> Finding:
+    def give_up(self, failure: Verdict) -> Finding:
         """Even a fallback that passes says why it was given."""
+        if self.policy.fallback is None:
+            return finding(self.name, failure)
         found, cause = finding(self.name, self.policy.fallback), finding(self.name, failure)
         detail = found.detail or f"{cause.reason}: {cause.detail}"
         return msgspec.structs.replace(found, reason=found.reason or "unanswered", detail=detail)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from operator import attrgetter
@@ -162,8 +163,12 @@ def milliseconds(span: timedelta) -> int:
 
 def values_of(findings: Iterable[Finding]) -> dict[str, dict[str, Any]]:
     """Returns what each check gave to `passing`."""
-    passed = (each for each in findings if (each.result, each.reason) == ("PASS", "values") and not each.is_shadow)
-    return {each.check: json.loads(each.detail or "{}") for each in passed}
+    values: dict[str, dict[str, Any]] = {}
+    for each in findings:
+        if (each.result, each.reason) == ("PASS", "values") and not each.is_shadow:
+            with suppress(msgspec.DecodeError):  # a person may give any reason, and text with it
+                values[each.check] = msgspec.json.decode(each.detail or "", type=dict[str, Any])
+    return values
 
 
 def merged(findings: Sequence[Finding]) -> Finding:

@@ -36,7 +36,7 @@ def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[s
             (reached,) = mark.committed([TopicPartition(errors, 0)], _TIMEOUT)
             waiting = topic.values(max(reached.offset, 0), topic.end())
             while some := list(islice(waiting, _PER_TRANSACTION)):
-                records = [(ErrorRecord.decode(value), value) for _, value in some]
+                records = [(record, value) for _, value in some if not (record := ErrorRecord.decode(value)).is_note]
                 counts.update(
                     (each.check, each.reason or "")
                     for record, _ in records

@@ -1,6 +1,6 @@
 """The plan: a checked validation, laid out for the stages. This is what Spark's workers receive."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -153,6 +153,14 @@ class Plan:
     @cached_property
     def check_names(self) -> tuple[str, ...]:
         return tuple(self.needs)
+
+    def all_but(self, checks: Collection[str]) -> tuple[str, ...]:
+        return tuple(name for name in self.check_names if name not in checks)
+
+    @property
+    def timed_topics(self) -> tuple[str, ...]:
+        """Returns the topics whose records take effect in order of time."""
+        return (self.source.topic, self.topics.answers, *(each.topic for each in self.awaited))
 
     @property
     def circling(self) -> set[str]:

@@ -7,6 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from emberlog_common.errors import DefinitionError
 from emberlog_pipelines.api.validators import AwaitingValidator, Check, ReservingValidator, is_async
 
+_OWN = "If `requires` means something else in this class, rename it"
+
 
 def requirements(validators: Sequence[Check], taken_as_passed: Collection[str]) -> dict[str, tuple[str, ...]]:
     """Returns `Plan.requires`."""
@@ -26,12 +28,14 @@ def requirements(validators: Sequence[Check], taken_as_passed: Collection[str]) 
 def _direct(validator: Check, by_name: dict[str, Check], taken_as_passed: Collection[str]) -> list[str]:
     owner, names = type(validator).__name__, getattr(validator, "requires", ())
     if not isinstance(names, tuple | list) or not all(isinstance(name, str) for name in names):
-        raise DefinitionError(f'{owner}.requires must be a tuple of checks\' names, such as ("blocklist",)')
+        raise DefinitionError(f'{owner}.requires must be a tuple of checks\' names, such as ("blocklist",). {_OWN}')
     names = [name for name in names if name not in taken_as_passed]
     for name in names:
         if name not in by_name:
             (nearest,) = difflib.get_close_matches(name, by_name, n=1, cutoff=0)
-            raise DefinitionError(f"{owner} requires {name}, and no check has that name; the nearest is {nearest}")
+            raise DefinitionError(
+                f"{owner} requires {name}, and no check has that name; the nearest is {nearest}. {_OWN}"
+            )
         if by_name[name].severity == "shadow" != validator.severity:
             raise DefinitionError(f"{owner} requires {name}, a shadow check, which must change nothing")
         if isinstance(by_name[name], ReservingValidator) and not isinstance(validator, ReservingValidator):

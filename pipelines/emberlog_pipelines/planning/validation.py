@@ -171,7 +171,8 @@ def _needs(validator: Check) -> tuple[str, ...]:
 def _lanes(parts: Sequence[Check]) -> tuple[Lane, ...]:
     keyed = _of_kind(KeyedValidator, parts)
     stateless = tuple(each for each in _of_kind(Validator, parts) if not is_async(each))
-    keys: list[str | None] = list(dict.fromkeys(key_name(each.key) for each in keyed))
+    shadows_last = sorted(keyed, key=lambda each: each.severity == "shadow")
+    keys: list[str | None] = list(dict.fromkeys(key_name(each.key) for each in shadows_last))
     return tuple(
         Lane(key, tuple(each for each in keyed if key_name(each.key) == key), () if index else stateless)
         for index, key in enumerate(keys or [None])

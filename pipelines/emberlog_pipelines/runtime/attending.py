@@ -47,13 +47,14 @@ def _ends(cluster: Cluster, partitions: Sequence[TopicPartition], *, committed: 
 class _Ticker:
     def __init__(self, plan: Plan, cluster: Cluster) -> None:
         self._plan, self._cluster = plan, cluster
+        self._feeds = [each.feed.topic for each in plan.awaiting if each.severity != "shadow"]
         self.alarms: dict[bytes, int] = {}  # those that no tick has answered yet
         self._pending: tuple[int, Offsets] | None = None  # a tick, and the ends that must be committed before it
 
     def step(self, now: int) -> bool:
         """An event in an open transaction may have been logged in time, so a tick waits for that to end."""
         if self._pending is None and any(deadline < now for deadline in self.alarms.values()):
-            topics = self._cluster.retrying(lambda: self._cluster.topics([each.topic for each in self._plan.awaited]))
+            topics = self._cluster.retrying(lambda: self._cluster.topics(self._feeds))
             partitions = [TopicPartition(name, index) for name, topic in topics.items() for index in topic.leaders]
             self._pending = now, _ends(self._cluster, partitions, committed=False)
             self.alarms = {bucket: deadline for bucket, deadline in self.alarms.items() if deadline >= now}

@@ -9,7 +9,7 @@ from typing import Any
 
 from emberlog_pipelines.api.calls import AsyncCheck
 from emberlog_pipelines.api.validators import Check
-from emberlog_pipelines.api.verdicts import Finding, error, finding
+from emberlog_pipelines.api.verdicts import Finding, error
 from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders, ObjectCache
 from emberlog_pipelines.stages.waiting.formats import LoggedAnswer
@@ -44,7 +44,7 @@ class CallLoop:
             blocked = TimeoutError("a call blocked the check's event loop: await what takes time")
             for answer, record in list(self._open.items()):
                 if answer.running():
-                    answer.set_result(finding(self.check.name, error(blocked)))
+                    answer.set_result(self.check.give_up(error(blocked)))
                 elif not answer.done():
                     self._submit(answer, record)
 
@@ -71,7 +71,10 @@ class CallLoop:
         async def call() -> None:
             async with slots:
                 if not closed.is_set() and answer.set_running_or_notify_cancel():
-                    found = await check.call(record)
+                    try:
+                        found = await check.call(record)
+                    except BaseException as cause:  # user code may cancel its own task
+                        found = check.give_up(error(RuntimeError(f"the check raised {cause!r}")))
                     if not closed.is_set():
                         answer.set_result(found)
 

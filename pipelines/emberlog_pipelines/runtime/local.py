@@ -68,7 +68,8 @@ class LocalRun:
         """Returns a tick if a deadline is before `time`."""
         if all(deadline is None or deadline >= time for deadline in self._alarms.values()):
             return []
-        return [self.own(self.plan.topics.answers, LoggedAnswer(kind="tick", time=time).encode(), time)]
+        tick = self.own(self.plan.topics.answers, LoggedAnswer(kind="tick", time=time).encode(), time)
+        return [replace(tick, time=time - 1)]  # the log's time has only reached the last deadline that it passes
 
     def batch(self, rounds: Iterable[tuple[Round, Iterable[InputRecord]]]) -> list[RoundOutput]:
         """A batch that raises changes no state."""

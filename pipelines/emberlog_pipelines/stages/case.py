@@ -31,7 +31,7 @@ class Wait(msgspec.Struct, array_like=True, frozen=True, gc=False):
 class Case(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     time: int  # the record's timestamp, or the time of its latest answer: a new wait starts then
     checks: list[str]  # those that have yet to publish their verdicts; one that is added later is not among them
-    todo: list[str]  # those that have not started, because they wait or have requirements
+    todo: list[str]  # those that have not started, or were cut short; they give no verdict unless they start
     route: int = 0  # chooses the bucket in which it waits, whatever the plan becomes
     pool: str | None = None
     waits: list[Wait] = []

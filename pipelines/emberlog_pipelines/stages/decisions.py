@@ -12,7 +12,6 @@ from emberlog_pipelines.state.store import Store, load, save
 
 _ERROR_WINDOW = 1000  # a bucket's latest records that count, unless the batch itself has more
 _LEAST_SAMPLE = 100
-_ERRORS_PAGE = "errors"
 _ERRORS_DECODER = msgspec.msgpack.Decoder(bytes)
 
 
@@ -39,25 +38,29 @@ def decide(record: AdmittedRecord, passes: dict[str, Finding]) -> Decision:
     return Decision(record, status_of(findings), findings, verdicts)
 
 
-def check_error_rate(records: Sequence[AdmittedRecord], plan: Plan, store: Store) -> None:
-    """Counts an error in the batch that met it. That batch is not committed, so mended code judges it afresh.
+def new_errors(record: AdmittedRecord, plan: Plan) -> list[Finding]:
+    """Returns each error once. Those of calls are left out: they are in the log, and would stop every start."""
+    case = record.case
+    errors = [
+        found
+        for found in record.findings
+        if found.result == "ERROR" and not found.is_shadow and found.check not in plan.calls
+        if case is None or found.check not in case.counted_errors
+    ]
+    if case:
+        case.counted_errors += {found.check for found in errors}
+    return errors
 
-    The errors of calls are left out: they are in the log, where they would stop the job at every start.
-    """
-    if not records:
+
+def check_error_rate(errors: Sequence[Finding | None], max_rate: float, store: Store, page: str) -> None:
+    """Takes each record's error, in the batch that met it. That is not committed, so mended code judges it afresh."""
+    if not errors:
         return
-    erred, last = bytearray(len(records)), None
-    for row, record in enumerate(records):
-        for found in record.findings:
-            if found.result == "ERROR" and not found.is_shadow and found.check not in plan.calls:
-                counted = record.case.counted_errors if record.case else []
-                if found.check not in counted:
-                    erred[row], last = 1, last if erred[row] else found
-                    counted.append(found.check)
-    recent = ((load(store, _ERRORS_PAGE, _ERRORS_DECODER) or b"") + erred)[-max(_ERROR_WINDOW, len(erred)) :]
-    if last and len(recent) >= _LEAST_SAMPLE and recent.count(1) > plan.max_error_rate * len(recent):
+    erred, last = bytes(each is not None for each in errors), next(filter(None, reversed(errors)), None)
+    recent = ((load(store, page, _ERRORS_DECODER) or b"") + erred)[-max(_ERROR_WINDOW, len(erred)) :]
+    if last and len(recent) >= _LEAST_SAMPLE and recent.count(1) > max_rate * len(recent):
         raise JobError(
-            f"{recent.count(1)} of the last {len(recent)} records met an error, above max_error_rate "
-            f"({plan.max_error_rate}); {last.check} raised {last.reason}: {(last.detail or '').partition(chr(10))[0]}"
+            f"{recent.count(1)} of the last {len(recent)} records met an error, above max_error_rate ({max_rate}); "
+            f"{last.check} raised {last.reason}: {(last.detail or '').partition(chr(10))[0]}"
         )
-    save(store, _ERRORS_PAGE, recent[-_ERROR_WINDOW:])
+    save(store, page, recent[-_ERROR_WINDOW:])

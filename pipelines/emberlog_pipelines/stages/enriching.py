@@ -1,6 +1,8 @@
 """Makes the records for `passed` with the App's `enrich`. One that can't be made is that record's ERROR."""
 
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -58,9 +60,20 @@ class Enricher:
             values = self._encoder.encode(pa.array(rows, self._type)).to_pylist() if rows else []
         except _MISFIT as misfit:
             half = len(rows) // 2
-            return self._encode(rows[:half]) + self._encode(rows[half:]) if half else [misfit]
+            return (
+                self._encode(rows[:half]) + self._encode(rows[half:]) if half else [self._unquoted(rows[0]) or misfit]
+            )
         too_large = ValueError(f"the enriched record has more than {MAX_COPIED_BYTES:,} bytes")
         return [value if len(value) <= MAX_COPIED_BYTES else too_large for value in values]
+
+    def _unquoted(self, row: dict[str, Any]) -> Exception | None:
+        """Names the field that Arrow refuses. Its own message would quote the value, which may be personal."""
+        for name, value in row.items():
+            try:
+                pa.array([value], kind := self._type.field(name).type)
+            except _MISFIT:
+                return TypeError(f"{name} is a {kind}, and can't take this {type(value).__name__}")
+        return None
 
 
 def _shared_fields(record: DecodedRecord, kind: pa.StructType) -> dict[str, Any]:
@@ -90,7 +103,7 @@ def _fitting(kind: pa.DataType, path: str) -> Callable[[Any], Any]:
     elif pa.types.is_integer(kind):
 
         def fit(value: Any) -> Any:
-            if value != int(value):
+            if not isinstance(value, Real | Decimal) or value % 1:
                 raise ValueError(f"{path} takes a whole number")
             return value
 

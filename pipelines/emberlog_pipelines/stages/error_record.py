@@ -19,6 +19,8 @@ class ErrorRecord(msgspec.Struct, omit_defaults=True, gc=False):
     value: bytes
     findings: list[Finding]
     case: Case | None = None
+    # A record with a case may get its status long after a check raised. A note tells a replay at once, and is no work.
+    is_note: bool = False
 
     @classmethod
     def of(cls, record: AdmittedRecord, findings: list[Finding]) -> "ErrorRecord":

@@ -1,10 +1,12 @@
 """Gives an admitted record what is known of it before any check runs: from an earlier pass, a replay, or Spark."""
 
-from emberlog_pipelines.api.verdicts import PASS, Finding, Verdict, finding, weighed
+from emberlog_pipelines.api.verdicts import PASS, Verdict, finding
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.case import Case
 from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.messages import AdmittedRecord, ColumnAnswer, InputRecord
+
+_RAISED = Verdict("ERROR", "replayed", "it raised when its batch was published")
 
 
 def add_what_is_known(plan: Plan, record: AdmittedRecord, incoming: InputRecord, stored: ErrorRecord | None) -> None:
@@ -18,9 +20,9 @@ def add_what_is_known(plan: Plan, record: AdmittedRecord, incoming: InputRecord,
             earlier.todo, earlier.withheld = [name for name in earlier.todo if name in plan.requires], []
         else:
             again |= _drop_unfinished(plan, record)
-        record.skipped = tuple(name for name in plan.check_names if name not in again)
+        record.skipped = plan.all_but(again)
     record.skipped += incoming.raised
-    record.findings += [weighed(Finding(name, "ERROR"), plan.severities.get(name, "error")) for name in incoming.raised]
+    record.findings += [finding(name, _RAISED, plan.severities.get(name, "error")) for name in incoming.raised]
     if record.case:
         record.case.checks = [name for name in record.case.checks if name not in incoming.raised]
     elif plan.requires:

@@ -53,9 +53,10 @@ class Reserving:
         known = len(findings)
         for caller, pools in self._checks:
             if caller.name not in record.skipped and (case is None or self._starts(caller.name, case, findings)):
+                before = len(findings)
                 opened.append((caller.name, caller.with_pool(decoded, pools, record.pool, findings)))
-                if rulings and caller.name in rulings and is_held(findings[-1:]):
-                    findings[-1] = rulings[caller.name]
+                if rulings and caller.name in rulings and (len(findings) == before or findings[-1].result == "HOLD"):
+                    findings[before:] = [rulings[caller.name]]
         status = status_of(findings) if findings else "VALIDATED"
         if findings and status != "FAILED" and is_held(findings):
             findings[known:] = [*(rulings or {}).values(), *(each for each in findings if each.result == "HOLD")]

@@ -10,11 +10,12 @@ from typing import Any
 from emberlog_pipelines.api.verdicts import Finding, is_held
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.case import Answer, Case
-from emberlog_pipelines.stages.decisions import Decision, check_error_rate, decide
+from emberlog_pipelines.stages.decisions import Decision, check_error_rate, decide, new_errors
 from emberlog_pipelines.stages.enriching import Enricher
+from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import SLICE, Decoders, ObjectCache
 from emberlog_pipelines.stages.known_findings import open_case
-from emberlog_pipelines.stages.messages import AdmittedRecord, Parcel
+from emberlog_pipelines.stages.messages import AdmittedRecord, OutputRecord, Parcel
 from emberlog_pipelines.stages.outputs import Encoders, RoundOutput
 from emberlog_pipelines.stages.reserving_kernel import Reserving
 from emberlog_pipelines.stages.waiting.advancing import Advancing
@@ -42,7 +43,7 @@ class Settle:
         self._reserving = Reserving(plan, layouts, space)
         self._reserving.apply_events(parcel.events, decoders, self._output)
         self._enricher = None
-        if plan.enrichment and encoders.enriched and not self._is_muted:
+        if plan.enrichment and encoders.enriched:
             self._enricher = Enricher(plan.enrichment, encoders.enriched, space)
         self._room, self._objects = Room(plan, space, parcel), ObjectCache(decoders)
         self._advancing = Advancing(plan, space, self._room, self._objects)
@@ -51,7 +52,9 @@ class Settle:
         # A record may be answered in the round that reads it.
         self._unread = {each.first_read: each for each in parcel.records} if self._answers else {}
         self._prepared = 0  # how many of the next answers have had their records decoded
-        self._judged: list[AdmittedRecord] = []
+        # These have an error rate each, so that neither dilutes the other's.
+        self._arrived: list[AdmittedRecord] = []
+        self._resumed: list[AdmittedRecord] = []
         # The records that wait for nothing more. They are enriched together, and then reserve in this order.
         self._ready: list[tuple[AdmittedRecord, Any]] = []
         self._ready_cases: set[RecordPosition] = set()
@@ -63,25 +66,37 @@ class Settle:
         for record, decoded in zip(records, objects, strict=True):
             while answers and answers[0].time < record.time:
                 self._take_answer()
-            if record.case is None and not (record.findings and is_held(record.findings)):
+            case = record.case
+            if case is None or not case.is_decided:
+                (self._resumed if case is not None and case.is_circling else self._arrived).append(record)
+            if case is None and not (record.findings and is_held(record.findings)):
                 self._ready.append((record, decoded))
             else:
                 self._advance(record, self._arrive(record), decoded)
-        self._judged += records
         self._conclude_ready()
 
     def finish(self) -> RoundOutput:
         while self._answers:
             self._take_answer()
         self._conclude_ready()
-        check_error_rate([] if self._is_muted else self._judged, self._plan, self._space.store)
+        for page, records in (("errors", self._arrived), ("resumed errors", self._resumed)):
+            errors = [self._first_new_error(record) if record.findings else None for record in records]
+            check_error_rate([] if self._is_muted else errors, self._plan.max_error_rate, self._space.store, page)
         self._room.close()
         return self._output
+
+    def _first_new_error(self, record: AdmittedRecord) -> Finding | None:
+        errors = new_errors(record, self._plan)
+        if errors and record.case:
+            raised = [Finding(each.check, "ERROR") for each in errors]
+            note = ErrorRecord(record.id, record.first_read, record.position, None, b"", raised, is_note=True)
+            self._output.ready.append(OutputRecord(self._plan.topics.errors, record.id.encode(), note.encode()))
+        return errors[0] if errors else None
 
     def _arrive(self, record: AdmittedRecord) -> Case:
         case = record.case = record.case or open_case(self._plan, record)
         case.route, case.pool, case.is_circling = route_of(record, self._plan), record.pool, False
-        record.skipped = tuple(name for name in self._plan.check_names if name not in case.checks)
+        record.skipped = self._plan.all_but(case.checks)
         if record.origin and (collector := self._room.find(record.origin)) and collector.case:
             case.answers = collector.case.answers | case.answers
         return case
@@ -104,7 +119,7 @@ class Settle:
         if answer.origin and (record := self._room.find(answer.origin)) and (case := record.case):
             decoded = self._objects.get(answer.origin, record.value) if case.waits else None
             if self._advancing.take(record, case, decoded, answer):
-                self._judged.append(record)
+                self._resumed += [] if case.is_decided else [record]
                 self._advance(record, case, decoded)
 
     def _prepare(self, answers: list[Answer]) -> None:
@@ -123,7 +138,8 @@ class Settle:
         if case.is_decided:
             decision = decide(record, self._passes)
             self._output.decisions.append(Decision(record, None, [], decision.verdicts))
-            self._leave_only(record, case, [name for name in case.checks if name in case.unjudged])
+            case.checks = [name for name in case.checks if name in case.unjudged]
+            record.skipped = self._plan.all_but(case.checks)
         elif is_done:
             self._ready.append((record, decoded))
             self._ready_cases.add(record.first_read)
@@ -138,25 +154,23 @@ class Settle:
                 reserve(record, decoded)
             if not record.findings and not record.skipped and (record.case is None or not record.case.todo):
                 decisions.append(Decision(record, "VALIDATED", all_passed, None, value))
-            elif not is_held(record.findings) or self._advancing.advance(
-                record, record.case or self._arrive(record), decoded
-            ):
-                decisions.append(decision := decide(record, self._passes))
-                decision.enriched = value if decision.status == "VALIDATED" else None
-                if record.case:
-                    self._go_on_after(decision, record.case, decoded)
+                continue
+            if is_held(record.findings):  # by a reserving validator
+                case = record.case or self._arrive(record)
+                if not self._advancing.advance(record, case, decoded):
+                    continue
+            decisions.append(decision := decide(record, self._passes))
+            decision.enriched = value if decision.status == "VALIDATED" else None
+            if record.case:
+                self._go_on_after(decision, record.case, decoded)
 
     def _go_on_after(self, decision: Decision, case: Case, decoded: Any) -> None:
         record, severities = decision.record, self._plan.severities
         if decision.status == "ERROR":
             self._room.release(record, case, may_return=True)
         elif shadows := [name for name in case.todo if severities.get(name) == "shadow" and name in case.checks]:
-            case.is_decided = True
-            self._leave_only(record, case, shadows)
+            case.is_decided, case.checks, record.skipped = True, shadows, self._plan.all_but(shadows)
             self._advance(record, case, decoded)
-
-    def _leave_only(self, record: AdmittedRecord, case: Case, unpublished: list[str]) -> None:
-        case.checks, record.skipped = unpublished, tuple(name for name in self._passes if name not in unpublished)
 
 
 def _events_of(record: AdmittedRecord) -> Iterator[tuple[RecordPosition, bytes]]:

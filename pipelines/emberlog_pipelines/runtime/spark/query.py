@@ -54,7 +54,7 @@ def _reader_config(config: WorkerConfig, options: dict[str, str], replay_until: 
         inputs=plan.inputs,
         buckets=config.shape.buckets,
         with_record=bool(plan.column_checks),
-        awaited=tuple(each.topic for each in plan.awaited),
+        timed_topics=plan.timed_topics,
         needs=dict(plan.needs),
         reserves=bool(plan.reserving),
         topics=plan.topics,

@@ -44,7 +44,7 @@ class ReaderConfig(msgspec.Struct):
     inputs: tuple[InputTopic, ...]
     buckets: int
     with_record: bool
-    awaited: tuple[str, ...]
+    timed_topics: tuple[str, ...]
     needs: dict[str, tuple[str, ...]]
     reserves: bool
     topics: TopicNames
@@ -118,8 +118,7 @@ class ValidationReader(StreamPlanning):
                 yield from rows.of_records(round, read, columns, partition.raised.get(read, {}))
 
     def _behind(self, progress: Progress) -> OffsetJson:
-        config, ends = self._config, self._planner.available.offsets if self._planner.available else {}
-        timed = {config.inputs[0].topic, config.topics.answers, *config.awaited}
+        timed, ends = self._config.timed_topics, self._planner.available.offsets if self._planner.available else {}
         behind = [list(each) for each, end in ends.items() if each.topic in timed and progress.offsets[each] < end]
         return {"behind": sorted(behind)} if behind else {}
 
@@ -137,8 +136,10 @@ class ValidationReader(StreamPlanning):
         errors, found = OwnTopic(self._connection, self._config.topics.errors), Raised()
         for _, value in errors.values(0, errors.end()):
             record = ErrorRecord.decode(value)
-            at, checks = record.position, tuple({each.check for each in record.findings if each.result == "ERROR"})
-            found.setdefault(TopicPartition(at.topic, at.partition), {})[at.offset] = checks
+            if record.case is None:  # otherwise notes have told of its errors
+                at, checks = record.position, {each.check for each in record.findings if each.result == "ERROR"}
+                by_offset = found.setdefault(TopicPartition(at.topic, at.partition), {})
+                by_offset[at.offset] = tuple(checks.union(by_offset.get(at.offset, ())))
         if self._config.reserves:
             for letter in avro_values(self._connection, self._config.topics.dead_letters, schemas.DEAD_LETTER):
                 if letter["reason"] == NOT_APPLIED:

@@ -15,7 +15,8 @@ Vocabulary:
 
 Rules:
 
-- Records and answers take effect in order of time, so no batch cut changes who gets the last of a pool.
+- Records and answers take effect in order of time, so no batch cut changes who gets the last of a pool. The exception
+  is a record that circles: it takes its turn when it is back, at a time that the log keeps for a replay.
 - A wait's first answer counts, if it was logged by the deadline. The source reads events before ticks.
 - A record circles only while it waits for nothing.
 - A shadow check starts to wait, or sends the record round, only when the record has its status.

@@ -42,7 +42,8 @@ class Advancing:
                 return False
             self._start_waits(record, case, ready)
             early = [case.answers[wait.check] for wait in case.waits if wait.check in case.answers]
-            if not sum(self.take(record, case, decoded, answer) for answer in early):
+            taken = [self.take(record, case, decoded, answer) for answer in early]
+            if not any(taken):
                 break
         if case.waits:
             self._room.keep(record, case)
@@ -58,7 +59,10 @@ class Advancing:
         if wait is None or answer.kind not in (wait.kind, "deadline", "decision"):
             return False
         case.answers.pop(check, None)
-        if wait.until is not None and answer.time > wait.until:
+        if (
+            wait.until is not None
+            and (answer.position.timestamp if answer.kind == "event" else answer.time) > wait.until
+        ):
             return False
         case.waits.remove(wait)
         case.time = max(case.time, answer.time)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -18,11 +19,12 @@ from emberlog_pipelines.state.clock import PartitionTime, RecordPosition, Timed
 from emberlog_pipelines.state.store import early_map, route_map
 
 _MOST_EARLY_EVENTS = 100  # for one id
-# A wait that starts after another, such as a hold, may start this much later and still find its event.
+# A wait may start this long after its record, as one that follows a hold does, and still find its event.
 _LATEST_START = timedelta(days=30)
-# Early events expire by the time of a partition that does not exist, which is never ahead of the unread records.
+# Entries expire by the time of a partition that does not exist, which is never ahead of what is unread.
 _UNREAD = -1
 
+_TIME = attrgetter("time")
 _ROUTE = msgspec.msgpack.Decoder(tuple[int, RecordPosition])
 _EARLY = msgspec.msgpack.Decoder(list[tuple[RecordPosition, bytes]])
 
@@ -49,51 +51,61 @@ class Matching:
 
     def __init__(self, plan: Plan, space: Workspace, parcel: Parcel) -> None:
         self._plan, self._space, self._parcel = plan, space, parcel
-        starts_late = any(plan.requires.values()) or "shadow" in plan.severities.values()
-        ttl = max(each.deadline for each in plan.awaiting) + starts_late * max(plan.repeat_window, _LATEST_START)
+        ttl = max(each.deadline for each in plan.awaiting) + max(plan.repeat_window, _LATEST_START)
         self._routes = space.open(route_map(plan.source.topic), ttl)
         self._early = {each.name: space.open(early_map(each.feed.topic), each.deadline) for each in plan.awaiting}
+        self._latest: dict[tuple[RecordPosition, str, int], int] = {}  # by record, and by its events' partition
 
     def take_event(self, validator: AwaitingValidator, id: str, at: RecordPosition, value: bytes) -> None:
         if (known := self._routes.get(id)) is not None:
-            self._parcel.answers += _answers(validator, [(at, value)], *_ROUTE.decode(known))
-            return
+            route, origin = _ROUTE.decode(known)
+            self._parcel.answers += self._answers(validator, [(at, value)], route, origin)
+            if at.timestamp - origin.timestamp <= milliseconds(self._plan.repeat_window - validator.deadline):
+                return  # otherwise it may also be early for a new record with this id
         early = self._early[validator.name]
         events = [*_EARLY.decode(early.get(id) or b"\x90")[: _MOST_EARLY_EVENTS - 1], (at, value)]
-        latest = max(position.timestamp for position, _ in events)
-        early.put(id, msgspec.msgpack.encode(events), Timed(RecordPosition(at.topic, _UNREAD, 0, 0), latest))
+        early.put(id, msgspec.msgpack.encode(events), _unread(at.topic, max(each.timestamp for each, _ in events)))
 
     def take_records(self, records: Iterable[AdmittedRecord]) -> None:
         for record in records:
             route, origin = route_of(record, self._plan), record.first_read
-            self._routes.put(record.id, msgspec.msgpack.encode((route, origin)), record)
+            self._routes.put(record.id, msgspec.msgpack.encode((route, origin)), _unread(origin.topic, record.time))
             for validator in self._plan.awaiting:
                 early = self._early[validator.name]
                 if record.case and (events := early.get(record.id)) is not None:
                     early.put(record.id, None, record)
-                    first = min(_answers(validator, _EARLY.decode(events), route, origin), default=None, key=_time)
+                    first = min(self._answers(validator, _EARLY.decode(events), route, origin), default=None, key=_TIME)
                     if first and first.time <= record.time:
                         record.case.answers.setdefault(validator.name, first)
                     elif first:
                         self._parcel.answers.append(first)
-        self._age_early_events()
+        self._age_entries()
 
-    def _age_early_events(self) -> None:
-        """One odd timestamp must not expire them all, so both topics must have come that far."""
-        latest = self._space.latest_times()
-        for validator in self._plan.awaiting:
-            topics = (self._plan.source.topic, validator.feed.topic)
-            times = [max((time for (topic, _), time in latest.items() if topic == each), default=0) for each in topics]
-            self._space.clock.advance([PartitionTime(topics[1], _UNREAD, int(min(*times, self._space.horizon())))])
+    def _answers(
+        self,
+        validator: AwaitingValidator,
+        events: list[tuple[RecordPosition, bytes]],
+        route: int,
+        origin: RecordPosition,
+    ) -> Iterator[Answer]:
+        """An event goes by its own timestamp, since another record's odd one must not make it late."""
+        for at, value in events:
+            if at.timestamp >= origin.timestamp - milliseconds(validator.deadline):
+                stream = origin, at.topic, at.partition
+                time = self._latest[stream] = max(at.timestamp, self._latest.get(stream, at.timestamp))
+                yield Answer(at, time, "event", origin, route, validator.name, None, value)
+
+    def _age_entries(self) -> None:
+        """One odd timestamp must not expire them all, so the records and the events must both have come that far."""
+        latest, source = self._space.latest_times(), self._plan.source.topic
+
+        def reached(name: str) -> int:
+            return max((time for (topic, _), time in latest.items() if topic == name), default=0)
+
+        read = int(min(reached(source), self._space.horizon()))
+        feeds = [PartitionTime(each.topic, _UNREAD, min(read, reached(each.topic))) for each in self._plan.awaited]
+        self._space.clock.advance([*feeds, PartitionTime(source, _UNREAD, max(each.time for each in feeds))])
 
 
-def _answers(
-    validator: AwaitingValidator, events: list[tuple[RecordPosition, bytes]], route: int, origin: RecordPosition
-) -> Iterator[Answer]:
-    for at, value in events:
-        if at.timestamp >= origin.timestamp - milliseconds(validator.deadline):
-            yield Answer(at, at.timestamp, "event", origin, route, validator.name, None, value)
-
-
-def _time(answer: Answer) -> int:
-    return answer.time
+def _unread(topic: str, time: int) -> Timed:
+    return Timed(RecordPosition(topic, _UNREAD, 0, 0), time)

@@ -109,7 +109,7 @@ class Room:
             if (value := self._records.get(position_id(origin))) and (
                 case := (stored := ErrorRecord.decode(value)).case
             ):
-                skipped = tuple(name for name in self._plan.check_names if name not in case.checks)
+                skipped = self._plan.all_but(case.checks)
                 fields = (stored.id, stored.key, stored.value, (), case.pool, skipped, stored.findings, None, case)
                 visit.record = AdmittedRecord(stored.position, case.time, origin, *fields)
                 visit.was_stored = visit.stays = True
