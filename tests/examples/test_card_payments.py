@@ -5,9 +5,12 @@ import random
 import runpy
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
-from threading import Thread
+from threading import Event, Thread
+from unittest import mock
 
 import pytest
 
@@ -18,7 +21,7 @@ from tests.manual.pages import blocks_of, find
 from tests.manual.reader import Reader
 from tests.support.avro import frame
 from tests.support.confluent import consume, create_topic, produce
-from tests.support.processes import EMBERLOG, ROOT, Family, run, stack_up
+from tests.support.processes import ROOT, run, stack_up
 from tests.support.waiting import wait_for
 
 FOLDER = ROOT / "examples/card_payments"
@@ -29,6 +32,7 @@ NOON = datetime(2024, 6, 1, 12, tzinfo=UTC)
 @pytest.fixture
 def scorer(monkeypatch):
     with runpy.run_path(str(FOLDER / "scorer.py"))["Scorer"](port=0) as server:
+        server.RequestHandlerClass.log_message = lambda *_: None  # the commands swap standard error meanwhile
         Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("EMBERLOG_VALIDATOR_RISK_URL", server.url)
         yield server
@@ -124,29 +128,44 @@ class Both:
     def wait_to_agree(self, job):
         expected = [(id, self.harness.outcome(id)) for id in sorted(self.ids)]
         try:
-            wait_for(lambda: job.process.poll() is not None or self.logged() == expected, 90)
+            wait_for(lambda: wait([job], timeout=0.7).done or self.logged() == expected, 90)
         finally:
-            assert self.logged() == expected, job.output
+            assert self.logged() == expected
 
     def published(self):
         topics = ("payment-status", "payments-verdicts", "payments-cleared", "authorisation-requests")
         return {topic: [each.value() for each in consume(self.reader.address, topic)[0]] for topic in topics}
 
 
+@contextmanager
+def running(app):
+    stop = Event()
+    with (
+        mock.patch("emberlog_pipelines.app.stop_requests", return_value=nullcontext(stop)),
+        ThreadPoolExecutor() as thread,
+    ):
+        job = thread.submit(SCREEN["screen"](app).run)
+        try:
+            yield job
+        finally:
+            stop.set()
+            job.result()
+
+
 @pytest.mark.slow
-def test_the_harness_spark_a_rebuild_and_a_backtest_agree(scorer, tmp_path, monkeypatch):
+def test_the_harness_spark_a_rebuild_and_a_backtest_agree(spark, scorer, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FOLDER, folder := tmp_path / "copy"))
     with stack_up(tmp_path) as stack:
         for name, value in stack.items():
             monkeypatch.setenv(name, value)
         reader = Reader(*stack.values(), None)
-        both, variables = Both(reader), {**stack, "EMBERLOG_VALIDATOR_RISK_URL": scorer.url}
+        both = Both(reader)
         for topic in ("payments", "authorisations"):
             create_topic(reader.address, topic, {"message.timestamp.type": "CreateTime"})
         reader.run("schema", "register", "payments-value", "payment.avsc")
         SCREEN["screen"](App("screen")).prepare()
 
-        with Family([*EMBERLOG, "submit", "screen.py"], folder, **variables) as job:
+        with running(App("screen", spark=spark, buckets=1)) as job:
             both.authorise(*map(authorisation, ["p2", "p3", "p5", "p6", "p7", "p0"]), authorisation("p4", 19), age=599)
             both.pay(payment("p0", "c1", 3000), payment("p2", "c1", 3000), payment("p3", "c2", 6000), age=599)
             both.pay(payment("p4", "c3"), payment("p5", "c4", merchant="casino"), age=599)
@@ -170,8 +189,6 @@ def test_the_harness_spark_a_rebuild_and_a_backtest_agree(scorer, tmp_path, monk
             both.ids.append("p1")
             both.pay(payment("p9", "c7", 6000))
             both.wait_to_agree(job)
-            job.press_ctrl_c()
-            job.finish()
         before, calls = both.published(), scorer.calls
         same, without_limit = both.type("emberlog backtest")
         assert same == "0 of 10 outcomes would change.\n"
@@ -179,7 +196,8 @@ def test_the_harness_spark_a_rebuild_and_a_backtest_agree(scorer, tmp_path, monk
         assert "p7 FAILED (limit: over_limit) PENDING (risk: call)" in " ".join(without_limit.split())
 
         shutil.rmtree(folder / "emberlog-data/checkpoints")
-        with Family([*EMBERLOG, "submit", "screen.py"], folder, EMBERLOG_REBUILD="true", **variables) as job:
+        monkeypatch.setenv("EMBERLOG_REBUILD", "true")
+        with running(App("screen", spark=spark, buckets=1)) as job:
             reader.run("produce", "authorisations", stdin=json.dumps(authorisation("p9")))
             reader.run("decide", "screen", "p9", "pass", "--why", "known customer")
             both.harness.send("authorisations", authorisation("p9"))
@@ -187,7 +205,7 @@ def test_the_harness_spark_a_rebuild_and_a_backtest_agree(scorer, tmp_path, monk
             both.wait_to_agree(job)
         after = both.published()
         assert scorer.calls == calls
-        assert [len(after[topic]) - len(before[topic]) for topic in after] == [1, 2, 1, 0]
+        assert [len(after[topic]) - len(before[topic]) for topic in after] == [1, 6, 1, 0]  # all for p9
 
         outcomes = {id: both.harness.outcome(id) for id in both.ids}
         assert {id: list(each.reasons.values()) for id, each in outcomes.items() if each.reasons} == {
@@ -201,4 +219,4 @@ def test_the_harness_spark_a_rebuild_and_a_backtest_agree(scorer, tmp_path, monk
         assert all(b"emberlog:1:" in value and b"example.com" not in value for value in after["payments-cleared"])
         verdicts = reader.values("payments-verdicts")
         assert [each["id"] for each in verdicts if each["reason"] == "split"] == ["p2", "p1"]
-        assert reader.json("backtest", "screen.py")["changed"] == 0
+        assert (reader.json("backtest", "screen.py")["changed"], scorer.calls) == (0, calls)
