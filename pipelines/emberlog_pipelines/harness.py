@@ -19,6 +19,7 @@ from emberlog_pipelines.api.verdicts import Verdict, milliseconds, values_of
 from emberlog_pipelines.app import App
 from emberlog_pipelines.planning.declarations import checked_validators
 from emberlog_pipelines.planning.plan import TopicNames
+from emberlog_pipelines.planning.settings import Config
 from emberlog_pipelines.planning.validation import REPEAT_WINDOW, Validation
 from emberlog_pipelines.runtime.calling import CallLoop, answer_to
 from emberlog_pipelines.runtime.deciding import decision
@@ -104,7 +105,8 @@ class Harness:
         if isinstance(subject, App):
             self._validation = replace(subject._declared(), max_error_rate=1)
         else:
-            topics, validators = TopicNames.of("test", "records", "status", *[None] * 4), checked_validators(subject)
+            topics = TopicNames.of("test", "records", "status", None, None, None, None)
+            validators = Config(None).configured(checked_validators(subject), are_all=False)
             self._validation = Validation("records", Format(), id_name(id), validators, topics, REPEAT_WINDOW, 1)
         given = {**(schemas or {}), self._validation.topic: schema}
         self._plain: dict[str, PlainRecords] = {}

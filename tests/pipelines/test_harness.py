@@ -131,7 +131,7 @@ def test_a_json_property_may_have_any_name():
         harness.check({"user-agent": 7})
 
 
-def test_a_harness_leaves_the_process_alone_and_reads_no_other_apps_settings(tmp_path, monkeypatch):
+def test_a_harness_leaves_the_process_alone_and_passes_over_other_validators_settings(tmp_path, monkeypatch):
     (config := tmp_path / "app.toml").write_text("[validators.elsewhere]\nlimit = 1")
     monkeypatch.setenv("EMBERLOG_CONFIG", str(config))
     monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)

@@ -65,10 +65,10 @@ class Config:
         values |= {name: _convert(value, kinds[name], name) for name, value in given.items() if value is not None}
         return AppSettings(**values)
 
-    def configured(self, validators: Iterable[Check]) -> tuple[Check, ...]:
+    def configured(self, validators: Iterable[Check], *, are_all: bool = True) -> tuple[Check, ...]:
         """Returns the validators, each copied if the file or the environment sets one of its attributes."""
         validators, tables = tuple(validators), self._tables.get("validators", {})
-        self._refuse_unknown(tables, [each.name for each in validators], "validators")
+        self._refuse_unknown(tables, [each.name for each in validators] if are_all else tables, "validators")
         return tuple(self._configured(each, tables.get(each.name, {})) for each in validators)
 
     def _configured(self, validator: Check, table: Any) -> Check:
