@@ -33,6 +33,7 @@ BENCHMARKS = {
     "connector": "connector:scan_and_copy",
     "avro_scan": "avro_scan:avro_scan",
     "state": "state:state",
+    "waiting": "waiting:waiting",
 }
 _TIME_LIMIT_SECONDS = 7200
 _LEAST = {"rounds": 1, "records": 10, "seconds": 0}

@@ -1,8 +1,6 @@
 """Whether a batch's cost depends on how much state there is, and whether state that expires stops growing."""
 
-import json
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,16 +8,14 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from confluent_kafka import Producer
 from pyspark.sql import SparkSession
-from pyspark.sql.streaming import StreamingQuery
 
+from benchmarks.batches import LARGEST_BATCH, app_on, running
 from benchmarks.results import FLAT, Comparison, in_turns
 from benchmarks.rig import Rig, resident_megabytes
-from benchmarks.servers import wait_for
-from emberlog import PASS, App, KeyedValidator, LocalStack, Verdict
+from emberlog import PASS, KeyedValidator, LocalStack, Verdict
 
-_SMALL_BATCH, _LONG_RUN_BATCH, _LARGEST_BATCH = 200, 5000, 50_000
+_SMALL_BATCH, _LONG_RUN_BATCH = 200, 5000
 # Spark keeps 100 batches and cleans up once a minute, which a run of minutes would never get past.
 _CLEAN_UP_SOONER = {
     "spark.sql.streaming.minBatchesToRetain": "10",
@@ -85,53 +81,15 @@ def _megabytes(file: Path) -> float:
 @contextmanager
 def _running(spark: SparkSession, stack: LocalStack, name: str, keep: timedelta) -> Iterator[Callable[[range], float]]:
     """Gives a function that writes a payment for each card, waits for the verdicts, and tells the last batch's time."""
-    where = {"bootstrap_servers": stack.bootstrap_servers, "registry_url": stack.registry_url}
-    app = App(name, spark=spark, checkpoint=stack.data_dir / "checkpoints" / name, **where)
-    counter, ids, written = Counter(), count(), 0
+    counter, ids = Counter(), count()
     counter.ttl = keep
-    shape = {"format": "csv", "schema": "id long, card long"}
-    app.validate(name, id="id", validators=[counter], into=f"{name}-status", repeat_window=keep, **shape).prepare()
-    producer = Producer({"bootstrap.servers": stack.bootstrap_servers, "transactional.id": name})
-    producer.init_transactions()
-
-    def last_batch_seconds() -> float | None:
-        check_running()
-        for progress in (query.lastProgress for query in spark.streams.active if query.name == name):
-            if progress and json.loads(progress.json)["sources"][0]["endOffset"]["offsets"][name]["0"] == written:
-                return progress.durationMs["triggerExecution"] / 1000
-        return None
+    app, shape = app_on(stack, spark, name), {"format": "csv", "schema": "id long, card long"}
+    app.validate(name, id="id", validators=[counter], into=f"{name}-status", repeat_window=keep, **shape)
 
     def pay(cards: range) -> float:
-        nonlocal written
-        for start in range(0, len(cards), _LARGEST_BATCH):
-            producer.begin_transaction()  # so that the job sees them all at once
-            for card in cards[start : start + _LARGEST_BATCH]:
-                producer.produce(name, f"{next(ids)},{card}")
-            producer.commit_transaction()
-            written += len(cards[start : start + _LARGEST_BATCH]) + 1
-        return wait_for(last_batch_seconds, "the verdicts", pause=0.1)
+        for start in range(0, len(cards), LARGEST_BATCH):
+            job.write({name: [f"{next(ids)},{card}" for card in cards[start : start + LARGEST_BATCH]]})
+        return job.last_batch_seconds()
 
-    with _in_background(spark, partial(app.run, quiet=True)) as check_running:
+    with running(app) as job:
         yield pay
-
-
-@contextmanager
-def _in_background(spark: SparkSession, run: Callable[[], None]) -> Iterator[Callable[[], None]]:
-    """Starts one query, and stops it at the end. Gives a function that raises if it has ended before."""
-    others = {query.id for query in spark.streams.active}
-
-    def own_query() -> StreamingQuery | None:
-        check()
-        return next((query for query in spark.streams.active if query.id not in others), None)
-
-    def check() -> None:
-        if job.done():
-            raise RuntimeError(f"the job has ended: {job.exception()}")
-
-    with ThreadPoolExecutor(1) as background:
-        job = background.submit(run)
-        query = wait_for(own_query, "the query to start", pause=0.2)
-        try:
-            yield check
-        finally:
-            query.stop()
