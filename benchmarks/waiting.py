@@ -70,7 +70,7 @@ def _call_rate(spark: SparkSession, stack: LocalStack, rig: Rig) -> Comparison:
             return calls / (wait_until_validated(payments) - started)
 
         rates = in_turns([ours, lambda: asyncio.run(plain())], rig.repeats)
-    target = math.ceil(100 * _LEAST_RATE / statistics.median(rates[1])) / 100
+    target = math.ceil(1000 * _LEAST_RATE / statistics.median(rates[1])) / 1000
     return Comparison("Calls of 200 ms, 100 at once", "records/s", *rates, "plain asyncio", "higher", target)
 
 
