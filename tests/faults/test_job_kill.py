@@ -3,19 +3,17 @@
 The job starts in another shape than the one under test, and is also killed while it moves its state.
 """
 
-import os
 import random
 import sys
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
 import pytest
 from confluent_kafka import Producer
 
@@ -32,13 +30,13 @@ from emberlog_orders.schemas import ORDER
 from emberlog_orders.settings import Settings
 from emberlog_pipelines import schemas
 from emberlog_registry.server import RegistryThread
+from tests.faults.killing import ROUNDS, kill_a_worker, victims
 from tests.support.avro import unframe
 from tests.support.broker_process import BrokerProcess
 from tests.support.confluent import consume, create_topic
 from tests.support.processes import Family
 from tests.support.waiting import wait_for
 
-ROUNDS = int(os.environ.get("EMBERLOG_KILL_ROUNDS", "3"))
 STEP = 10
 
 
@@ -53,13 +51,6 @@ def feed(app, orders, enough):
         sent += STEP
     assert producer.flush(120) == 0
     return sent
-
-
-def kill_a_worker(job, rng):
-    """The busiest, so that it is likely to be in the middle of a task."""
-    with suppress(psutil.Error, ValueError):
-        workers = [each for each in job.members() if "pyspark.worker" in each.cmdline() and not each.children()]
-        max(workers, key=lambda each: (each.status() == psutil.STATUS_RUNNING, rng.random())).kill()
 
 
 @pytest.mark.slow
@@ -116,7 +107,7 @@ def test_no_row_is_lost_or_repeated(tmp_path, buckets, left_out, shape):
         time.sleep(rng.uniform(0, 12))
         job.kill()
         job = start()
-        for victim in (victim for _ in range(ROUNDS // 3) for victim in rng.sample(["driver", "worker", "broker"], 3)):
+        for victim in victims(rng):
             wait_until_both_reach(*(so_far + 1 for so_far in written()))
             time.sleep(rng.uniform(0, 2))
             if victim == "driver":
