@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 
@@ -65,8 +64,8 @@ class Judge:
     ) -> None:
         from emberlog_pipelines.stages.frames import check_frame  # needs pandas, which a test may do without
 
-        limited = SimpleNamespace(name=validator.name, check=self._space.caller(validator, validator.check).call)
-        for record, answer in zip(records, check_frame(cast(FrameValidator, limited), values), strict=True):
+        answers = check_frame(validator, self._space.caller(validator, validator.check), values)
+        for record, answer in zip(records, answers, strict=True):
             if answer is not PASS:
                 record.findings.append(finding(validator.name, answer, validator.severity, validator._part))
 
