@@ -1,4 +1,4 @@
-"""Goes on from the checkpoint that each version left of the job in `job.py`."""
+"""Goes on from the checkpoint that each version left of the job in `job.py`, and writes what it wrote."""
 
 import json
 from collections import Counter
@@ -6,11 +6,14 @@ from importlib.metadata import version
 
 import pytest
 
+from emberlog_common.kafka.connection import Connection
+from emberlog_registry.client import RegistryClient
 from tests.stored.bookings import job
 from tests.stored.bookings.job import REGULARS, booking, send
 from tests.stored.contents import serving
 from tests.stored.packing import archives_in, unpack
 from tests.support.commands import Commands
+from tests.support.confluent import consume
 
 ARCHIVES = archives_in(job.FOLDER)
 VALIDATED = ["VALIDATED"]
@@ -67,3 +70,29 @@ def test_every_kind_of_state_is_carried_over(writer, buckets, tmp_path, spark):
         judged = Counter(each["id"] for each in values("bookings-verdicts") if each["check"] == "hourly")
         assert judged == dict.fromkeys(expected, 1)
         assert values("bookings-dead-letters") == []
+
+
+def published(address, registry_url):
+    """Returns each subject's schemas, and each output's records. Their order across buckets is not promised."""
+    with RegistryClient(Connection(registry_url=registry_url)) as registry:
+        latest = {subject: registry.latest(subject) for subject in registry.subjects()}
+    outputs = ("booking-status", "bookings-verdicts", "bookings-dead-letters", "seats-reports")
+    records = {
+        topic: sorted((each.key(), each.value(), each.headers()) for each in consume(address, topic)[0])
+        for topic in outputs
+    }
+    return latest, records
+
+
+@pytest.mark.slow
+def test_the_same_input_gives_the_same_bytes_and_schemas(tmp_path, spark):
+    with serving(tmp_path / "now") as (address, registry_url):
+        job.write_input(address)
+        job.application(tmp_path / "now", address, registry_url, spark, vouchers={}).run(once=True, quiet=True)
+        schemas, records = published(address, registry_url)
+    assert len(schemas) >= 3
+    assert len(records["booking-status"]) == len(REGULARS) + 3
+    for writer, archive in ARCHIVES.items():
+        unpack(archive, tmp_path / writer)
+        with serving(tmp_path / writer / "data") as stored:
+            assert published(*stored) == (schemas, records), writer
