@@ -26,11 +26,11 @@ from emberlog_pipelines.runtime.deciding import decision
 from emberlog_pipelines.runtime.local import LocalRun, written_to
 from emberlog_pipelines.runtime.plain_records import PlainRecords
 from emberlog_pipelines.stages.decisions import Decision
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import RoundOutput
 from emberlog_pipelines.stages.placement import Place
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.formats import Listing
 from emberlog_pipelines.state.clock import LogClock, RecordPosition
 from emberlog_pipelines.state.codec_kernel import StateCodec
@@ -233,7 +233,7 @@ class Harness:
 
     def _answers(self, outputs: list[RoundOutput]) -> Iterator[InputRecord]:
         for name, loop in self._loops.items():
-            requests = list(map(ErrorRecord.decode, written_to(self._topics.calls(name), outputs)))
+            requests = list(map(UnfinishedRecord.decode, written_to(self._topics.calls(name), outputs)))
             calls = loop.submit(requests)
             while wait(calls, timeout=1).not_done:
                 loop.watch()

@@ -12,8 +12,8 @@ from emberlog_common.clock import wall_clock_ms
 from emberlog_pipelines.runtime.attending import Attendant
 from emberlog_pipelines.runtime.preparing import warn_of_empty_lookups
 from emberlog_pipelines.stages.case import Case
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.lookup_keys import KeyDecoder
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.formats import AgendaEntry, ListedWait, Listing, LoggedAnswer
 from emberlog_pipelines.state.clock import RecordPosition
 from emberlog_registry.client import RegistryClient
@@ -46,7 +46,7 @@ class Job:
         origins = [RecordPosition(self.name, 0, id, 0) for id in ids]
         values = [self.framed(PAYMENT, payment(id)) for id in ids]
         requests = [
-            ErrorRecord("id", at, at, None, value, [], Case(0, [], []))
+            UnfinishedRecord("id", at, at, None, value, [], Case(0, [], []))
             for at, value in zip(origins, values, strict=True)
         ]
         produce(self.address, self.plan.topics.calls("scored"), [(None, each.encode()) for each in requests])

@@ -6,8 +6,8 @@ import pytest
 
 from emberlog import PASS, EmberlogError, FrameValidator, Validator, fail, hold, warn
 from emberlog.testing import Harness, Outcome
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.messages import Round
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from tests.support.avro import unframe
 from tests.support.engine import Engine
 from tests.support.payments import PAYMENT, Count, Credit, PerShop, Positive, TwiceAtMost, payment
@@ -264,7 +264,7 @@ def test_errors_after_a_wait_have_a_rate_of_their_own():
 
 def test_a_replay_is_told_at_once_what_raised_for_a_record_that_waits():
     engine = Engine(PAYMENT, [Positive(), Granted()]).send(payment(1, 0)).run()
-    (note,) = map(ErrorRecord.decode, engine.written[engine.plan.topics.errors])
+    (note,) = map(UnfinishedRecord.decode, engine.written[engine.plan.topics.errors])
     assert (note.is_note, note.position.offset, [each.check for each in note.findings]) == (True, 0, ["positive"])
     rebuilt = Engine(PAYMENT, [having(Positive(), check=lambda _: PASS), Granted()])
     rebuilt.send(payment(1, 0), round=Round(muted=True), raised=("positive",)).run()

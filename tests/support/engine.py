@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from emberlog import App
 from emberlog_connectors.avro import AvroDecoder
 from emberlog_pipelines.runtime.local import LocalRun, by_bucket
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.placement import Move, Place, apply_transfers
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.formats import Listing, LoggedAnswer
 from emberlog_pipelines.state.clock import CLOCK_PAGE, RecordPosition
 from tests.support.avro import frame, unframe
@@ -94,7 +94,9 @@ class Engine:
         return self
 
     def retry(self):
-        errors = [each for each in self.written.pop(self.plan.topics.errors) if not ErrorRecord.decode(each).is_note]
+        errors = [
+            each for each in self.written.pop(self.plan.topics.errors) if not UnfinishedRecord.decode(each).is_note
+        ]
         return self.send(*errors, topic=self.plan.topics.retries).run()
 
     def answer(self, **fields):

@@ -15,7 +15,7 @@ from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import partition_counts
 from emberlog_pipelines.planning.plan import LARGE_RECORDS, own_topic
 from emberlog_pipelines.runtime.history import OwnTopic
-from emberlog_pipelines.stages.error_record import ErrorRecord
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 
 _TIMEOUT = 60
 _PER_TRANSACTION = 10_000
@@ -36,7 +36,9 @@ def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[s
             (reached,) = mark.committed([TopicPartition(errors, 0)], _TIMEOUT)
             waiting = topic.values(max(reached.offset, 0), topic.end())
             while some := list(islice(waiting, _PER_TRANSACTION)):
-                records = [(record, value) for _, value in some if not (record := ErrorRecord.decode(value)).is_note]
+                records = [
+                    (record, value) for _, value in some if not (record := UnfinishedRecord.decode(value)).is_note
+                ]
                 counts.update(
                     (each.check, each.reason or "")
                     for record, _ in records

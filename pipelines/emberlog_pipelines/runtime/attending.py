@@ -24,8 +24,8 @@ from emberlog_pipelines.api.verdicts import Finding
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.runtime.calling import CallLoop, answer_to
 from emberlog_pipelines.runtime.history import History, OwnTopic
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.formats import AgendaEntry, LoggedAnswer
 
 _IDLE_SECONDS, _BUSY_SECONDS = 0.25, 0.05
@@ -74,7 +74,7 @@ class _Calls:
         self.partition = TopicPartition(plan.topics.calls(check), 0)
         self._topic = OwnTopic(cluster.connection, self.partition.topic)
         self._next, self._marked, self._marked_at = start, -1, 0.0
-        self._open: dict[int, tuple[ErrorRecord, Future[Finding] | None]] = {}  # by offset, in order
+        self._open: dict[int, tuple[UnfinishedRecord, Future[Finding] | None]] = {}  # by offset, in order
 
     def step(self, end: int) -> bool:
         if self.loop:
@@ -83,7 +83,9 @@ class _Calls:
             self._next = 0
         room = _QUEUED_CALLS + (self.loop.check.policy.concurrency if self.loop else 0) - len(self._open)
         if room > _QUEUED_CALLS // 2 and (stop := min(end, self._next + room)) > self._next:
-            requests = {offset: ErrorRecord.decode(value) for offset, value in self._topic.values(self._next, stop)}
+            requests = {
+                offset: UnfinishedRecord.decode(value) for offset, value in self._topic.values(self._next, stop)
+            }
             calls = self.loop.submit(list(requests.values())) if self.loop else [None] * len(requests)
             self._open.update(zip(requests, zip(requests.values(), calls, strict=True), strict=True))
             self._next = stop

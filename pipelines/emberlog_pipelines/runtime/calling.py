@@ -10,8 +10,8 @@ from typing import Any
 from emberlog_pipelines.api.calls import AsyncCheck
 from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.api.verdicts import Finding, error
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders, ObjectCache
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.formats import LoggedAnswer
 
 # A loop that runs nothing for this long past the check's time limit is given up.
@@ -26,7 +26,7 @@ class CallLoop:
         self._open: dict[Future[Finding], Any] = {}  # each call's record
         self._start()
 
-    def submit(self, requests: Sequence[ErrorRecord]) -> list[Future[Finding]]:
+    def submit(self, requests: Sequence[UnfinishedRecord]) -> list[Future[Finding]]:
         self._objects.clear()
         self._objects.load((each.origin, each.value) for each in requests)
         return [self._submit(Future(), self._objects.get(each.origin, each.value)) for each in requests]
@@ -88,6 +88,6 @@ def _run_until(loop: asyncio.AbstractEventLoop, end: asyncio.Event) -> None:
         runner.run(end.wait())
 
 
-def answer_to(request: ErrorRecord, check: str, found: Finding | None) -> bytes:
+def answer_to(request: UnfinishedRecord, check: str, found: Finding | None) -> bytes:
     route = request.case.route if request.case else 0
     return LoggedAnswer(kind="call", origin=request.origin, route=route, findings={check: found}).encode()

@@ -15,12 +15,12 @@ from emberlog_connectors.formats.codecs import plain_encoder
 from emberlog_pipelines.planning.shape import shape_of
 from emberlog_pipelines.planning.validation import Planned
 from emberlog_pipelines.stages.chain import StageChain
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import Encoders, RoundOutput
 from emberlog_pipelines.stages.placement import Place
 from emberlog_pipelines.stages.routing import Intake, Packed
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.formats import AgendaEntry, LoggedAnswer
 from emberlog_pipelines.state.clock import RecordPosition
 
@@ -51,7 +51,7 @@ class LocalRun:
     def batch_and_circles(self, rounds: Sequence[tuple[Round, Iterable[InputRecord]]]) -> list[RoundOutput]:
         """Runs a batch, and then those of its records that circle, as a job's next batches would."""
         outputs = latest = self.batch(rounds)
-        while circling := [ErrorRecord.decode(each) for each in written_to(self.plan.topics.retries, latest)]:
+        while circling := [UnfinishedRecord.decode(each) for each in written_to(self.plan.topics.retries, latest)]:
             circling.sort(key=lambda each: (each.case and each.case.time, each.origin))
             inputs = [
                 self.own(self.plan.topics.retries, each.encode(), each.case.time) for each in circling if each.case

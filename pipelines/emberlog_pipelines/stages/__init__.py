@@ -25,5 +25,5 @@ Rules:
 - A record reaches the settle stage in the batch that read it. Only there can it wait: see `waiting`.
 - An exception from a validator is that record's ERROR, and undoes the validator's changes to its state. Any other
   exception fails the batch, so that nothing of it is committed.
-- The names and contents of pages, `hash_of`, `ErrorRecord` and `Case` are stored formats. Messages are not.
+- The names and contents of pages, `hash_of`, `UnfinishedRecord` and `Case` are stored formats. Messages are not.
 """

@@ -17,7 +17,6 @@ from emberlog_pipelines.api.keys import POSITION, key_column, position_id
 from emberlog_pipelines.api.records import to_objects
 from emberlog_pipelines.api.validators import AwaitingValidator
 from emberlog_pipelines.planning.plan import InputTopic, Plan
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.known_findings import add_what_is_known
 from emberlog_pipelines.stages.messages import (
@@ -30,6 +29,7 @@ from emberlog_pipelines.stages.messages import (
     Parcel,
 )
 from emberlog_pipelines.stages.oversize import MAX_COPIED_BYTES, TOO_LARGE
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.matching import Matching, answers_in
 from emberlog_pipelines.stages.workspace import Workspace
 from emberlog_pipelines.state.store import seen_map
@@ -68,7 +68,7 @@ class Admit:
         self, inputs: list[InputRecord], retries: list[InputRecord], parcel: Parcel, space: Workspace
     ) -> pa.StructArray:
         plan, source, skipped = self._plan, self._plan.source, parcel.round.skipped
-        stored = {each.position: ErrorRecord.decode(each.value or b"") for each in retries}
+        stored = {each.position: UnfinishedRecord.decode(each.value or b"") for each in retries}
         inner = [replace(each, key=stored[each.position].key, value=stored[each.position].value) for each in retries]
         inputs = space.clock.in_order(inputs + inner)
         values, problems = self._decoders.decode(source.topic, [each.value for each in inputs])
@@ -78,16 +78,16 @@ class Admit:
         ids = [position_id(each.position) for each in inputs] if by_position else _texts(values, source.id)
         fields = zip(inputs, to_objects(problems), ids, _texts(values, source.pool), lane_keys)  # noqa: B905
         for row, (incoming, problem, id, pool, keys) in enumerate(fields):
-            erred = stored.get(incoming.position) if stored else None
-            if erred is not None and problem is not None:
-                parcel.dead_letters.append(_letter(replace(incoming, position=erred.origin), "undecodable", problem))
-            elif erred is not None or (
+            earlier = stored.get(incoming.position) if stored else None
+            if earlier is not None and problem is not None:
+                parcel.dead_letters.append(_letter(replace(incoming, position=earlier.origin), "undecodable", problem))
+            elif earlier is not None or (
                 gate.is_sound(incoming, problem, id) and (by_position or gate.is_new(incoming, id, False))
             ):
                 at, key, value = incoming.position, incoming.key, incoming.value or b""
                 record = AdmittedRecord(at, incoming.time, None, id, key, value, keys, pool, skipped, [])
-                if has_cases or erred is not None or incoming.raised or incoming.column_answers:
-                    add_what_is_known(plan, record, incoming, erred)
+                if has_cases or earlier is not None or incoming.raised or incoming.column_answers:
+                    add_what_is_known(plan, record, incoming, earlier)
                 parcel.records.append(record)
                 rows.append(row)
         if plan.audits and not parcel.round.muted:

@@ -3,13 +3,15 @@
 from emberlog_pipelines.api.verdicts import PASS, Verdict, finding
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.case import Case
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.messages import AdmittedRecord, ColumnAnswer, InputRecord
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 
 _RAISED = Verdict("ERROR", "replayed", "it raised when its batch was published")
 
 
-def add_what_is_known(plan: Plan, record: AdmittedRecord, incoming: InputRecord, stored: ErrorRecord | None) -> None:
+def add_what_is_known(
+    plan: Plan, record: AdmittedRecord, incoming: InputRecord, stored: UnfinishedRecord | None
+) -> None:
     """`stored` is the record as it came through the topic of retries."""
     earlier = stored and stored.case
     if stored:

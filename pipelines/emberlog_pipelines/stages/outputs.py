@@ -15,9 +15,9 @@ from emberlog_connectors.formats.format import Encoder
 from emberlog_pipelines.api.verdicts import Finding, Result, storable
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.decisions import Decision
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.messages import DeadLetter, OutputRecord, Usage
 from emberlog_pipelines.stages.oversize import fit_findings, fit_letter, fit_stored
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 
 _DECISIONS_AT_ONCE = 10_000
 _TOPIC = attrgetter("topic")
@@ -133,12 +133,12 @@ def _copies(topic: str, decisions: list[Decision], reasons: pa.StringArray | Non
     return TopicRecords(topic, _bytes(keys), _bytes(values), reasons)
 
 
-def _error_record(decision: Decision) -> ErrorRecord:
+def _error_record(decision: Decision) -> UnfinishedRecord:
     """Keeps each part's own finding, and the plain passes too: a retry must know which checks have run."""
     record = decision.record
     remarked = {found.check for found in record.findings}
     findings = record.findings + [found for found in decision.findings if found.check not in remarked]
-    return ErrorRecord.of(record, findings)
+    return UnfinishedRecord.of(record, findings)
 
 
 def _bytes(values: Sequence[bytes | None]) -> pa.BinaryArray:

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from emberlog_pipelines.api.verdicts import Finding
 from emberlog_pipelines.planning.plan import LARGE_RECORDS
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.messages import DeadLetter
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 
 # The most that a record's key and value may have together. The last MiB is for what a letter or an error adds to them.
 MAX_COPIED_BYTES = int(LARGE_RECORDS["max.message.bytes"]) - 2**20
@@ -45,7 +45,7 @@ def fit_findings(findings: list[Finding]) -> list[Finding]:
     return [each if each.result == "PASS" else _shortened(each, share) for each in findings]
 
 
-def fit_stored(record: ErrorRecord) -> bytes:
+def fit_stored(record: UnfinishedRecord) -> bytes:
     """Encodes a record for a topic. It gives up the events that it has collected only if they can't fit beside it."""
     record = replace(record, findings=fit_findings(record.findings))
     stored = record.encode()

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from emberlog_pipelines.planning.shape import Shape, Stage, hash_of
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.routing import Packed, bucket_of
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.room import ANSWER_DECODER
 from emberlog_pipelines.state.clock import CLOCK_PAGE, LogClock, PartitionTime, RecordPosition
 from emberlog_pipelines.state.map_kernel import PagedMap, entries_of
@@ -104,7 +104,7 @@ class Move:
 
 
 def _route(map: str, entry: _Entry) -> int:
-    if map == WAITING_MAP and (case := ErrorRecord.decode(entry[1]).case):
+    if map == WAITING_MAP and (case := UnfinishedRecord.decode(entry[1]).case):
         return case.route
     return hash_of(pool_of(entry[0]) if map.startswith("pool/") else entry[0])
 

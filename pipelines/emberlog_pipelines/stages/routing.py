@@ -12,10 +12,10 @@ from emberlog_pipelines.api.keys import POSITION, key_column, position_id
 from emberlog_pipelines.api.records import to_objects
 from emberlog_pipelines.planning.plan import InputTopic, TopicNames
 from emberlog_pipelines.planning.shape import Stage, hash_of
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.lanes import lane_copies
 from emberlog_pipelines.stages.messages import InputRecord, Objection, Parcel, Round
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.matching import answers_in
 from emberlog_pipelines.state.clock import PartitionTime
 
@@ -61,7 +61,7 @@ class Intake:
         """Decodes records of one topic, and marks those that can't be read."""
         topic, values = inputs[0].position.topic, [each.value for each in inputs]
         if topic == self._retries_topic:
-            values = [ErrorRecord.decode(value or b"").value for value in values]
+            values = [UnfinishedRecord.decode(value or b"").value for value in values]
         records, problems = self._decoders.decode(self._sources[topic].topic, values)
         for row in problems.is_valid().to_numpy(zero_copy_only=False).nonzero()[0]:
             inputs[row].unreadable = True
@@ -77,7 +77,7 @@ class Intake:
         if source.id is None:
             return [_EVERY_BUCKET] * len(inputs)
         if topic == self._retries_topic:
-            ids = [ErrorRecord.decode(each.value or b"").id for each in inputs]
+            ids = [UnfinishedRecord.decode(each.value or b"").id for each in inputs]
         elif source.id == POSITION:
             ids = [position_id(each.position) for each in inputs]
         else:

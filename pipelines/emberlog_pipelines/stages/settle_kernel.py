@@ -12,12 +12,12 @@ from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.case import Answer, Case
 from emberlog_pipelines.stages.decisions import Decision, check_error_rate, decide, new_errors
 from emberlog_pipelines.stages.enriching import Enricher
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import SLICE, Decoders, ObjectCache
 from emberlog_pipelines.stages.known_findings import open_case
 from emberlog_pipelines.stages.messages import AdmittedRecord, OutputRecord, Parcel
 from emberlog_pipelines.stages.outputs import Encoders, RoundOutput
 from emberlog_pipelines.stages.reserving_kernel import Reserving
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.advancing import Advancing
 from emberlog_pipelines.stages.waiting.matching import route_of
 from emberlog_pipelines.stages.waiting.room import Room
@@ -89,7 +89,7 @@ class Settle:
         errors = new_errors(record, self._plan)
         if errors and record.case:
             raised = [Finding(each.check, "ERROR") for each in errors]
-            note = ErrorRecord(record.id, record.first_read, record.position, None, b"", raised, is_note=True)
+            note = UnfinishedRecord(record.id, record.first_read, record.position, None, b"", raised, is_note=True)
             self._output.ready.append(OutputRecord(self._plan.topics.errors, record.id.encode(), note.encode()))
         return errors[0] if errors else None
 

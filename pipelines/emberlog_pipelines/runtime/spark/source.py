@@ -26,10 +26,10 @@ from emberlog_pipelines.planning.plan import InputTopic, TopicNames
 from emberlog_pipelines.runtime.history import BatchNote, History, OwnTopic
 from emberlog_pipelines.runtime.snapshot import avro_values
 from emberlog_pipelines.runtime.spark.rows import SourceRows, source_schema
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import NOT_APPLIED, Round
 from emberlog_pipelines.stages.routing import Intake
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 
 RoundRanges = tuple[Round, list[OffsetRange]]
 Raised = dict[TopicPartition, dict[int, tuple[str, ...]]]  # the checks that raised, by offset
@@ -135,7 +135,7 @@ class ValidationReader(StreamPlanning):
     def _raised(self) -> Raised:
         errors, found = OwnTopic(self._connection, self._config.topics.errors), Raised()
         for _, value in errors.values(0, errors.end()):
-            record = ErrorRecord.decode(value)
+            record = UnfinishedRecord.decode(value)
             if record.case is None:  # otherwise notes have told of its errors
                 at, checks = record.position, {each.check for each in record.findings if each.result == "ERROR"}
                 by_offset = found.setdefault(TopicPartition(at.topic, at.partition), {})

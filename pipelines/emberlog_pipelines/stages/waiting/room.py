@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from emberlog_pipelines.api.keys import position_id
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.case import Answer, Case, Wait
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.messages import AdmittedRecord, OutputRecord, Parcel
 from emberlog_pipelines.stages.oversize import fit_stored
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.formats import AgendaEntry, ListedWait, Listing
 from emberlog_pipelines.stages.workspace import Workspace
 from emberlog_pipelines.state.clock import RecordPosition
@@ -89,13 +89,15 @@ class Room:
         topics, ready = self._plan.topics, self._parcel.ready
         for origin, visit in self._visits.items():
             if visit.is_changed and (record := visit.record) and record.case:
-                stored = ErrorRecord.of(record, record.findings).encode() if visit.stays else None
+                stored = UnfinishedRecord.of(record, record.findings).encode() if visit.stays else None
                 if visit.stays or visit.was_stored:
                     self._records.put(position_id(origin), stored)
                 self._publish(visit, record, record.case)
         for record in self._circling:
             ready.append(
-                OutputRecord(topics.retries, record.id.encode(), fit_stored(ErrorRecord.of(record, record.findings)))
+                OutputRecord(
+                    topics.retries, record.id.encode(), fit_stored(UnfinishedRecord.of(record, record.findings))
+                )
             )
         if self._has_ticked or self._deadlines.earliest != self._alarm:
             alarm = AgendaEntry(bucket=self._space.usage.bucket, deadline=self._deadlines.earliest)
@@ -107,7 +109,7 @@ class Room:
         if (visit := self._visits.get(origin)) is None:
             visit = self._visits[origin] = _Visit(None)
             if (value := self._records.get(position_id(origin))) and (
-                case := (stored := ErrorRecord.decode(value)).case
+                case := (stored := UnfinishedRecord.decode(value)).case
             ):
                 skipped = self._plan.all_but(case.checks)
                 fields = (stored.id, stored.key, stored.value, (), case.pool, skipped, stored.findings, None, case)
@@ -133,7 +135,7 @@ class Room:
         topics, ready, origin = self._plan.topics, self._parcel.ready, record.first_read
         for wait in visit.queued:
             if wait not in visit.published and wait.kind == "call":
-                request = ErrorRecord(
+                request = UnfinishedRecord(
                     record.id, origin, origin, None, record.value, [], Case(wait.since, [], [], case.route)
                 )
                 ready.append(OutputRecord(topics.calls(wait.check), record.id.encode(), request.encode()))

@@ -11,7 +11,7 @@ from emberlog_pipelines.state.clock import RecordPosition
 FORMAT_VERSION = 1
 
 
-class ErrorRecord(msgspec.Struct, omit_defaults=True, gc=False):
+class UnfinishedRecord(msgspec.Struct, omit_defaults=True, gc=False):
     id: str
     origin: RecordPosition
     position: RecordPosition  # where it was read this time: the origin, or the topic of retries
@@ -23,14 +23,14 @@ class ErrorRecord(msgspec.Struct, omit_defaults=True, gc=False):
     is_note: bool = False
 
     @classmethod
-    def of(cls, record: AdmittedRecord, findings: list[Finding]) -> "ErrorRecord":
+    def of(cls, record: AdmittedRecord, findings: list[Finding]) -> "UnfinishedRecord":
         return cls(record.id, record.first_read, record.position, record.key, record.value, findings, record.case)
 
     def encode(self) -> bytes:
         return bytes([FORMAT_VERSION]) + msgspec.msgpack.encode(self)
 
     @classmethod
-    def decode(cls, stored: bytes) -> "ErrorRecord":
+    def decode(cls, stored: bytes) -> "UnfinishedRecord":
         if stored[:1] != bytes([FORMAT_VERSION]):
             raise StateError(f"a stored record is not in format {FORMAT_VERSION}: upgrade Emberlog")
         return msgspec.msgpack.decode(stored[1:], type=cls)
