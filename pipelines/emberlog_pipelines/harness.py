@@ -19,17 +19,18 @@ from emberlog_pipelines.api.verdicts import Verdict, milliseconds, values_of
 from emberlog_pipelines.app import App
 from emberlog_pipelines.planning.declarations import checked_validators
 from emberlog_pipelines.planning.plan import TopicNames
+from emberlog_pipelines.planning.settings import Config
 from emberlog_pipelines.planning.validation import REPEAT_WINDOW, Validation
 from emberlog_pipelines.runtime.calling import CallLoop, answer_to
 from emberlog_pipelines.runtime.deciding import decision
 from emberlog_pipelines.runtime.local import LocalRun, written_to
 from emberlog_pipelines.runtime.plain_records import PlainRecords
 from emberlog_pipelines.stages.decisions import Decision
-from emberlog_pipelines.stages.error_record import ErrorRecord
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.outputs import RoundOutput
 from emberlog_pipelines.stages.placement import Place
+from emberlog_pipelines.stages.unfinished import UnfinishedRecord
 from emberlog_pipelines.stages.waiting.formats import Listing
 from emberlog_pipelines.state.clock import LogClock, RecordPosition
 from emberlog_pipelines.state.codec_kernel import StateCodec
@@ -104,7 +105,8 @@ class Harness:
         if isinstance(subject, App):
             self._validation = replace(subject._declared(), max_error_rate=1)
         else:
-            topics, validators = TopicNames.of("test", "records", "status", *[None] * 4), checked_validators(subject)
+            topics = TopicNames.of("test", "records", "status", None, None, None, None)
+            validators = Config(None).configured(checked_validators(subject), are_all=False)
             self._validation = Validation("records", Format(), id_name(id), validators, topics, REPEAT_WINDOW, 1)
         given = {**(schemas or {}), self._validation.topic: schema}
         self._plain: dict[str, PlainRecords] = {}
@@ -231,7 +233,7 @@ class Harness:
 
     def _answers(self, outputs: list[RoundOutput]) -> Iterator[InputRecord]:
         for name, loop in self._loops.items():
-            requests = list(map(ErrorRecord.decode, written_to(self._topics.calls(name), outputs)))
+            requests = list(map(UnfinishedRecord.decode, written_to(self._topics.calls(name), outputs)))
             calls = loop.submit(requests)
             while wait(calls, timeout=1).not_done:
                 loop.watch()
