@@ -16,7 +16,7 @@ from emberlog_broker.log.partition.log import Log
 from emberlog_broker.log.segments.scanning import walk_batches
 from emberlog_broker.log.steps import run_side_by_side
 from emberlog_broker.metadata.embedded_store import EmbeddedStore
-from emberlog_broker.metadata.store import ALL_BROKERS
+from emberlog_broker.metadata.store import ALL_BROKERS, StoreError
 from emberlog_broker.metadata.topic_rules import TopicRules
 from emberlog_broker.metadata.topics import PartitionState, Topic, check_topic_name
 from emberlog_broker.settings.broker_table import MAX_PARTITIONS_PER_REQUEST
@@ -66,9 +66,9 @@ class _BulkAppend:
             self._check(file)
         try:
             for topic in new:
+                for partition in range(len(topic.partitions)):  # first, or a kill would leave folders missing
+                    self._open(topic.name, partition, exists=False)
                 await self._store.save_topic(topic)
-                for partition in range(len(topic.partitions)):
-                    self._open(topic.name, partition)
             return self._append(staged)
         except BaseException:
             for topic in new:
@@ -104,9 +104,10 @@ class _BulkAppend:
         if partitions[file.partition].replicas != (self._directory.node_id,):
             raise BulkAppendError(f"topic {file.topic} has replicas elsewhere: write to it through its brokers")
 
-    def _open(self, name: str, partition: int) -> Log:
+    def _open(self, name: str, partition: int, *, exists: bool = True) -> Log:
         topic = self._topics[name]
-        return self._directory.open_log(name, partition, topic.topic_id, TopicRules.of(topic, self._settings).log)
+        config = TopicRules.of(topic, self._settings).log
+        return self._directory.open_log(name, partition, topic.topic_id, config, exists=exists)
 
     def _append(self, staged: Sequence[StagedFile]) -> dict[tuple[str, int], range]:
         directory = self._directory
@@ -134,10 +135,11 @@ class _BulkAppend:
             checked, header = validate_produced(batch, rules, log.context.clock())
             if header.producer_id >= 0:
                 raise BulkAppendError(f"{file.path} has a batch with a producer id, which only a broker can take")
-            log.append(checked, epoch)
+            log.append(checked, max(epoch, log.epochs.latest or 0))
 
     async def _delete(self, topic: Topic) -> None:
-        await self._store.delete_topic(topic)
+        with suppress(StoreError):  # the failure may have come before the topic was saved
+            await self._store.delete_topic(topic)
         for partition in range(len(topic.partitions)):
             if (topic.name, partition) in self._directory.logs:
                 self._directory.delete_log(topic.name, partition)

@@ -188,9 +188,11 @@ def test_bad_input_is_refused_and_leaves_nothing(stack, tmp_path):
         assert words in commands.failure("restore", "saved")
     manifest.write_text(json.dumps(good))
     log = tmp_path / "saved/logs/a/0.log"
+    assert "is sound" in commands.run("verify", "saved")
     for damaged in (log.read_bytes().replace(b"value", b"vague"), log.read_bytes()[:-1]):
         log.write_bytes(damaged)
         assert "0.log is damaged" in commands.failure("restore", "saved")
+        assert commands.failure("verify", "saved") == "saved is damaged"
     assert not (tmp_path / "emberlog-data").exists()
     assert not (tmp_path / "other").exists()
 

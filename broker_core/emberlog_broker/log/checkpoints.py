@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from emberlog_broker.log.checksums import checksum_file, is_intact, write_sealed
 from emberlog_broker.log.errors import DataDirectoryError, StorageError
 from emberlog_common.files import sync, write_atomically
 
@@ -29,8 +30,8 @@ def format_checkpoint(rows: Iterable[Sequence[object]]) -> bytes:
 def parse_checkpoint(data: bytes) -> list[list[str]]:
     """Raises `ValueError` unless the file is whole."""
     version, length, *lines = data.decode().splitlines()
-    if version != _VERSION or int(length) != len(lines):
-        raise ValueError("wrong version or number of lines")
+    if version != _VERSION or int(length) != len(lines) or not data.endswith(b"\n"):
+        raise ValueError("wrong version, or cut short")
     return [line.split() for line in lines]
 
 
@@ -51,6 +52,7 @@ _FILES = (
     HIGH_WATERMARKS,
 )
 _LOSS_COSTS_ONLY_TIME = (_FILES[0], _FILES[2])
+_WRITE_ORDER = (0, 2, 3, 1)  # start offsets go last, so that a trim that fails has changed nothing
 
 
 def read_checkpoints(directory: Path) -> dict[PartitionKey, LogCheckpoint]:
@@ -60,6 +62,8 @@ def read_checkpoints(directory: Path) -> dict[PartitionKey, LogCheckpoint]:
 
 def read_offsets(path: Path) -> dict[PartitionKey, int]:
     try:
+        if not is_intact(path):
+            raise ValueError("wrong checksum")
         data = path.read_bytes()
         rows = parse_checkpoint(data) if data else []  # Kafka creates them empty
         return {(topic, int(partition)): int(offset) for topic, partition, offset in rows}
@@ -67,7 +71,10 @@ def read_offsets(path: Path) -> dict[PartitionKey, int]:
         return {}
     except ValueError:
         if path.name not in _LOSS_COSTS_ONLY_TIME:
-            raise DataDirectoryError(f"{path} is damaged; restore it, or remove it to forget its offsets") from None
+            raise DataDirectoryError(
+                f"{path} is damaged or missing; restore it from a copy, "
+                f"or remove it and any {checksum_file(path).name} to forget its offsets"
+            ) from None
         logger.warning("ignoring %s, which is damaged", path)
         return {}
 
@@ -90,12 +97,13 @@ class CheckpointWriter:
         with self._lock:
             if serial < self._written_serial:
                 return
-            for column, name in enumerate(_FILES):
+            for column in _WRITE_ORDER:
+                name = _FILES[column]
                 data = format_checkpoint((*key, row[column]) for key, row in entries if row[column] is not None)
                 if self._written.get(name) != data:
                     self._written.pop(name, None)
                     try:
-                        write_atomically(self._directory / name, data)
+                        (write_atomically if name == HIGH_WATERMARKS else write_sealed)(self._directory / name, data)
                     except OSError as error:
                         raise StorageError.of("write", self._directory / name, error) from error
                     self._written[name] = data

@@ -1,5 +1,7 @@
 """What the log refuses. Each error carries the Kafka error code that a client gets for it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from emberlog_common.errors import EmberlogError
@@ -19,18 +21,48 @@ class StorageError(LogError):
         return cls(f"cannot {action} {path}: {cause.strerror or cause}")
 
 
-class CorruptLogError(StorageError):
+@contextmanager
+def as_storage_error(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError.of(action, path, error) from error
+
+
+class DamageError(StorageError):
+    """A partition's files are not what was written. Trying again won't help."""
+
+
+def remedy(folder: Path) -> str:
+    return (
+        f"stop the broker and restore it from a copy, or run `emberlog verify {folder.parent}`, "
+        "which names all that is lost and the command that gives it up"
+    )
+
+
+class CorruptLogError(DamageError):
     """A segment holds something other than whole, ordered batches."""
 
-    def __init__(self, path: Path, position: int, reason: str) -> None:
-        super().__init__(path, position, reason)
-        self.path, self.position, self.reason = path, position, reason
+    def __init__(self, path: Path, position: int, reason: str, offset: int | None = None) -> None:
+        super().__init__(path, position, reason, offset)
+        self.path, self.position, self.reason, self.offset = path, position, reason, offset
 
     def __str__(self) -> str:
-        return (
-            f"{self.path} is damaged at byte {self.position} ({self.reason}); restore it from a copy, "
-            f"or give up the rest of that file by truncating it to {self.position} bytes"
-        )
+        offset = "" if self.offset is None else f", offset {self.offset}"
+        return f"{self.path} is damaged at byte {self.position}{offset} ({self.reason}); {remedy(self.path.parent)}"
+
+
+class LostOffsetsError(DamageError):
+    """No segment holds the offsets from `first` up to `end`, and neither retention nor compaction took them."""
+
+    def __init__(self, folder: Path, first: int, end: int) -> None:
+        super().__init__(folder, first, end)
+        self.folder, self.first, self.end = folder, first, end
+
+    def __str__(self) -> str:
+        lost = f"offsets {self.first} to {self.end - 1}" if self.first < self.end else "whatever it held"
+        cause = "a segment is missing or cut short" if self.folder.is_dir() else "the folder is missing"
+        return f"{self.folder} has lost {lost} ({cause}); {remedy(self.folder)}"
 
 
 class DataDirectoryError(StorageError):

@@ -10,6 +10,9 @@ from uuid import UUID
 LOG, OFFSET_INDEX, TIME_INDEX, TRANSACTION_INDEX, SNAPSHOT = ".log", ".index", ".timeindex", ".txnindex", ".snapshot"
 INDEXES = (OFFSET_INDEX, TIME_INDEX, TRANSACTION_INDEX)
 CLEANED, SWAP, DELETED, DAMAGED = ".cleaned", ".swap", ".deleted", ".damaged"
+START, CHECKSUM = ".start", ".crc"
+DAMAGE_FOUND = "damage-found"
+METADATA = "metadata"
 DELETED_FOLDER = "-delete"
 PARTITION_METADATA = "partition.metadata"
 LEADER_EPOCHS = "leader-epoch-checkpoint"
@@ -44,7 +47,7 @@ def offset_file(folder: Path, offset: int, suffix: str) -> Path:
 
 def list_offset_files(folder: Path) -> dict[str, set[int]]:
     """Returns the offsets that name files, by whole suffix (`.log`, `.log.swap`, ...)."""
-    found: dict[str, set[int]] = {suffix: set() for suffix in (LOG, LOG + SWAP, SNAPSHOT, *INDEXES)}
+    found: dict[str, set[int]] = {suffix: set() for suffix in (LOG, LOG + SWAP, SNAPSHOT, START, *INDEXES)}
     with os.scandir(folder) as entries:
         for entry in entries:
             if match := _OFFSET_FILE.fullmatch(entry.name):

@@ -1,22 +1,33 @@
 """A single broker's metadata: small JSON files under `metadata/` in its data directory.
 
 One file per topic keeps the cost of a change constant. Deleting a topic is a rename, which works on a full disk.
+A file's last member, `crc32c`, is the checksum of the bytes before it. Older files have none.
 """
 
 import asyncio
+import logging
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 from uuid import UUID
 
 import msgspec
+from crc32c import crc32c
 
-from emberlog_broker.metadata.store import CLUSTER_FILE, StoredMetadata, StoreError, decode_versioned
+from emberlog_broker.metadata.store import CLUSTER_FILE, DamagedFileError, StoredMetadata, StoreError, decode_versioned
 from emberlog_broker.metadata.topics import PartitionState, Topic
 from emberlog_broker.security.access import NO_ACCESS, AccessControl
-from emberlog_common.files import sync, write_atomically
+from emberlog_common.clock import wall_clock_ms
+from emberlog_common.files import FILE_MODE, sync, write_atomically
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_CHECKSUM = re.compile(rb',"crc32c":(\d+)}\s*$')
+_EXPECTED = ".expected"  # an empty file beside an optional one, which shows its loss
 
 
 class _Partition(msgspec.Struct):
@@ -75,18 +86,31 @@ class EmbeddedStore:
 
     async def save_broker_configs(self, configs: Mapping[str, Mapping[str, str]]) -> None:
         await self._save(self._broker_configs, _BrokerConfigsFile(1, {key: dict(configs[key]) for key in configs}))
+        await self._run(lambda: _expect(self._broker_configs))
 
     async def save_access(self, access: AccessControl) -> None:
         data = access.encode()
-        await self._run(lambda: write_atomically(self._access, data))
+        await self._run(lambda: _write(self._access, data))
+        await self._run(lambda: _expect(self._access))
 
     async def reserve_producer_ids(self, count: int) -> int:
         def reserve() -> int:
-            first = _read(self._producer_ids, _ProducerIdsFile).next_id if self._producer_ids.exists() else 0
-            write_atomically(self._producer_ids, msgspec.json.encode(_ProducerIdsFile(1, first + count)))
+            first = self._next_producer_id()
+            _write(self._producer_ids, msgspec.json.encode(_ProducerIdsFile(1, first + count)))
             return first
 
         return await self._run(reserve)
+
+    def _next_producer_id(self) -> int:
+        """If the count is lost, it goes on from the clock's microseconds, which no earlier count can have reached."""
+        if self._producer_ids.exists() or any(self._folder.glob("topic-*")):
+            try:
+                return _read(self._producer_ids, _ProducerIdsFile).next_id
+            except (FileNotFoundError, DamagedFileError):
+                first = wall_clock_ms() * 1000
+                logger.warning("%s is missing or damaged: producer ids go on from %d", self._producer_ids, first)
+                return first
+        return 0
 
     def _load(self) -> StoredMetadata:
         if ((directory := self._folder.parent) / CLUSTER_FILE).exists():
@@ -94,6 +118,16 @@ class EmbeddedStore:
         if not self._folder.exists():
             self._folder.mkdir(0o700)
             sync(self._folder.parent)
+            _write(self._producer_ids, msgspec.json.encode(_ProducerIdsFile(1, 0)))
+        for path in filter(Path.exists, (self._broker_configs, self._access)):
+            _expect(path)
+        return self.read()
+
+    def read(self) -> StoredMetadata:
+        """Is `load` that changes nothing."""
+        for path in (self._broker_configs, self._access):
+            if (marker := path.with_suffix(_EXPECTED)).exists() and not path.exists():
+                raise StoreError(f"{path} is missing; restore it from a copy, or remove {marker.name} to do without it")
         configs = _read(self._broker_configs, _BrokerConfigsFile).configs if self._broker_configs.exists() else {}
         access = _read(self._access, AccessControl) if self._access.exists() else NO_ACCESS
         return StoredMetadata(self._topics("json"), self._topics("deleted"), configs, access)
@@ -114,7 +148,7 @@ class EmbeddedStore:
         return self._folder / f"topic-{topic.topic_id.hex}.{suffix}"
 
     async def _save(self, path: Path, content: Any) -> None:
-        await self._run(lambda: write_atomically(path, msgspec.json.encode(content)))
+        await self._run(lambda: _write(path, msgspec.json.encode(content)))
 
     async def _run(self, work: Callable[[], T]) -> T:
         async with self._one_at_a_time:
@@ -128,5 +162,21 @@ class EmbeddedStore:
                 raise StoreError(f"cannot use the metadata in {self._folder}: {error.strerror}") from error
 
 
+def _expect(path: Path) -> None:
+    with suppress(OSError):  # the next start tries again
+        path.with_suffix(_EXPECTED).touch(FILE_MODE)
+
+
+def _write(path: Path, data: bytes) -> None:
+    members = data.removesuffix(b"}")
+    write_atomically(path, b'%s,"crc32c":%d}' % (members, crc32c(members)))
+
+
 def _read(path: Path, layout: type[T]) -> T:
-    return decode_versioned(path.read_bytes(), layout, str(path))
+    data = path.read_bytes()
+    content = decode_versioned(data, layout, str(path))
+    if (found := _CHECKSUM.search(data)) and int(found[1]) != crc32c(data[: found.start()]):
+        raise DamagedFileError(
+            f'{path} is damaged: it fails its checksum; restore it from a copy, or correct it and remove its "crc32c"'
+        )
+    return content

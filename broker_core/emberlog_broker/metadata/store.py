@@ -20,6 +20,10 @@ class StoreError(ProtocolError):
         super().__init__(ErrorCode.kafka_storage_error, message)
 
 
+class DamagedFileError(StoreError):
+    """What was stored is not what was written."""
+
+
 @dataclass(frozen=True)
 class StoredMetadata:
     topics: list[Topic]
@@ -38,4 +42,4 @@ def decode_versioned(data: bytes, layout: type[T], where: str) -> T:
             raise StoreError(f"{where} has format version {version}, and this Emberlog reads version 1: upgrade it")
         return msgspec.json.decode(data, type=layout)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise StoreError(f"{where} is damaged: {error}") from None
+        raise DamagedFileError(f"{where} is damaged: {error}; restore it from a copy") from None

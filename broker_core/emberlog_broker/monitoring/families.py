@@ -91,6 +91,8 @@ def _disk(partitions: Partitions) -> Iterator[Metric]:
     for partition in partitions:
         sizes[partition.topic] += partition.log.size
     yield gauge("emberlog_broker_log_bytes", "Size of the segments on this broker.", sizes, "topic")
+    damaged = partitions.directory.count_damaged()
+    yield gauge("emberlog_broker_damaged_partitions", "Partitions that damage keeps offline on this broker.", damaged)
     with suppress(OSError):
         usage = shutil.disk_usage(partitions.directory.path)
         yield gauge("emberlog_broker_disk_size_bytes", "Size of the data directory's file system.", usage.total)

@@ -76,6 +76,8 @@ class ClusterController(Controller):
         self._replicas.tidy(image)
         self._session.on_read, self._session.apply = self._member.observe, self._apply
         await self._session.catch_up()  # recovers the logs before anybody can count on them
+        if self._directory.count_damaged():
+            self._member.disown_clean_stop()
         self._duties = ClusterDuties(metadata, self._session, self._member, self._control, self._replicas)
         self._zookeeper.on_change = self._duties.wake
         await self._duties.start(self._tasks)

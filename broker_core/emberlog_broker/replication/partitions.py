@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 
 from emberlog_broker.log.directory.data_directory import DataDirectory
-from emberlog_broker.log.errors import LogError
+from emberlog_broker.log.errors import DamageError, LogError
 from emberlog_broker.metadata.controller import MetadataCache
 from emberlog_broker.metadata.topic_rules import TopicRules
 from emberlog_broker.metadata.topics import Topic, TopicPartition
@@ -27,19 +27,28 @@ class Partitions:
     def led(self, topic: str, index: int) -> Partition:
         """Returns a partition that this broker leads, or raises what its client is to be told."""
         partition = self.by_name.get((topic, index))
-        if partition is not None and partition.leads:
+        if partition is not None and partition.leads and partition.log.damage is None:
             return partition
-        exists = self._metadata.topics.leader_of(topic, index) is not None
+        leader = self._metadata.topics.leader_of(topic, index)
+        if leader == self._metadata.node_id and (damage := self.directory.damage(topic, index)):
+            raise refusal(damage)
+        exists = leader is not None
         raise ProtocolError(ErrorCode.not_leader_or_follower if exists else ErrorCode.unknown_topic_or_partition)
 
-    async def open(self, topic: Topic, first: int = 0) -> list[Partition]:
-        """Opens or creates the logs from partition `first` on. They serve nobody until they are added."""
+    async def open(self, topic: Topic, first: int = 0, *, exists: bool = False) -> list[Partition]:
+        """Opens or creates the logs from partition `first` on. They serve nobody until they are added.
+
+        Of a topic that `exists`, a damaged partition is left out, and stays offline.
+        """
         rules, opened = TopicRules.of(topic, self._metadata.settings), []
         for index, state in enumerate(topic.partitions[first:], first):
             if self._metadata.node_id in state.replicas:
                 try:
-                    log = self.directory.open_log(topic.name, index, topic.topic_id, rules.log)
+                    log = self.directory.open_log(topic.name, index, topic.topic_id, rules.log, exists=exists)
                 except LogError as error:
+                    if exists and isinstance(error, DamageError):
+                        logger.error("%s-%d is offline: %s", topic.name, index, error)
+                        continue
                     raise refusal(error) from error
                 opened.append(Partition(log, state, rules, self._tasks))
                 await asyncio.sleep(0)  # thousands of partitions must not hold up other clients
@@ -61,7 +70,7 @@ class Partitions:
             if partition := self.by_name.pop((topic.name, index), None):
                 partition.close()
         for index in indexes:
-            if (topic.name, index) in self.directory.logs:
+            if (topic.name, index) in self.directory.logs or self.directory.damage(topic.name, index):
                 complete &= self.delete_log(topic.name, index)
                 await asyncio.sleep(0)
         return complete

@@ -66,6 +66,7 @@ class ReplicaManager:
                 self._remove(topic, index, delete=topic.topic_id in image.deleted_topics)
         applied_with = (metadata.settings, member.epoch, member.is_serving(image))
         to_retry: set[UUID] = {key.topic_id for key in self.unopened}
+        to_retry.update(partition.topic_id for partition in self._hosted.values() if partition.log.damage)
         turn_ends = monotonic() + _TURN
         for topic in image.topics.values():
             if (
@@ -92,7 +93,7 @@ class ReplicaManager:
         now, requests, failed = monotonic(), {}, list(self.unopened)
         for partition in self._hosted.values():
             key = PartitionId(partition.topic_id, partition.index)
-            if partition.log.durability.failure and partition.leader:
+            if (partition.log.durability.failure or partition.log.damage) and partition.leader:
                 failed.append(key)
             elif request := request_of(partition.role, image, now):
                 requests[key] = request
@@ -115,6 +116,8 @@ class ReplicaManager:
             if self.unopened.get(key) != str(error):
                 logger.error("%s", error)
             self.unopened[key] = str(error)
+            if before:  # it has met damage, and must neither lead nor follow
+                self._close(self._hosted.pop((topic.name, index)))
             return
         self.unopened.pop(key, None)
         role = next_role(before.role if before else None, state, log, member, image, self._max_lag, monotonic())

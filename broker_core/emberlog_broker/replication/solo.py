@@ -53,7 +53,13 @@ class SoloController(Controller):
         for topic in stored.topics:
             if not self._partitions.directory.was_clean:
                 topic = await self._in_next_epoch(topic)
-            opened += await self._partitions.open(topic)
+            own = await self._partitions.open(topic, exists=True)
+            # A topic's file may be an old copy, and an epoch that fell would pass for damage.
+            if behind := max([0, *((one.log.epochs.latest or 0) - one.leader_epoch for one in own)]):
+                topic = await self._in_next_epoch(topic, behind + 1)
+                for one in own:
+                    one.update(topic.partitions[one.index], one.rules)
+            opened += own
             self.metadata.topics.put(topic)
         # A coordinator may finish interrupted work as it loads, so every partition must be there first.
         await self._serve(opened)
@@ -125,7 +131,11 @@ class SoloController(Controller):
         for name, internal in self._internal_topics.items():
             for partition in opened:
                 if partition.topic == name and partition.state.leader == self.metadata.node_id:
-                    await internal.elect(partition)
+                    try:
+                        await internal.elect(partition)
+                    except ProtocolError:
+                        if partition.log.damage is None:  # which is logged, and keeps only this partition offline
+                            raise
 
     async def _tidy(self, topics: list[Topic], deleted: list[Topic]) -> None:
         """Finishes the deletions that a crash interrupted. Logs of unknown origin are never touched."""
@@ -141,9 +151,9 @@ class SoloController(Controller):
         for name in sorted(unknown):
             logger.warning("the data directory has logs of %r, which is not a topic here: they are left alone", name)
 
-    async def _in_next_epoch(self, topic: Topic) -> Topic:
+    async def _in_next_epoch(self, topic: Topic, step: int = 1) -> Topic:
         """A crash may have lost the end of a log. A new epoch lets consumers who had read it find out."""
-        states = tuple(state._replace(leader_epoch=state.leader_epoch + 1) for state in topic.partitions)
+        states = tuple(state._replace(leader_epoch=state.leader_epoch + step) for state in topic.partitions)
         try:
             await self._store.save_topic(renewed := replace(topic, partitions=states))
         except StoreError as error:  # a full disk must not keep readers out

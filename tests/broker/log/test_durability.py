@@ -23,7 +23,9 @@ def test_a_flush_covers_every_file_that_recovery_will_trust(make_bench, disk):
     bench.flush()
     empty_indexes = {bench.file(2, suffix) for suffix in (".index", ".timeindex", ".txnindex")}
     assert not any(path.stat().st_size for path in empty_indexes)
-    files = {bench.path, bench.folder, *bench.folder.iterdir()} - empty_indexes
+    # A stale checksum costs only a rebuild, and the start marker is no more than a name in the folder.
+    guards = {*bench.folder.glob("*.crc"), bench.file(0, ".start")}
+    files = {bench.path, bench.folder, *bench.folder.iterdir()} - empty_indexes - guards
     assert set(disk.synced_inodes) == {path.stat().st_ino for path in files}
     disk.synced_inodes.clear()
     bench.append(b"x")

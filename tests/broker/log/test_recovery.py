@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from emberlog_broker.log.directory.data_directory import DataDirectory
-from emberlog_broker.log.errors import CorruptLogError
+from emberlog_broker.log.errors import CorruptLogError, DamageError
+from emberlog_broker.verifying import give_up
 from tests.support.logs import START, Bench, batch, file_contents, stored_bytes
 
 SIZE = len(batch(b"x"))
@@ -36,7 +37,7 @@ def test_cutting_a_segment_at_any_byte_recovers_a_prefix(tmp_path_factory, batch
     for values in batches:
         bench.send(7, bench.log.log_end_offset, *values)
         ends.append((bench.bases()[-1], bench.log.segments[-1].size, bench.log.log_end_offset))
-    # Only the last segment of flushed data may be cut: see the test of damage below.
+    # Flushed data may not be cut: see also the test of damage below.
     base = data.draw(st.sampled_from(bench.bases() if state == "unflushed" else bench.bases()[-1:]))
     if state == "flushed":
         bench.flush()
@@ -45,8 +46,13 @@ def test_cutting_a_segment_at_any_byte_recovers_a_prefix(tmp_path_factory, batch
     length = data.draw(st.integers(0, bench.file(base).stat().st_size - 1))
     os.truncate(bench.file(base), length)
 
-    bench.open()
     end = max((end for segment, size, end in ends if segment == base and size <= length), default=base)
+    if state != "unflushed":
+        with pytest.raises(DamageError, match=rf"offsets? {end}\b"):
+            bench.open()
+        bench.close()
+        return
+    bench.open()
     prefix = [value for values in batches for value in values][:end]
     assert (bench.values(), bench.log.log_end_offset) == (prefix, end)
     assert bench.send(7, end, b"next") == (end, end, -1, False)
@@ -57,9 +63,11 @@ def test_cutting_a_segment_at_any_byte_recovers_a_prefix(tmp_path_factory, batch
 
 def test_every_cut_of_one_segment(bench):
     fill(bench, 2)
-    bench.close()
-    whole = bench.file(0).read_bytes()
+    bench.kill()
+    whole, killed = bench.file(0).read_bytes(), bench.path
     for length in range(len(whole) + 1):
+        bench.path = killed
+        bench.kill()
         bench.file(0).write_bytes(whole[:length])
         bench.open()
         assert stored_bytes(bench.log) == bench.file(0).read_bytes() == whole[: length // SIZE * SIZE]
@@ -90,12 +98,14 @@ def test_damage_in_flushed_data_is_refused_and_left_alone(bench, at, data):
     overwrite(bench.file(0), SIZE + at, data)
     before = file_contents(bench.folder)
     for _ in range(2):
-        with pytest.raises(CorruptLogError, match=rf"0\.log is damaged at byte {SIZE} .*truncating it to {SIZE} bytes"):
+        with pytest.raises(CorruptLogError, match=rf"0\.log is damaged at byte {SIZE}, offset 1 .*emberlog verify"):
             bench.open()
     assert file_contents(bench.folder) == before
-    os.truncate(bench.file(0), SIZE)
+    bench.close()
+    (bench.path / "metadata").mkdir()
+    give_up(bench.folder, "1-1")
     bench.open()
-    assert bench.offsets() == [0]
+    assert bench.offsets() == [0, 2, 3]
 
 
 @DAMAGE
@@ -122,7 +132,7 @@ def test_damage_in_a_sealed_segment_spares_the_rest_of_it(make_bench):
     assert [bench.log.read(offset, SIZE, 12).position // SIZE for offset in (1, 6, 11)] == [1, 6, 1]
 
 
-def test_a_clean_start_reads_only_the_tail(make_bench, monkeypatch):
+def test_a_clean_start_reads_only_the_tails(make_bench, monkeypatch):
     bench = make_bench(segment_bytes=200_000)
     for number in range(500):
         bench.send(1, number, b"x" * 1000)
@@ -131,8 +141,7 @@ def test_a_clean_start_reads_only_the_tail(make_bench, monkeypatch):
     monkeypatch.setattr(os, "pread", lambda fd, n, at: reads.append((os.fstat(fd).st_ino, n)) or pread(fd, n, at))
     bench.open()
     assert (len(bench.bases()), bench.log.log_end_offset, bench.log.producers.get(1).last_sequence) == (3, 500, 499)
-    assert {inode for inode, _ in reads} == {bench.file(bench.bases()[-1]).stat().st_ino}
-    assert sum(length for _, length in reads) < 20_000
+    assert sum(length for _, length in reads) < 20_000 * len(bench.bases())
 
 
 def test_a_log_that_was_not_opened_is_still_recovered_after_a_clean_stop(bench):

@@ -29,7 +29,7 @@ class CleaningPlan(NamedTuple):
 def plan_cleaning(log: Log, now: int) -> CleaningPlan | None:
     """Returns None if nothing is due. Rolls an active segment that has outstayed the compaction lag."""
     config = log.config
-    if not config.compact or log.durability.failure:
+    if not config.compact or log.durability.failure or log.damage:
         return None
 
     def is_overdue(segment: Segment) -> bool:
@@ -125,7 +125,8 @@ def _swap(log: Log, group: list[Segment], end_offset: int, generation: int) -> S
             first.path(index + layout.CLEANED).rename(first.path(index))
         swap.rename(first.path(layout.LOG))
         cleaned = Segment(log.path, first.base_offset, log.context.pool, interval=log.config.index_interval_bytes)
-        cleaned.aborted.load()
+        cleaned.load_aborted()
+        cleaned.unchecked = range(0)
         number = log.segments.index(first)
         log.segments[number : number + len(group)] = [cleaned]
         yield from off_loop(sync, log.path)

@@ -21,7 +21,7 @@ from emberlog_broker.log.disk import FilePool, write_tail
 from emberlog_broker.log.errors import StorageError
 from emberlog_broker.log.partition.producers import AbortedTransaction, ProducerEntry
 from emberlog_broker.log.segments.index import TRANSACTION_ENTRY, SegmentIndexes
-from emberlog_broker.log.segments.scanning import walk_batches
+from emberlog_broker.log.segments.scanning import walk_in_order
 from emberlog_broker.log.segments.segment import Segment
 from emberlog_common.files import open_private, sync
 from emberlog_common.kafka.records.batch import BatchHeader, read_header
@@ -166,7 +166,7 @@ class Compaction:
 
     def _batches(self, segments: Sequence[Segment]) -> Iterator[tuple[memoryview, BatchHeader]]:
         for segment in segments:
-            for number, batch in enumerate(walk_batches(segment.file)):
+            for number, batch in enumerate(walk_in_order(segment.file, 0, segment.base_offset, None)):
                 if number % _BATCHES_PER_TURN == 0:
                     time.sleep(0)  # hands the interpreter to the loop, which would otherwise wait 5 ms for it
                     if self._cancelled():

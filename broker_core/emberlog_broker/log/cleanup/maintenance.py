@@ -7,7 +7,7 @@ from contextlib import suppress
 from emberlog_broker.log.checkpoints import PartitionKey
 from emberlog_broker.log.cleanup.cleaner import clean_log, plan_cleaning
 from emberlog_broker.log.config import DirectoryConfig
-from emberlog_broker.log.errors import StorageError
+from emberlog_broker.log.errors import DamageError, StorageError
 from emberlog_broker.log.partition.log import Log, LogContext
 from emberlog_broker.log.steps import Steps
 from emberlog_common.errors import EmberlogError
@@ -79,7 +79,11 @@ class Maintenance:
         clock = self._context.clock
         plan = first = plan_cleaning(log, clock())
         while plan and first:
-            yield from clean_log(log, plan, clock(), self.config.cleaner_dedupe_buffer_size)
+            try:
+                yield from clean_log(log, plan, clock(), self.config.cleaner_dedupe_buffer_size)
+            except DamageError as error:
+                log.note_damage(error)
+                return
             plan = (
                 plan_cleaning(log, clock()) if plan.first_dirty_offset < log.cleaned_offset < first.end_offset else None
             )
@@ -126,7 +130,7 @@ def count_expired(log: Log, now: int) -> int:
 
 
 def enforce_retention(log: Log, now: int) -> Steps:
-    if log.being_cleaned or log.durability.failure or not (expired := count_expired(log, now)):
+    if log.being_cleaned or log.durability.failure or log.damage or not (expired := count_expired(log, now)):
         return
     with suppress(StorageError):  # a full disk is no reason to keep old segments
         if expired == len(log.segments):
@@ -140,6 +144,7 @@ def enforce_retention(log: Log, now: int) -> Steps:
     start = log.segments[expired].base_offset
     log.advance_log_start_offset(start)
     try:
+        log.mark_start(start)
         for _ in range(expired):
             log.discard(log.segments[0])
             del log.segments[0]

@@ -5,8 +5,8 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -25,7 +25,13 @@ from emberlog_broker.log.cleanup.maintenance import Maintenance
 from emberlog_broker.log.config import DirectoryConfig, LogConfig
 from emberlog_broker.log.directory import identity
 from emberlog_broker.log.disk import FilePool, write_tail
-from emberlog_broker.log.errors import OffsetOutOfRangeError, StorageError
+from emberlog_broker.log.errors import (
+    DamageError,
+    LostOffsetsError,
+    OffsetOutOfRangeError,
+    StorageError,
+    as_storage_error,
+)
 from emberlog_broker.log.partition.log import Log, LogContext
 from emberlog_broker.log.segments.trash import Trash
 from emberlog_broker.log.steps import Steps, Work, off_loop, run_side_by_side, run_steps
@@ -36,14 +42,6 @@ logger = logging.getLogger(__name__)
 
 _DELETED_FOLDER = re.compile(r".+\.[0-9a-f]{32}" + layout.DELETED_FOLDER)
 _CLEAN_STOP = b'{"version":0,"brokerEpoch":-1}'
-
-
-@contextmanager
-def _as_storage_error(action: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError.of(action, path, error) from error
 
 
 class DataDirectory:
@@ -58,13 +56,16 @@ class DataDirectory:
     ) -> None:
         self.path, self.config = Path(path).absolute(), config or DirectoryConfig()
         self.logs: dict[PartitionKey, Log] = {}
+        self._unopened: dict[PartitionKey, tuple[UUID, DamageError]] = {}  # for their damage
+        self._deleted: set[PartitionKey] = set()  # the checkpoint files may still name them
+        self._trims: list[tuple[Log, int]] = []  # start offsets that are being saved, and do not count yet
         self._closed = False
         self._writer = CheckpointWriter(self.path)
         self._context = LogContext(FilePool(self.config.max_open_files), Trash(), clock, self._save_checkpoints_now)
         self.traffic = self._context.traffic
         self._maintenance = Maintenance(self.logs, self.config, self._context, self._save_checkpoints)
         self._maintaining, self._cleaning = threading.Lock(), threading.Lock()
-        with _as_storage_error("use the data directory", self.path):
+        with as_storage_error("use the data directory", self.path):
             make_directory(self.path)
             self._lock = identity.lock(self.path)
             try:
@@ -94,23 +95,66 @@ class DataDirectory:
         end_journal(self.path)
 
     def take_cluster_id(self, cluster_id: str) -> None:
-        with _as_storage_error("write to", self.path):
+        with as_storage_error("write to", self.path):
             identity.write_properties(self.path, self.node_id, cluster_id)
         self.cluster_id = cluster_id
 
     def stored_partitions(self) -> list[layout.StoredPartition]:
-        with _as_storage_error("list", self.path):
+        with as_storage_error("list", self.path):
             return layout.stored_partitions(self.path)
 
+    def damage(self, topic: str, partition: int) -> DamageError | None:
+        """Returns why the partition is offline, if it is."""
+        if log := self.logs.get((topic, partition)):
+            return log.damage
+        return self._unopened.get((topic, partition), (None, None))[1]
+
+    def count_damaged(self) -> int:
+        return len(self._unopened) + sum(log.damage is not None for log in self.logs.values())
+
     def open_log(
-        self, topic: str, partition: int, topic_id: UUID, config: LogConfig, *, replicated: bool = False
+        self,
+        topic: str,
+        partition: int,
+        topic_id: UUID,
+        config: LogConfig,
+        *,
+        replicated: bool = False,
+        exists: bool | None = None,
     ) -> Log:
-        """Recover it or create it. A folder left by an earlier topic of that name is set aside."""
+        """Recovers it or creates it. A folder left by an earlier topic of that name is set aside.
+
+        A caller that knows whether the partition `exists` gets a `DamageError` if the folder says otherwise.
+        """
         key, folder = (topic, partition), layout.partition_folder(self.path, topic, partition)
-        if (log := self.logs.get(key)) and log.topic_id == topic_id:
+        log = self.logs.get(key)
+        known_id = log.topic_id if log else self._unopened.get(key, (None, None))[0]
+        if known_id == topic_id and (damage := self.damage(*key)):
+            raise damage.with_traceback(None)
+        if log and known_id == topic_id:
             log.config = config
             return log
-        with _as_storage_error("open", folder):
+        self._unopened.pop(key, None)
+        if exists is False:
+            with as_storage_error("open", folder):
+                identity.require_no_records(folder)
+        try:
+            if exists:
+                self._require_folder(key, folder, topic_id)
+            return self._open_log(key, folder, topic_id, config, replicated)
+        except DamageError as error:
+            self._unopened[key] = topic_id, error
+            raise
+
+    def _require_folder(self, key: PartitionKey, folder: Path, topic_id: UUID) -> None:
+        with as_storage_error("open", folder):
+            if not folder.is_dir():
+                known = self._checkpoints.get(key, LogCheckpoint())
+                raise LostOffsetsError(folder, known.log_start_offset or 0, known.recovery_point or 0)
+            identity.require_topic(folder, topic_id)
+
+    def _open_log(self, key: PartitionKey, folder: Path, topic_id: UUID, config: LogConfig, replicated: bool) -> Log:
+        with as_storage_error("open", folder):
             stored_id = layout.read_topic_id(folder)
             if stored_id not in (None, topic_id):
                 self._set_aside(key, folder, stored_id)
@@ -121,7 +165,7 @@ class DataDirectory:
             checkpoint = self._checkpoints.get(key, LogCheckpoint())
             if replicated and checkpoint.high_watermark is None:  # nothing is known to be committed
                 checkpoint = checkpoint._replace(high_watermark=0)
-            identified = layout.StoredPartition(topic, partition, topic_id)
+            identified = layout.StoredPartition(*key, topic_id)
             log = Log(folder, identified, config, checkpoint, self._context, clean_stop=self.was_clean)
         if stored_id != topic_id or not log.flushed_offset:
             log.durability.mark(folder / layout.PARTITION_METADATA, folder, self.path)
@@ -134,8 +178,10 @@ class DataDirectory:
 
     def _create_folder(self, key: PartitionKey, folder: Path, topic_id: UUID) -> None:
         if any(self._checkpoints.get(key, ())):
+            self._deleted.add(key)
             self._save_checkpoints_now()  # or a crash would give the new log the old one's offsets
         self._checkpoints.pop(key, None)
+        self._deleted.discard(key)
         folder.mkdir(DIRECTORY_MODE)
         try:
             write_tail(folder / layout.PARTITION_METADATA, layout.partition_metadata(topic_id))
@@ -154,20 +200,27 @@ class DataDirectory:
         """The folder is renamed at once, and removed by `maintain` after the delay."""
         key, folder = (topic, partition), layout.partition_folder(self.path, topic, partition)
         due, files = self._context.clock(), []
+        self._unopened.pop(key, None)
+        self._deleted.add(key)
         if log := self.logs.pop(key, None):
             self._checkpoints[key] = log.checkpoint()
             due, files = due + log.config.file_delete_delay_ms, [segment.file for segment in log.segments]
             log.close()
-        with _as_storage_error("delete", folder), suppress(FileNotFoundError):
+        with as_storage_error("delete", folder), suppress(FileNotFoundError):
             self._context.trash.add_folder(folder, due, files)
 
     def delete_records(self, log: Log, offset: int) -> Steps:
-        """Raise the log start offset, durably. Retention then removes the segments below it."""
+        """Raise the log start offset, durably or not at all. Retention then removes the segments below it."""
         if not 0 <= offset <= log.high_watermark:
             raise OffsetOutOfRangeError(f"offset {offset} is outside {log}, whose watermark is {log.high_watermark}")
         log.durability.require_sound()
-        log.advance_log_start_offset(offset)
-        yield from self._save_checkpoints()
+        self._trims.append((log, offset))
+        try:
+            yield from self._save_checkpoints()
+        finally:
+            self._trims.remove((log, offset))
+        if self.logs.get((log.topic, log.partition)) is log:
+            log.advance_log_start_offset(min(offset, log.high_watermark))
 
     def maintain(self) -> Steps:
         """Flushes, retention, producer expiry, deletion and checkpoints, as they fall due. Call it often."""
@@ -190,13 +243,19 @@ class DataDirectory:
             steps.close()
 
     def _save_checkpoints(self) -> Steps:
-        """A deleted log's entry is remembered until the files are rid of it."""
+        """A deleted log's entry is remembered until the files are rid of it. A lost folder's is kept."""
         unopened = {key: checkpoint for key, checkpoint in self._checkpoints.items() if key not in self.logs}
-        kept = {key: row for key, row in unopened.items() if layout.partition_folder(self.path, *key).exists()}
-        yield from off_loop(self._writer.prepare(kept | {key: log.checkpoint() for key, log in self.logs.items()}))
-        for key in unopened.keys() - kept.keys():
+        gone = {key for key in self._deleted & unopened.keys() if not layout.partition_folder(self.path, *key).exists()}
+        rows = {key: row for key, row in unopened.items() if key not in gone}
+        rows |= {key: log.checkpoint() for key, log in self.logs.items()}
+        for log, offset in self._trims:
+            if self.logs.get(key := (log.topic, log.partition)) is log and offset > (rows[key].log_start_offset or 0):
+                rows[key] = rows[key]._replace(log_start_offset=offset)
+        yield from off_loop(self._writer.prepare(rows))
+        for key in gone:
             if self._checkpoints.get(key) is unopened[key]:
                 del self._checkpoints[key]
+                self._deleted.discard(key)
 
     def _save_checkpoints_now(self) -> None:
         run_steps(self._save_checkpoints())

@@ -4,7 +4,9 @@ The directory may be unclean or in use. A log is seen as it was when it was open
 ending at its checkpointed high watermark, if it has one. If a broker replaces a file, the log is opened anew.
 """
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 from uuid import UUID
@@ -14,7 +16,7 @@ from emberlog_broker.log.checkpoints import HIGH_WATERMARKS, LogCheckpoint, Part
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.directory import identity
 from emberlog_broker.log.disk import FilePool
-from emberlog_broker.log.errors import CorruptLogError, DataDirectoryError, StorageError
+from emberlog_broker.log.errors import DamageError, DataDirectoryError, LostOffsetsError, StorageError
 from emberlog_broker.log.partition.reader import LogReader
 from emberlog_broker.log.partition.recovery import LogLoader
 
@@ -62,6 +64,7 @@ class OfflineDirectory:
         found: dict[str, StoredTopic] = {}
         try:
             stored = layout.stored_partitions(self.path)
+            stored = sorted(stored + self._lost_partitions(stored))
         except OSError as error:
             raise DataDirectoryError.of("read the data directory", self.path, error) from error
         for name, partition, topic_id in stored:
@@ -72,9 +75,23 @@ class OfflineDirectory:
 
     def has_partition(self, topic: str, partition: int) -> bool:
         try:
-            return topic != _KAFKA_METADATA_LOG and layout.partition_folder(self.path, topic, partition).is_dir()
+            if layout.partition_folder(self.path, topic, partition).is_dir():
+                return topic != _KAFKA_METADATA_LOG
         except ValueError:
             return False
+        return topic in (topics := self.topics()) and partition in topics[topic].partitions
+
+    def _lost_partitions(self, stored: list[layout.StoredPartition]) -> list[layout.StoredPartition]:
+        """Returns those that a single broker's metadata has, and that have no folder."""
+        lost: list[layout.StoredPartition] = []
+        present, metadata = {found[:2] for found in stored}, self.path / layout.METADATA
+        for file in () if (metadata / "cluster.json").exists() else metadata.glob("topic-*.json"):
+            with suppress(FileNotFoundError, ValueError, KeyError):  # the segments can be read without it
+                topic = json.loads(file.read_bytes())
+                name, topic_id = topic["name"], UUID(topic["topic_id"])
+                indexes = (index for index in range(len(topic["partitions"])) if (name, index) not in present)
+                lost += [layout.StoredPartition(name, index, topic_id) for index in indexes]
+        return lost
 
     def offsets(self, topic: str, partition: int) -> LogOffsets:
         return self.with_log(
@@ -119,7 +136,7 @@ class OfflineDirectory:
                 return use(self._logs[key])
             except (OSError, StorageError) as error:
                 attempts += 1
-                if isinstance(error, CorruptLogError) and str(error) == damage:
+                if isinstance(error, DamageError) and str(error) == damage:
                     raise
                 if attempts == _ATTEMPTS:
                     if isinstance(error, OSError):
@@ -135,6 +152,8 @@ class OfflineDirectory:
         folder, checkpoint = layout.partition_folder(self.path, *key), self._checkpoints.get(key, LogCheckpoint())
         if self._is_kafkas and checkpoint.high_watermark is None and (self.path / HIGH_WATERMARKS).exists():
             checkpoint = checkpoint._replace(high_watermark=0)  # too new for Kafka to have vouched for any of it
+        if not folder.is_dir():
+            raise LostOffsetsError(folder, checkpoint.log_start_offset or 0, checkpoint.recovery_point or 0)
         topic_id = layout.read_topic_id(folder)
         loader = LogLoader(
             folder,

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from pathlib import Path
 
 from emberlog_broker.log.checkpoints import format_checkpoint, parse_checkpoint
+from emberlog_broker.log.checksums import is_intact, seal
 from emberlog_common.files import write_atomically
 
 
@@ -17,6 +18,8 @@ class LeaderEpochs:
     def load(self) -> bool:
         """Returns False if the file is missing or damaged."""
         try:
+            if not is_intact(self.path):
+                raise ValueError("wrong checksum")
             self._set([(int(epoch), int(offset)) for epoch, offset in parse_checkpoint(self.path.read_bytes())])
         except (FileNotFoundError, ValueError):
             self.changed = True
@@ -27,6 +30,7 @@ class LeaderEpochs:
     def write(self) -> None:
         if self.changed:
             write_atomically(self.path, format_checkpoint(self.entries), durable=False)
+            seal(self.path)
             self.changed = False
 
     def _set(self, entries: list[tuple[int, int]]) -> None:

@@ -1,5 +1,6 @@
 """One partition's log. An append either happens whole or changes nothing. Call it from one thread."""
 
+import logging
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,18 +12,21 @@ from emberlog_broker.log import layout
 from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.disk import FilePool
-from emberlog_broker.log.errors import BatchTooLargeError, MalformedAppendError, StorageError
+from emberlog_broker.log.errors import BatchTooLargeError, DamageError, MalformedAppendError, StorageError
 from emberlog_broker.log.partition.appending import Appended, Placed, check_producers, place, split_batches
 from emberlog_broker.log.partition.durability import Durability
+from emberlog_broker.log.partition.extent import mark_start
 from emberlog_broker.log.partition.producers import ProducerState
 from emberlog_broker.log.partition.reader import LogReader
 from emberlog_broker.log.partition.recovery import LogLoader, replay_producers
 from emberlog_broker.log.segments.segment import MAX_RELATIVE_OFFSET, Segment
 from emberlog_broker.log.segments.trash import Trash
 from emberlog_broker.log.steps import Steps, off_loop
-from emberlog_common.files import sync
+from emberlog_common.files import FILE_MODE, sync
 from emberlog_common.kafka.records.batch import NO_TIMESTAMP, require_crc
 from emberlog_common.kafka.records.compression import Buffer
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -79,7 +83,7 @@ class Log(LogReader):
         self.generation = 0
         """Rises when the log is truncated or closed, which voids slow work under way."""
         self.snapshots = loaded.snapshots
-        self._jitter = random.random()
+        self._jitter, self._start_marker = random.random(), loaded.start_marker
         for segment in loaded.checked:
             self._write_indexes(segment, closing=segment is not self.segments[-1])
         if not self.segments:
@@ -89,6 +93,19 @@ class Log(LogReader):
         self.epochs.truncate_end(self.log_end_offset + 1)
         self.epochs.truncate_start(self.log_start_offset)
         self._write_epochs()
+        self.mark_start(self.segments[0].base_offset)
+
+    def mark_start(self, offset: int | None) -> None:
+        """Call it before the segments below `offset` are removed."""
+        self._start_marker = mark_start(self.path, self._start_marker, offset)
+
+    def note_damage(self, error: DamageError) -> None:
+        """Leaves a file that makes the next start check the whole partition, so a restart forgets nothing."""
+        if self.damage is None:
+            self.damage = error
+            logger.error("%s is offline: %s", self, error)
+            with suppress(OSError):
+                (self.path / layout.DAMAGE_FOUND).touch(FILE_MODE)
 
     def checkpoint(self) -> LogCheckpoint:
         watermark = self.high_watermark if self.replicated else None
@@ -198,7 +215,7 @@ class Log(LogReader):
     def _write_indexes(self, segment: Segment, *, closing: bool) -> None:
         self.durability.mark(*map(segment.path, (layout.LOG, *layout.INDEXES)), self.path)
         try:
-            segment.aborted.write()
+            segment.seal_aborted()
         except OSError:
             self.flushed_offset = min(self.flushed_offset, segment.base_offset)  # so that a flush tries again
             return
@@ -312,9 +329,11 @@ class Log(LogReader):
 
     def _start_over(self, offset: int) -> None:
         self.snapshots.remove(lambda _: True)
+        self.mark_start(None)
         for segment in reversed(self.segments):
             self.discard(segment)
         self.segments = [self._new_segment(offset)]
+        self.mark_start(offset)
         self.log_start_offset = self.log_end_offset = self.high_watermark = offset
         self.producers = ProducerState()
         self.epochs.truncate_end(0)

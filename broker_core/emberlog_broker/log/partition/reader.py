@@ -7,7 +7,8 @@ from uuid import UUID
 
 from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.disk import FileRange
-from emberlog_broker.log.errors import OffsetOutOfRangeError
+from emberlog_broker.log.errors import DamageError, OffsetOutOfRangeError
+from emberlog_broker.log.partition.extent import require_joined
 from emberlog_broker.log.partition.producers import AbortedTransaction
 from emberlog_broker.log.partition.recovery import LoadedLog
 from emberlog_broker.log.segments.segment import Segment, segment_number
@@ -36,6 +37,9 @@ class LogReader:
     ) -> None:
         self.path, self.topic, self.partition, self.topic_id = path, topic, partition, topic_id
         self.segments, self.producers, self.epochs = loaded.segments, loaded.producers, loaded.epochs
+        self._joined = loaded.joined
+        self.damage: DamageError | None = None
+        """The first that a read has met."""
         first, end = (self.segments[0].base_offset, self.segments[-1].indexes.next_offset) if self.segments else (0, 0)
         self.log_start_offset = max(first, checkpoint.log_start_offset or 0)
         self.log_end_offset = self.high_watermark = max(end, self.log_start_offset)
@@ -66,12 +70,32 @@ class LogReader:
             )
         if offset >= min(upper_offset, self.log_end_offset):
             return None
-        for segment in self.segments_from(offset):
+        try:
+            return self._read(offset, max_bytes, upper_offset, at_least_one)
+        except DamageError as error:
+            self.note_damage(error)
+            raise
+
+    def _read(self, offset: int, max_bytes: int, upper_offset: int, at_least_one: bool) -> FileRange | None:
+        segments = self.segments
+        for number in range(segment_number(segments, offset), len(segments)):
+            segment, following = segments[number], segments[number + 1] if number + 1 < len(segments) else None
+            end_offset = following.base_offset if following else self.log_end_offset
             if first := segment.find(offset):
+                if first[1].base_offset > offset:  # compaction left the gap, or else the batch's offset has changed
+                    segment.check(first[0], first[0] + 1, end_offset)
                 if first[1].base_offset >= upper_offset or (first[1].size > max_bytes and not at_least_one):
                     return None
-                return segment.read(first, max_bytes, upper_offset)
+                found = segment.read(first, max_bytes, upper_offset)
+                if segment.unchecked:
+                    segment.check(found.position, found.position + found.length, end_offset)
+                return found
+            if following and self._joined:
+                require_joined(segment, following, self.log_start_offset)
         return None
+
+    def note_damage(self, error: DamageError) -> None:
+        self.damage = self.damage or error
 
     def ranges(self, offset: int, upper_offset: int, max_bytes: int) -> list[FileRange]:
         """`read` across segments. Empty only if no batch is left below `upper_offset`."""

@@ -1,4 +1,4 @@
-"""Walk a segment file, in bounded memory. Both walks raise `CorruptLogError` where the batches stop making sense."""
+"""Walk a segment file, in bounded memory. Each walk raises `CorruptLogError` where the batches stop making sense."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from emberlog_common.kafka.records.errors import CorruptBatchError
 
 INCOMPLETE = "the file ends inside a batch"
 _HEADERS_CHUNK = 4096 + 2 * HEADER_SIZE  # one read covers the default distance between index entries
-_BATCHES_CHUNK = 1 << 20
+_BATCHES_CHUNK = 1 << 18
 
 
 def walk_headers(file: PooledFile, position: int) -> Iterator[tuple[int, BatchHeader]]:
@@ -48,6 +48,52 @@ def walk_batches(file: PooledFile, position: int = 0) -> Iterator[tuple[memoryvi
             position += header.size
     finally:
         os.close(descriptor)
+
+
+def walk_in_order(
+    file: PooledFile, position: int, offset: int, end_offset: int | None, *, flushed: int = 0
+) -> Iterator[tuple[memoryview, BatchHeader]]:
+    """Is `walk_batches` that also checks what the checksum leaves out: offsets and leader epochs never fall.
+
+    A batch is yielded only once the next agrees with it. All lie from `offset` up to `end_offset`. The active segment
+    has no such end, but there a batch must end at `flushed`, since the log once did.
+    """
+
+    def damage(reason: str) -> CorruptLogError:
+        return CorruptLogError(file.path, position, reason, offset)
+
+    def follows(header: BatchHeader, offset: int, epoch: int) -> bool:
+        return offset <= header.base_offset <= header.last_offset and epoch <= header.partition_leader_epoch
+
+    epoch, batches = -1, walk_batches(file, position)
+    limit = min(offset + 2**31, 2**63 if end_offset is None else end_offset)
+    try:
+        found = next(batches, None)
+    except CorruptLogError as error:
+        raise damage(error.reason) from None
+    while found:
+        header, after, failure = found[1], None, None
+        end, own_epoch = header.last_offset + 1, header.partition_leader_epoch
+        try:
+            after = next(batches, None)
+        except CorruptLogError as error:
+            failure = error.reason
+        # Of two that disagree, the first is at fault if it leapt ahead and the second fits without it.
+        leapt = after is not None and (
+            (offset < header.base_offset and offset < after[1].base_offset < end)
+            or epoch <= after[1].partition_leader_epoch < own_epoch
+        )
+        if (
+            leapt
+            or end > limit
+            or not follows(header, offset, epoch)
+            or (end_offset is None and offset < flushed < end)
+        ):
+            raise damage(f"offset {header.base_offset} of leader epoch {own_epoch} is out of order")
+        yield found
+        found, position, offset, epoch = after, position + header.size, end, own_epoch
+        if failure:
+            raise damage(failure)
 
 
 def _header(chunk: bytes | memoryview, at: int, path: Path, position: int, end: int) -> BatchHeader:

@@ -9,15 +9,16 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, pairwise
 from operator import attrgetter
 from pathlib import Path
 
 from emberlog_broker.log import disk, layout
+from emberlog_broker.log.checksums import checksum_file, is_intact, seal
 from emberlog_broker.log.disk import FilePool, FileRange, PooledFile
 from emberlog_broker.log.errors import CorruptLogError, StorageError
 from emberlog_broker.log.segments.index import TRANSACTION_ENTRY, Index, SegmentIndexes
-from emberlog_broker.log.segments.scanning import walk_headers
+from emberlog_broker.log.segments.scanning import walk_headers, walk_in_order
 from emberlog_common.kafka.records.batch import BatchHeader
 from emberlog_common.kafka.records.compression import Buffer
 
@@ -40,6 +41,8 @@ class Segment:
         self._may_rebuild = True
         self._first_timestamp: int | None = None
         self._resume_at = (base_offset, 0)  # the offset and position where the last read ended
+        self.unchecked = range(self.size)
+        """The bytes that this process has neither written nor checked."""
 
     @classmethod
     def create(cls, folder: Path, base_offset: int, pool: FilePool, *, interval: int) -> "Segment":
@@ -83,6 +86,8 @@ class Segment:
         if not tail:
             return not indexes.times.count
         indexes.next_offset = tail[-1].last_offset + 1
+        if any(one.last_offset >= other.base_offset for one, other in pairwise(tail)):
+            return False
         if any(header.max_timestamp > indexes.max_timestamp for header in tail if header.record_count):
             return False
         return self._time_entry_holds(indexes.max_timestamp, indexes.offset_of_max_timestamp)
@@ -95,6 +100,35 @@ class Segment:
                 if header.last_offset >= offset:
                     return (header.max_timestamp, header.last_offset) == (timestamp, offset)
         return False
+
+    def load_aborted(self) -> bool:
+        """Returns False if the transaction index must be rebuilt."""
+        if not (self.aborted.load() and is_intact(self.aborted.path)):
+            return False
+        if self._writable and self.aborted.count and not checksum_file(self.aborted.path).exists():
+            seal(self.aborted.path)
+        return True
+
+    def seal_aborted(self) -> None:
+        self.aborted.write()
+        if self.aborted.count or checksum_file(self.aborted.path).exists():
+            seal(self.aborted.path)
+
+    def check(self, start: int, stop: int, end_offset: int | None) -> None:
+        """Raises unless the batches between the two positions are sound, and fit their neighbours."""
+        unchecked = self.unchecked
+        if stop <= unchecked.start or start >= unchecked.stop:
+            return
+        position, offset = 0, self.base_offset
+        if start:  # a batch whose offset has fallen is passed over by a search, so those just before count too
+            position, header = next(self._walk_from(start - 1, 1))
+            offset = max(header.base_offset, offset) if position else offset
+        first = position
+        for _, header in walk_in_order(self.file, position, offset, end_offset):
+            if (position := position + header.size) >= stop:
+                break
+        if first <= unchecked.start:
+            self.unchecked = range(position, unchecked.stop)
 
     def reset_indexes(self) -> SegmentIndexes:
         """Empties the indexes for recovery, which adds every batch again."""
@@ -110,8 +144,10 @@ class Segment:
         """Keeps the old ones if it is the segment that is damaged."""
         self._may_rebuild = False
         indexes = self._new_indexes().clear()
-        for position, header in walk_headers(self.file, 0):
+        position = 0
+        for _, header in walk_in_order(self.file, 0, self.base_offset, None):
             indexes.add(position, header, header.last_offset, self.interval)
+            position += header.size
         self.close()
         self._indexes, self._may_rebuild = indexes, True
         if self._writable:
@@ -132,6 +168,7 @@ class Segment:
         if position < self.file.size:
             self.file.size = position
             self.file.truncations += 1
+            self.unchecked = range(self.unchecked.start, min(self.unchecked.stop, position))
             self._resume_at, self._first_timestamp = (self.base_offset, 0), None
 
     def truncate_to(self, offset: int) -> None:

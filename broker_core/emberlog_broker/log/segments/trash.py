@@ -36,7 +36,7 @@ class Trash:
         segment.file.path = segment.file.path.rename(path)
         self.add(path, due, [segment.file])
         segment.close()
-        for index in layout.INDEXES:
+        for index in (layout.TRANSACTION_INDEX + layout.CHECKSUM, *layout.INDEXES):
             segment.path(index).unlink(missing_ok=True)
 
     def add_folder(self, folder: Path, due: int, files: Sequence[PooledFile] = ()) -> None:

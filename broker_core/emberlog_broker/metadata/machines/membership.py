@@ -37,6 +37,10 @@ class Membership:
         self._identity, self._clean_epoch = identity, clean_epoch
         self._lease = session_timeout * _LEASE_SHARE
 
+    def disown_clean_stop(self) -> None:
+        """A broker that finds damage as it starts must not be taken for one that has all it had."""
+        self._clean_epoch = None
+
     def observe(self, image: Image, asked_at: float) -> None:
         """The session was alive some time after `asked_at`, so it cannot expire for a whole timeout from then."""
         if self.is_registered(image):

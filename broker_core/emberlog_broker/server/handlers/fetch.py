@@ -245,7 +245,7 @@ def locate(context: Context, request: Message) -> Body:
     try:
         partition = context.broker.partition(request.topic, request.partition)
     except ProtocolError as error:
-        return {"error_code": error.code}
+        return {"error_code": error.code} | _explained(context, error.code, error)
     answer = {
         "topic_id": partition.topic_id,
         "leader_epoch": partition.leader_epoch,
@@ -263,7 +263,13 @@ def locate(context: Context, request: Message) -> Body:
     try:
         return answer | _ranges(partition, request)
     except LogError as error:
-        return answer | {"error_code": error.error_code}
+        return answer | {"error_code": error.error_code} | _explained(context, error.error_code, error)
+
+
+def _explained(context: Context, code: int, error: Exception) -> Body:
+    """A storage error names files, so only a reader who may see those is told."""
+    told = code == ErrorCode.kafka_storage_error and context.broker.gate.shows_files
+    return {"error_message": str(error)} if told else {}
 
 
 def _ranges(partition: Partition, request: Message) -> Body:

@@ -148,7 +148,7 @@ def read_directly(
         return None
     if topic_id and answer.topic_id and answer.topic_id != topic_id:
         raise_on_error(ErrorCode.inconsistent_topic_id, str(partition))
-    raise_on_error(answer.error_code, str(partition))
+    raise_on_error(answer.error_code, str(partition), answer.error_message)
     batches = read_ranges(answer.ranges) if answer.machine == machine_identity() else None
     if batches is None:
         return None

@@ -46,6 +46,7 @@ LOCATE = Api.extension(
             array=True,
         ),
         Field("aborted_transactions", (Field("producer_id", "int64"), Field("first_offset", "int64")), array=True),
+        Field("error_message", "string", nullable=True, tag=0),
     ),
 )
 _CALLER = (
