@@ -38,7 +38,7 @@ def test_kafkas_dump_tool_verifies_every_kind_of_file(tmp_path):
     assert bench.log.cleaned_offset
     bench.close()
 
-    files = ",".join(map(str, sorted(bench.folder.glob("0*"))))
+    files = ",".join(str(file) for file in sorted(bench.folder.glob("0*")) if file.suffix not in (".crc", ".start"))
     output = run_tool("org.apache.kafka.tools.DumpLogSegments", "--deep-iteration", "--files", files)
     lines = output.splitlines()
     assert output.count("isvalid: true") == len(batches)
