@@ -1,10 +1,8 @@
 """Where the scenarios may differ: each subject in the table of docs/compatibility.md, and what it excuses."""
 
 KNOWN = {
-    "Fetch sessions": r"a session is granted: Emberlog False",
     "A refused batch": (
-        r"(a far future timestamp|no key) .*\.record_errors: Emberlog \[\]"
-        r"|(cut short|two batches|no bytes|a plain batch inside the transaction|the old one sends|a delayed write) "
+        r"(cut short|two batches|no bytes|a plain batch inside the transaction|the old one sends|a delayed write) "
         r".*\.log_start_offset: Emberlog (0|-1), Kafka (0|-1)$"
     ),
     "A resent batch": r"(resend \d|a resend of .*) \(.*\.log_append_time: Emberlog -1,",

@@ -17,7 +17,7 @@ LATEST, EARLIEST, MAX_TIMESTAMP = -1, -2, -3
 
 _LEFT_OUT = {"throttle_time", "error_message", "batch_index_error_message", "documentation"}
 _LEFT_OUT |= {"port", "cluster_id", "log_dir", "total_bytes", "usable_bytes", "transaction_start_time"}
-_INVENTED = {"topic_id", "member_id", "leader", "producer_id"}
+_INVENTED = {"topic_id", "member_id", "leader", "producer_id", "session_id"}
 # Kafka acts on many requests after it has answered them, and says so with these until it has caught up.
 _NOT_YET = {
     "coordinator_load_in_progress",
@@ -139,7 +139,7 @@ class Script(ExitStack):
             return [self._batch(value, position, header) for position, header in iter_headers(value)]
         if field.name.endswith("error_code"):
             return ErrorCode(value).name
-        if field.name in _INVENTED and value not in ("", -1):
+        if field.name in _INVENTED and value not in ("", -1) and (field.name, value) != ("session_id", 0):
             return self._invented.setdefault(value, f"id {len(self._invented)}")
         return _timeless(value) if "time" in field.name else value
 

@@ -13,6 +13,7 @@ from emberlog_broker.replication.peers import Peers
 from emberlog_broker.replication.solo import SoloController
 from emberlog_broker.security.gate import Gate
 from emberlog_broker.security.listener import peer_security
+from emberlog_broker.server.subscriptions import UNUSED_SECONDS, ConsumerSessions
 from emberlog_broker.settings.listeners import Endpoint
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_broker.tasks import Tasks
@@ -39,6 +40,7 @@ class Broker:
         self.partition = partitions.led
         self.internal_topics: dict[str, InternalTopic] = {}  # clients may read these, but not write to them
         self.fetch_sessions: dict[int, FetchSession] = {}  # by follower
+        self.consumer_sessions = ConsumerSessions(settings["max.incremental.fetch.session.cache.slots"])
         self.meter: Meter | None = None
 
         if settings["zookeeper.connect"]:
@@ -67,6 +69,7 @@ class Broker:
         self.groups.start()
         await self.transactions.start()
         self.admission.start()
+        self.tasks.every(UNUSED_SECONDS * 1000 / 4, self.consumer_sessions.expire)
         self.tasks.every(_UPKEEP_INTERVAL_MS, lambda: self.tasks.run_steps(self.directory.maintain()))
         self.tasks.every(_UPKEEP_INTERVAL_MS, lambda: self.tasks.run_steps(self.directory.clean()))
         if self.settings["sasl.credentials.file"]:

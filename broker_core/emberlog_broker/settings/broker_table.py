@@ -33,6 +33,7 @@ _LIMITS = (
     Setting("queued.max.request.bytes", "long", 512 * _MIB, "Bytes buffered for all connections; -1 is unlimited."),
     Setting("message.max.decompressed.bytes", "int", 128 * _MIB, "The largest decompressed batch.", 1, 128 * _MIB),
     Setting("fetch.max.bytes", "int", 55 * _MIB, "The most record bytes in one Fetch answer.", 1024, 1024 * _MIB),
+    Setting("max.incremental.fetch.session.cache.slots", "int", 1000, "The most fetch sessions.", 0),
     Setting("max.connections", "int", INT_MAX, "Open connections; also held to half the descriptors.", 0, dynamic=True),
     Setting("max.connections.per.ip", "int", INT_MAX, "Open connections from one address.", 0, dynamic=True),
     Setting("connections.max.idle.ms", "long", 600_000, "How long a silent connection is kept; -1 is for ever."),

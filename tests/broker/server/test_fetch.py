@@ -129,14 +129,6 @@ def test_a_cold_read_holds_up_nobody_else(wire, other_wire, topic, monkeypatch):
     assert values(fetched(wire.receive())) == [b"cold"]
 
 
-def test_there_are_no_fetch_sessions(wire, topic):
-    create(wire, topic)
-    opening = wire.call("fetch", 12, fetch_request(topic, 0, session_epoch=0))
-    assert (opening.error_code, opening.session_id) == (0, 0)
-    resuming = wire.call("fetch", 12, fetch_request(topic, 0, session_id=5, session_epoch=1))
-    assert resuming.error_code == ErrorCode.fetch_session_id_not_found
-
-
 def append_on_the_broker(broker, topic, records):
     partition = broker.broker.partition(topic, 0)
     end = partition.high_watermark

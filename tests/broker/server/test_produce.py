@@ -5,7 +5,8 @@ import pytest
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.records.batch import read_header
 from emberlog_common.kafka.records.compression import Compression
-from emberlog_common.kafka.records.record import iter_records
+from emberlog_common.kafka.records.errors import MAX_LISTED_RECORDS
+from emberlog_common.kafka.records.record import Record, build_batch, iter_records
 from tests.support.requests import batch, create, fetch, produce, produce_request, produced, start_broker, values
 from tests.support.wire import Wire
 
@@ -26,6 +27,28 @@ def test_acks_0_gets_no_answer(wire, topic):
 def test_a_failure_with_acks_0_closes_the_connection(wire, topic):
     wire.send("produce", 9, produce_request(topic, batch(b"lost"), acks=0), answered=False)
     assert wire.is_closed()
+
+
+def test_a_refusal_lists_the_bad_records(wire, topic):
+    create(wire, topic, configs={"cleanup.policy": "compact"})
+    records = [Record(0, 5, None if index % 10 == 9 else b"key", b"value") for index in range(100)]
+    answer = produce(wire, topic, build_batch(records))
+    assert answer.error_code == ErrorCode.invalid_record
+    assert [fault.batch_index for fault in answer.record_errors] == list(range(9, 100, 10))
+    assert "record 99 of the batch has no key" in answer.record_errors[-1].batch_index_error_message
+
+    answer = produce(wire, topic, build_batch([*records[:10], Record(0, 2**50, b"key", b"value")]))
+    assert answer.error_code == ErrorCode.invalid_timestamp
+    assert [fault.batch_index for fault in answer.record_errors] == [9, 10]
+
+
+def test_one_answer_lists_a_bounded_number_of_records(wire, topic):
+    create(wire, topic, 2, {"cleanup.policy": "compact"})
+    keyless = batch(*[b""] * (MAX_LISTED_RECORDS + 1), compression=Compression.ZSTD)
+    data = [{"name": topic, "partition_data": [{"index": index, "records": keyless} for index in (0, 1)]}]
+    answers = wire.call("produce", 9, {"acks": 1, "topic_data": data}).responses[0].partition_responses
+    assert [len(answer.record_errors) for answer in answers] == [MAX_LISTED_RECORDS, 0]
+    assert {answer.error_code for answer in answers} == {ErrorCode.invalid_record}
 
 
 def flipped(records):

@@ -1,5 +1,6 @@
 """Producing, fetching and finding offsets."""
 
+import itertools
 import struct
 import uuid
 
@@ -50,6 +51,37 @@ def fetch_boundaries(s):
     for epoch in (-1, 0, 1):
         wanted = [{"topic": s.name, "partitions": [{"partition": 0, "leader_epoch": epoch}]}]
         s.ask(f"the end of epoch {epoch}", "offset_for_leader_epoch", {"replica_id": -1, "topics": wanted})
+
+
+def fetch_sessions(s):
+    def step(label, offset=0, partitions=(), forget=(), at=None, **more):
+        forgotten = [{"topic": s.name, "topic_id": s.topic_ids[s.name], "partitions": list(forget)}]
+        session = {"session_id": session_id, "session_epoch": next(epochs), "forgotten_topics_data": forgotten}
+        return s.ask(label, "fetch", s.fetch_request(offset, partitions=partitions, **session | more), at or version)
+
+    s.create(3)
+    for end, version in enumerate((7, 12, 17)):
+        session_id, epochs = 0, itertools.count()
+        session_id = step("opening", end, [0, 1]).session_id
+        step("nothing new")
+        for partition in (0, 1, 2):
+            s.produce(None, batch(b"a"), partition=partition)
+        step("room for one", max_bytes=1)
+        step("the other's turn", max_bytes=1)
+        step("one has moved on", end + 1, [0])
+        step("one is forgotten, and one added", end + 1, [2], forget=[1])
+        step("beyond the end", 99, [2])
+        step("an error is repeated")
+        step("the error is over", end + 1, [2])
+        step("a wait for nothing", max_wait=50, min_bytes=1)
+        step("all are forgotten", forget=[0, 2])
+        step("which ended the session")
+        session_id, epochs = 0, itertools.count()
+        session_id = step("opening again", end + 1, [0]).session_id
+        step("names and ids are mixed", at=12 if version > 12 else 13)
+        step("a wrong epoch", session_epoch=9)
+        step("closing", end + 1, [0], session_epoch=-1)
+        step("closed", session_epoch=1)
 
 
 def waiting_fetches(s):
@@ -112,6 +144,20 @@ def refused_batches(s):
     s.produce("an unknown topic", good, topic="absent")
     s.produce("zstd before version 7", batch(b"a", compression=Compression.ZSTD), 6)
     assert s.offset("nothing was stored", LATEST) == 0
+
+
+def bad_records_are_listed(s):
+    s.create(cleanup_policy="compact")
+    good, keyless, late = Record(0, 5, b"k", b"v"), Record(0, 5, None, b"v"), Record(0, 2**50, b"k", b"v")
+    batches = {
+        "ten without a key": ([good] * 9 + [keyless]) * 10,
+        "two too late": [late, good, late],
+        "one of each": [keyless, good, late],
+        "both in one record": [good, Record(0, 2**50, None, b"v")],
+    }
+    for label, records in batches.items():
+        for codec in (Compression.NONE, Compression.GZIP):
+            assert s.produce(f"{label}, {codec.name}", build_batch(records, compression=codec)).record_errors
 
 
 def compression_and_broker_timestamps(s):
@@ -181,10 +227,12 @@ def api_versions_and_malformed_requests(s):
 SCENARIOS = [
     every_version_of_produce_fetch_and_list_offsets,
     fetch_boundaries,
+    fetch_sessions,
     waiting_fetches,
     answers_keep_their_order_and_acks_0_gets_none,
     offsets_by_time,
     refused_batches,
+    bad_records_are_listed,
     compression_and_broker_timestamps,
     deleting_records,
     compaction,

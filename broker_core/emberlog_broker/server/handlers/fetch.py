@@ -1,6 +1,6 @@
 """Fetch: whole batches below the watermark, as file regions. With too little to give, it waits for more.
 
-Every request is a full one: the answer's session id of 0 tells clients that there are no fetch sessions.
+It reads only the due slots of the consumer's subscription, which a fetch session keeps between requests.
 Locate gives the byte ranges that a Fetch would send, for a reader that opens the segments itself.
 """
 
@@ -14,13 +14,13 @@ from emberlog_broker.log.segments.scanning import walk_headers
 from emberlog_broker.replication.partition import READ_COMMITTED, Partition, refusal
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import CHECKED_INSIDE, READ, TOPIC, whole
+from emberlog_broker.server.subscriptions import Slot, Subscription, TopicKey
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
 from emberlog_common.kafka.records.batch import HEADER_SIZE
 from emberlog_common.kafka.records.compression import Compression
 
 _FIRST_VERSION_WITH_ZSTD = 10
-_FIRST_VERSION_WITH_TOPIC_IDS = 13
 _COPIED_RANGE_BYTES = 16 * 1024  # below this, one write of a copy beats a write, a sendfile and a write
 _COPIED_ANSWER_BYTES = 256 * 1024
 _WITH_EMPTY_ABORTED = {
@@ -32,51 +32,65 @@ _WITH_EMPTY_ABORTED = {
 
 @handles("fetch", 4, 17, needs=CHECKED_INSIDE)
 def fetch(context: Context, request: Message) -> Body | Awaitable[Body]:
-    if context.version >= 7 and request.session_epoch > 0:
-        return {"error_code": ErrorCode.fetch_session_id_not_found}
-    reading = _Reading(context, request)
+    broker, client = context.broker, context.session
+    owner, terms = (client.principal, context.client_host), (broker.gate.authorizer, request.isolation_level)
+    try:
+        subscription = broker.consumer_sessions.subscription(request, context.version, owner, terms)
+    except ProtocolError as error:
+        return {"error_code": error.code}
+    try:
+        reading = _Reading(context, request, subscription, {})
+    except Exception:
+        broker.consumer_sessions.close(subscription)
+        raise
     if request.max_wait > 0 and not reading.is_enough():
-        return _Wait(context, request, reading).answer
-    return _after_prefetch(context, reading) if reading.cold else reading.body
+        return _Wait(context, request, subscription, reading).answer
+    body = subscription.body(reading.answers)
+    return _after_prefetch(context, reading, body) if reading.cold else body
 
 
-async def _after_prefetch(context: Context, reading: "_Reading") -> Body:
+async def _after_prefetch(context: Context, reading: "_Reading", body: Body) -> Body:
     await context.broker.tasks.off_loop(reading.prefetch)
-    return reading.body
+    return body
 
 
 class _Reading:
-    """One pass over the requested partitions."""
+    """One pass over the due slots. It adds to the `answers` of an earlier pass, or replaces them."""
 
-    def __init__(self, context: Context, request: Message) -> None:
-        self._context = context
+    def __init__(
+        self, context: Context, request: Message, subscription: Subscription, answers: dict[Slot, Body]
+    ) -> None:
+        self._context, self._subscription = context, subscription
         self._isolation_level = request.isolation_level
         self._min_bytes = request.min_bytes
         self._room = min(request.max_bytes, context.broker.settings["fetch.max.bytes"])
         self._urgent = False  # waiting would not improve the answer
         self._copied = 0
         self.size = 0
-        self.partitions: dict[Partition, Message] = {}  # with what was asked of each
-        self._sizes: dict[Partition, int] = {}
+        self._sizes: dict[Slot, int] = {}
         self.cold: list[FileRange] = []  # not in the page cache, so sending them now would block the loop
-        self.body = {"responses": [self._read_topic(topic) for topic in request.topics]}
+        self.answers = answers
+        self._read_due()
 
     def is_enough(self) -> bool:
-        return self._urgent or self.size >= self._min_bytes or not self.partitions
+        return self._urgent or self.size >= self._min_bytes or not self._subscription.slots
 
-    def may_be_enough_with(self, changed: set[Partition]) -> bool:
-        """Measures only these partitions anew, so that a wait on thousands costs little per append."""
-        for partition in changed:
-            wanted, end = self.partitions[partition], partition.visible_end(self._isolation_level)
-            if partition.closed or (self._min_bytes <= 1 and end > wanted.fetch_offset):
+    def may_be_enough_with(self, changed: set[Slot]) -> bool:
+        """Measures only these slots anew, so that a wait on thousands costs little per append."""
+        for slot in changed:
+            partition, wanted = slot.partition, slot.wanted
+            if partition is None or partition.closed:
+                return True
+            end = partition.visible_end(self._isolation_level)
+            if self._min_bytes <= 1 and end > wanted.fetch_offset:
                 return True
             try:
                 found = partition.read(wanted.fetch_offset, wanted.partition_max_bytes, end)
             except ProtocolError:
                 return True
             if found:
-                self.size += found.length - self._sizes.get(partition, 0)
-                self._sizes[partition] = found.length
+                self.size += found.length - self._sizes.get(slot, 0)
+                self._sizes[slot] = found.length
                 self._urgent |= found.next_offset < end
         return self.is_enough()
 
@@ -84,32 +98,32 @@ class _Reading:
         for found in self.cold:
             found.prefetch()
 
-    def _read_topic(self, wanted: Message) -> Body:
-        if self._context.version < _FIRST_VERSION_WITH_TOPIC_IDS:
-            return {"topic": wanted.topic, "partitions": self._answers(wanted.topic, wanted.partitions)}
-        topic = self._context.broker.topics.by_id(wanted.topic_id)
-        if topic is None:
-            answers = [self._failed(p, ErrorCode.unknown_topic_id) for p in wanted.partitions]
-        else:
-            answers = self._answers(topic.name, wanted.partitions)
-        return {"topic_id": wanted.topic_id, "partitions": answers}
+    def _read_due(self) -> None:
+        subscription, answers, led = self._subscription, self.answers, self._context.broker.partition
+        due, subscription.due = subscription.due, {}  # each slot that has more to give goes back in
+        key, topic = None, ""
+        for slot in due:
+            try:
+                if not topic or slot.topic is not key:
+                    key, topic = slot.topic, self._readable_topic(slot.topic)
+                if (partition := led(topic, slot.wanted.partition)) is not slot.partition:
+                    slot.watch(partition)
+                answers[slot] = self._read(partition, slot)
+            except LogError as error:
+                answers[slot] = self._failed(slot, refusal(error).code)
+            except ProtocolError as error:
+                answers[slot] = self._failed(slot, error.code)
 
-    def _answers(self, topic: str, partitions: list[Message]) -> list[Body]:
-        try:
-            self._context.session.require(READ, TOPIC, topic)
-        except ProtocolError as error:
-            return [self._failed(wanted, error.code) for wanted in partitions]
-        return [self._answer(topic, wanted) for wanted in partitions]
+    def _readable_topic(self, key: TopicKey) -> str:
+        if not isinstance(key, str):
+            if (topic := self._context.broker.topics.by_id(key)) is None:
+                raise ProtocolError(ErrorCode.unknown_topic_id)
+            key = topic.name
+        self._context.session.require(READ, TOPIC, key)
+        return key
 
-    def _answer(self, topic: str, wanted: Message) -> Body:
-        try:
-            return self._read(self._context.broker.partition(topic, wanted.partition), wanted)
-        except LogError as error:
-            return self._failed(wanted, refusal(error).code)
-        except ProtocolError as error:
-            return self._failed(wanted, error.code)
-
-    def _read(self, partition: Partition, wanted: Message) -> Body:
+    def _read(self, partition: Partition, slot: Slot) -> Body:
+        wanted = slot.wanted
         version, log, offset = self._context.version, partition.log, wanted.fetch_offset
         if version >= 9:
             partition.check_epoch(wanted.current_leader_epoch)
@@ -123,12 +137,14 @@ class _Reading:
             "aborted_transactions": () if self._isolation_level == READ_COMMITTED else None,
             "records": b"",
         }
-        self.partitions[partition] = wanted
         if version >= 12 and wanted.last_fetched_epoch >= 0 and (diverging := _divergence(partition, wanted)):
-            self._urgent = True
+            self._urgent, self._subscription.due[slot] = True, None
             return answer | {"diverging_epoch": diverging}
         end = partition.visible_end(self._isolation_level)
-        if offset == end or (self.size and self._room <= 0 and log.log_start_offset <= offset < end):
+        if offset == end:
+            return answer
+        self._subscription.due[slot] = None
+        if self.size and self._room <= 0 and log.log_start_offset <= offset < end:
             return answer
         found = self._find(partition, offset, min(wanted.partition_max_bytes, self._room), end)
         if found is None:
@@ -139,7 +155,7 @@ class _Reading:
                 for aborted in log.aborted_transactions(offset, found.next_offset)
             ]
         answer["records"] = self._records(found)
-        self._sizes[partition] = found.length
+        self._sizes[slot] = found.length
         self.size += found.length
         self._room -= found.length
         self._urgent |= found.next_offset < end
@@ -162,10 +178,11 @@ class _Reading:
             return found.read()
         return FileRegion(found)
 
-    def _failed(self, wanted: Message, code: ErrorCode) -> Body:
-        self._urgent = True
+    def _failed(self, slot: Slot, code: ErrorCode) -> Body:
+        self._urgent, self._subscription.due[slot] = True, None
+        slot.watch(None)
         return {
-            "partition_index": wanted.partition,
+            "partition_index": slot.wanted.partition,
             "error_code": code,
             "high_watermark": -1,
             "aborted_transactions": () if code in _WITH_EMPTY_ABORTED else None,  # as Kafka has it
@@ -194,50 +211,59 @@ def _divergence(partition: Partition, wanted: Message) -> Body | None:
 class _Wait:
     """A fetch that is answered when enough has arrived, or when its time is up."""
 
-    def __init__(self, context: Context, request: Message, first: _Reading) -> None:
-        self._context, self._request, self._first = context, request, first
+    def __init__(self, context: Context, request: Message, subscription: Subscription, first: _Reading) -> None:
+        self._context, self._request, self._subscription, self._first = context, request, subscription, first
         self._loop = context.broker.tasks.loop
-        self._changed: set[Partition] = set()  # since the last look
+        self._changed: set[Slot] = set()  # since the last look
         self._first_is_current = self._waiting = True
         self._timer = self._loop.call_later(request.max_wait / 1000, self._look, True)
         self.answer: asyncio.Future[Body] = self._loop.create_future()
-        self.answer.add_done_callback(self._stop_waiting)
-        for partition in first.partitions:
-            partition.watchers.add(self._on_change)
+        self.answer.add_done_callback(self._abandon)
+        subscription.waiter = self._on_change
 
-    def _on_change(self, partition: Partition) -> None:
+    def _on_change(self, slot: Slot | None) -> None:
+        if slot is None:  # its consumer has closed the session from another connection
+            self._stop_waiting()
+            self._give({"error_code": ErrorCode.fetch_session_id_not_found})
+            return
         if not self._changed:  # one look serves all the appends of this turn of the loop
             self._loop.call_soon(self._look, False)
-        self._changed.add(partition)
+        self._changed.add(slot)
         self._first_is_current = False
 
     def _look(self, time_is_up: bool) -> None:
         changed, self._changed = self._changed, set()
         if not self._waiting or self.answer.done():
             return
+        reading = self._first
         try:
-            if not (time_is_up or self._first.may_be_enough_with(changed)):
+            if not (time_is_up or reading.may_be_enough_with(changed)):
                 return
-            reading = self._first if self._first_is_current else _Reading(self._context, self._request)
+            if not self._first_is_current:
+                reading = _Reading(self._context, self._request, self._subscription, reading.answers)
         except Exception as error:
             self.answer.set_exception(error)
             return
         self._stop_waiting()
+        body = self._subscription.body(reading.answers)
         if reading.cold:
-            self._loop.run_in_executor(None, reading.prefetch).add_done_callback(lambda _: self._give(reading))
+            self._loop.run_in_executor(None, reading.prefetch).add_done_callback(lambda _: self._give(body))
         else:
-            self._give(reading)
+            self._give(body)
 
-    def _give(self, reading: _Reading) -> None:
+    def _give(self, body: Body) -> None:
         if not self.answer.done():
-            self.answer.set_result(reading.body)
+            self.answer.set_result(body)
 
-    def _stop_waiting(self, _: object = None) -> None:
+    def _stop_waiting(self) -> None:
+        self._waiting, self._subscription.waiter = False, None
+        self._timer.cancel()
+
+    def _abandon(self, _: object) -> None:
+        """A session cannot go on from a fetch that was never answered."""
         if self._waiting:
-            self._waiting = False
-            self._timer.cancel()
-            for partition in self._first.partitions:
-                partition.watchers.discard(self._on_change)
+            self._stop_waiting()
+            self._context.broker.consumer_sessions.close(self._subscription)
 
 
 @handles(LOCATE, 0, 0, needs=whole(READ, TOPIC, "topic"))

@@ -14,7 +14,7 @@ from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.batch import HEADER_SIZE, BatchHeader, read_header
 from emberlog_common.kafka.records.compression import Compression
-from emberlog_common.kafka.records.errors import RecordError
+from emberlog_common.kafka.records.errors import MAX_LISTED_RECORDS, RecordError
 from emberlog_common.kafka.records.validation import validate_produced
 
 _ALL = -1
@@ -46,12 +46,13 @@ def produce(context: Context, request: Message) -> Body | Awaitable[Body | None]
 
 
 class _Producing:
-    __slots__ = ("_clearance", "_context", "_failure", "_request", "_responses", "uncommitted")
+    __slots__ = ("_clearance", "_context", "_failure", "_listed", "_request", "_responses", "uncommitted")
 
     def __init__(self, context: Context, request: Message) -> None:
         self._context, self._request = context, request
         self._responses: list[Body] = []
         self._failure: Exception | None = None
+        self._listed = 0  # bad records, in the whole answer
         self._clearance: Clearance | None = None
         self.uncommitted: list[tuple[Partition, int, Body]] = []  # with its last offset and its place in the answer
 
@@ -156,10 +157,13 @@ class _Producing:
     def _refusal(self, topic: str, index: int, error: ProtocolError | RecordError) -> Body:
         code = error.code if isinstance(error, ProtocolError) else error.error_code
         partition = self._context.broker.partitions.by_name.get((topic, index))
+        faults = error.records[: MAX_LISTED_RECORDS - self._listed] if isinstance(error, RecordError) else ()
+        self._listed += len(faults)
         return {
             "index": index,
             "error_code": code,
             "error_message": str(error),
+            "record_errors": [{"batch_index": at, "batch_index_error_message": fault} for at, fault in faults],
             "base_offset": -1,
             "log_append_time": -1,
             "log_start_offset": partition.log_start_offset if partition and code in _WITH_LOG_START else -1,

@@ -1,10 +1,16 @@
 """What can be wrong with a batch. Each error carries the Kafka error code that a producer gets for it."""
 
+from collections.abc import Sequence
+
 from emberlog_common.errors import EmberlogError
+
+MAX_LISTED_RECORDS = 10_000  # a small compressed batch can hold millions of bad ones
 
 
 class RecordError(EmberlogError):
     error_code: int
+    records: Sequence[tuple[int, str]] = ()
+    """The index and the fault of each record to blame. It is empty when the batch as a whole is at fault."""
 
 
 class CorruptBatchError(RecordError):
