@@ -1,7 +1,7 @@
 """The periodic work on a directory's logs. One log's failure is logged and does not hold up the others."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
 from emberlog_broker.log.checkpoints import PartitionKey
@@ -56,13 +56,13 @@ class Maintenance:
         if checkpoint:
             yield from self._logging_errors(self._save_checkpoints())
 
-    def clean(self) -> Steps:
-        """Compact every log that is due, the dirtiest first."""
+    def clean(self, at_once: Collection[Log] = ()) -> Steps:
+        """Compact every log that is due, the dirtiest first. Those in `at_once` do not wait for the backoff."""
         config, clock = self.config, self._context.clock
-        if not config.cleaner_enable or not self._is_due("cleaner", config.cleaner_backoff_ms, clock()):
+        if not config.cleaner_enable:
             return
         due: list[tuple[float, Log]] = []
-        for log in self._logs.values():
+        for log in self._logs.values() if self._is_due("cleaner", config.cleaner_backoff_ms, clock()) else at_once:
             try:
                 if plan := plan_cleaning(log, clock()):
                     due.append((plan.dirty_ratio, log))

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -173,9 +173,9 @@ class DataDirectory:
         """Flushes, retention, producer expiry, deletion and checkpoints, as they fall due. Call it often."""
         return self._until_closed(self._maintenance.maintain(), self._maintaining)
 
-    def clean(self) -> Steps:
+    def clean(self, at_once: Collection[Log] = ()) -> Steps:
         """Compaction, as it falls due. It may take long, so call it from a task of its own."""
-        return self._until_closed(self._maintenance.clean(), self._cleaning)
+        return self._until_closed(self._maintenance.clean(at_once), self._cleaning)
 
     def _until_closed(self, steps: Steps, running: threading.Lock) -> Steps:
         def guarded(work: Work) -> None:
