@@ -4,7 +4,6 @@ import asyncio
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,11 +79,9 @@ class _BulkAppend:
         stored = await self._store.load()
         scopes = (stored.broker_configs.get(scope, {}) for scope in (str(self._directory.node_id), ALL_BROKERS))
         self._settings = BrokerSettings({}, *scopes)
-        for topic in stored.topics:
-            if not self._directory.was_clean:  # as a broker would, which after our clean stop cannot know to
-                states = tuple(state._replace(leader_epoch=state.leader_epoch + 1) for state in topic.partitions)
-                await self._store.save_topic(topic := replace(topic, partitions=states))
-            self._topics[topic.name] = topic
+        # A broker would raise the epochs after a crash, but our clean stop will hide that there was one.
+        topics = stored.topics if self._directory.was_clean else await self._store.raise_epochs(stored.topics)
+        self._topics = {topic.name: topic for topic in topics}
 
     def _add_topic(self, name: str, count: int) -> Topic:
         check_topic_name(name)

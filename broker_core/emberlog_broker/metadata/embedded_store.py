@@ -1,10 +1,12 @@
 """A single broker's metadata: small JSON files under `metadata/` in its data directory.
 
 One file per topic keeps the cost of a change constant. Deleting a topic is a rename, which works on a full disk.
+Raising every leader epoch is one write too: a topic's epochs are those in its file, plus the raises since it was saved.
 """
 
 import asyncio
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 from uuid import UUID
@@ -32,6 +34,12 @@ class _TopicFile(msgspec.Struct):
     topic_id: UUID
     configs: dict[str, str]
     partitions: list[_Partition]
+    epoch_raises: int = 0  # how many its leader epochs include
+
+
+class _EpochsFile(msgspec.Struct):
+    version: Literal[1]
+    raises: int
 
 
 class _BrokerConfigsFile(msgspec.Struct):
@@ -52,6 +60,8 @@ class EmbeddedStore:
         self._broker_configs = self._folder / "broker-configs.json"
         self._producer_ids = self._folder / "producer-ids.json"
         self._access = self._folder / "access.json"
+        self._epochs = self._folder / "leader-epochs.json"
+        self._epoch_raises = 0  # known once loaded
         self._one_at_a_time = asyncio.Lock()
 
     async def load(self) -> StoredMetadata:
@@ -59,7 +69,15 @@ class EmbeddedStore:
 
     async def save_topic(self, topic: Topic) -> None:
         partitions = [_Partition(*state[:4]) for state in topic.partitions]
-        await self._save(self._path(topic), _TopicFile(1, topic.name, topic.topic_id, dict(topic.configs), partitions))
+        file = _TopicFile(1, topic.name, topic.topic_id, dict(topic.configs), partitions, self._epoch_raises)
+        await self._save(self._path(topic), file)
+
+    async def raise_epochs(self, topics: list[Topic]) -> list[Topic]:
+        """Raises every leader epoch by one. Takes all the topics as they were loaded, and returns them as they are."""
+        if topics:
+            await self._save(self._epochs, _EpochsFile(1, self._epoch_raises + 1))
+            self._epoch_raises += 1
+        return [_with_epochs_raised(topic, 1) for topic in topics]
 
     async def delete_topic(self, topic: Topic) -> None:
         """From now on the topic loads as a deleted one, until `forget_topic`."""
@@ -96,16 +114,21 @@ class EmbeddedStore:
             sync(self._folder.parent)
         configs = _read(self._broker_configs, _BrokerConfigsFile).configs if self._broker_configs.exists() else {}
         access = _read(self._access, AccessControl) if self._access.exists() else NO_ACCESS
+        self._epoch_raises = _read(self._epochs, _EpochsFile).raises if self._epochs.exists() else 0
         return StoredMetadata(self._topics("json"), self._topics("deleted"), configs, access)
 
     def _topics(self, suffix: str) -> list[Topic]:
-        files = (_read(path, _TopicFile) for path in self._folder.glob(f"topic-*.{suffix}"))
+        files = [_read(path, _TopicFile) for path in self._folder.glob(f"topic-*.{suffix}")]
+        self._epoch_raises = max([self._epoch_raises, *(file.epoch_raises for file in files)])  # if the count was lost
         return [
-            Topic(
-                file.name,
-                file.topic_id,
-                tuple(PartitionState(*msgspec.structs.astuple(state)) for state in file.partitions),
-                file.configs,
+            _with_epochs_raised(
+                Topic(
+                    file.name,
+                    file.topic_id,
+                    tuple(PartitionState(*msgspec.structs.astuple(state)) for state in file.partitions),
+                    file.configs,
+                ),
+                self._epoch_raises - file.epoch_raises,
             )
             for file in sorted(files, key=lambda file: file.name)
         ]
@@ -126,6 +149,11 @@ class EmbeddedStore:
                 raise
             except OSError as error:
                 raise StoreError(f"cannot use the metadata in {self._folder}: {error.strerror}") from error
+
+
+def _with_epochs_raised(topic: Topic, by: int) -> Topic:
+    states = tuple(state._replace(leader_epoch=state.leader_epoch + by) for state in topic.partitions)
+    return replace(topic, partitions=states)
 
 
 def _read(path: Path, layout: type[T]) -> T:

@@ -50,11 +50,12 @@ class SoloController(Controller):
         self._gate.update(stored.access)
         await self._tidy(stored.topics, stored.deleted_topics)
         opened: list[Partition] = []
-        for topic in stored.topics:
-            if not self._partitions.directory.was_clean:
-                topic = await self._in_next_epoch(topic)
-            opened += await self._partitions.open(topic)
-            self.metadata.topics.put(topic)
+        for topic in (
+            stored.topics if self._partitions.directory.was_clean else await self._in_next_epoch(stored.topics)
+        ):
+            partitions = await self._partitions.open(topic)
+            self.metadata.topics.put(await self._ahead_of_logs(topic, partitions))
+            opened += partitions
         # A coordinator may finish interrupted work as it loads, so every partition must be there first.
         await self._serve(opened)
 
@@ -141,12 +142,22 @@ class SoloController(Controller):
         for name in sorted(unknown):
             logger.warning("the data directory has logs of %r, which is not a topic here: they are left alone", name)
 
-    async def _in_next_epoch(self, topic: Topic) -> Topic:
+    async def _in_next_epoch(self, topics: list[Topic]) -> list[Topic]:
         """A crash may have lost the end of a log. A new epoch lets consumers who had read it find out."""
-        states = tuple(state._replace(leader_epoch=state.leader_epoch + 1) for state in topic.partitions)
         try:
-            await self._store.save_topic(renewed := replace(topic, partitions=states))
+            return await self._store.raise_epochs(topics)
         except StoreError as error:  # a full disk must not keep readers out
-            logger.warning("topic %s keeps its leader epoch: %s", topic.name, error)
-            return topic
-        return renewed
+            logger.warning("the topics keep their leader epochs: %s", error)
+            return topics
+
+    async def _ahead_of_logs(self, topic: Topic, partitions: list[Partition]) -> Topic:
+        """An epoch must never fall within a log, even if the store has lost its count of raises."""
+        states = list(topic.partitions)
+        for partition in partitions:
+            if (latest := partition.log.epochs.latest or 0) > partition.leader_epoch:
+                logger.warning("%s has leader epoch %d, which metadata/leader-epochs.json lacks", partition.log, latest)
+                partition.update(partition.state._replace(leader_epoch=latest + 1), partition.rules)
+                states[partition.index] = partition.state
+        if tuple(states) != topic.partitions:
+            await self._store.save_topic(topic := replace(topic, partitions=tuple(states)))
+        return topic
