@@ -4,8 +4,11 @@ import asyncio
 import logging
 import struct
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from emberlog_broker.log.errors import LogError
+from emberlog_broker.log.partition.log import Log
 from emberlog_broker.metadata.controller import Controller
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.replication.partitions import Partitions
@@ -16,6 +19,7 @@ from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 logger = logging.getLogger(__name__)
 
 _RELOAD_PAUSE = 1.0
+_SMALLEST_ROLL_BYTES = 256 * 1024
 
 
 def java_hash(text: str) -> int:
@@ -74,6 +78,22 @@ class InternalTopic:
         if partition.index not in self._loaded:
             raise ProtocolError(ErrorCode.coordinator_load_in_progress)
         return partition
+
+    def roll_outgrown(self) -> list[Log]:
+        """Seals each active segment that has outgrown the rest of its log, and returns those logs for compaction.
+
+        A load replays all that compaction has left, and compaction never touches an active segment. This keeps a log
+        near twice its live records, on followers too, since any of them may have to load it.
+        """
+        topic, rolled = self.controller.metadata.topics.get(self.name), []
+        for index in range(len(topic.partitions) if topic else 0):
+            if (partition := self.hosted.by_name.get((self.name, index))) and (log := partition.log).config.compact:
+                active = log.segments[-1].size
+                if active > _SMALLEST_ROLL_BYTES and 2 * active > log.size:
+                    with suppress(LogError):  # the next append meets the same fault, and reports it
+                        log.roll()
+                        rolled.append(log)
+        return rolled
 
     async def elect(self, partition: Partition) -> None:
         await self.on_elected(partition)

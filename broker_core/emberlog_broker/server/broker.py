@@ -71,9 +71,13 @@ class Broker:
         self.admission.start()
         self.tasks.every(UNUSED_SECONDS * 1000 / 4, self.consumer_sessions.expire)
         self.tasks.every(_UPKEEP_INTERVAL_MS, lambda: self.tasks.run_steps(self.directory.maintain()))
-        self.tasks.every(_UPKEEP_INTERVAL_MS, lambda: self.tasks.run_steps(self.directory.clean()))
+        self.tasks.every(_UPKEEP_INTERVAL_MS, self._compact)
         if self.settings["sasl.credentials.file"]:
             self.tasks.every(_UPKEEP_INTERVAL_MS, self.gate.end_sessions_of_deleted_users)
+
+    async def _compact(self) -> None:
+        rolled = [log for topic in self.internal_topics.values() for log in topic.roll_outgrown()]
+        await self.tasks.run_steps(self.directory.clean(at_once=rolled))
 
     async def stop(self) -> None:
         await self.tasks.cancel_all()
