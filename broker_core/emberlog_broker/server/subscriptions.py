@@ -3,7 +3,8 @@
 A subscription has a slot for each partition. A slot is due until a read finds nothing more to give, and then rests
 until its partition or its consumer changes it. Only due slots are read, so idle partitions cost nothing.
 
-A fetch outside a session has a subscription too, which ends with its answer.
+A fetch outside a session has a subscription too. A large one stays with its connection, because librdkafka knows no
+sessions and asks for much the same again: its resting slots then give their last answer without a read.
 """
 
 import secrets
@@ -22,7 +23,8 @@ FIRST_VERSION_WITH_TOPIC_IDS = 13
 UNUSED_SECONDS = 120
 _FIRST_VERSION_WITH_SESSIONS = 7
 _OPENING_EPOCH, _CLOSING_EPOCH = 0, -1
-_MAX_PARTITIONS = 100_000  # of all sessions together
+_MAX_PARTITIONS = 100_000  # of all sessions together, and as many again of all connections
+_FEWEST_KEPT_PARTITIONS = 32  # for a connection
 # No partition tells its watchers of a new log start or a lost lease, so each fetch also reads a few resting slots.
 _SWEPT_SLOTS = 4
 
@@ -30,11 +32,12 @@ TopicKey = str | UUID | None
 
 
 class Slot:
-    __slots__ = ("_subscription", "partition", "told", "topic", "wanted")
+    __slots__ = ("_subscription", "partition", "resting", "told", "topic", "wanted")
 
     def __init__(self, subscription: "Subscription", topic: TopicKey, wanted: Message) -> None:
         self._subscription, self.topic, self.wanted = subscription, topic, wanted
         self.partition: Partition | None = None
+        self.resting: Body | None = None  # its answer while it is not due
         self.told: tuple[int, ...] | None = None  # the offsets in its last answer
 
     def __call__(self, _: Partition) -> None:
@@ -63,6 +66,7 @@ class Subscription:
     def __init__(self, owner: Hashable, by_id: bool) -> None:
         self.owner, self.by_id = owner, by_id
         self.session_id = 0  # while it is in no session
+        self.is_kept = False  # by a connection, which is then its owner
         self.next_epoch = 1
         self.is_full = True  # the answer names every partition
         self.used_at = 0.0
@@ -81,6 +85,36 @@ class Subscription:
                 else:
                     slot = slots[name] = Slot(self, key, wanted)
                 due[slot] = None
+
+    def renew(self, topics: list[Message], terms: object) -> dict[Slot, Body]:
+        """Takes a whole new list of partitions. Returns their answers in its order, empty for those that are due."""
+        earlier, was_due, same_terms = self.slots, self.due, terms == self.terms
+        self.slots, self.due, self.terms = OrderedDict(), {}, terms
+        slots, due, answers = self.slots, self.due, {}
+        for topic in topics:
+            key = topic.topic_id if self.by_id else topic.topic
+            for wanted in topic.partitions:
+                name = key, wanted.partition
+                slot = slots[name] = earlier.pop(name, None) or slots.get(name) or Slot(self, key, wanted)
+                answer, partition, before = slot.resting, slot.partition, slot.wanted
+                slot.topic, slot.wanted = key, wanted
+                if (
+                    answer
+                    and partition
+                    and same_terms
+                    and slot not in was_due
+                    and wanted.fetch_offset == before.fetch_offset
+                    and wanted.current_leader_epoch == before.current_leader_epoch
+                    and wanted.last_fetched_epoch == before.last_fetched_epoch
+                    and partition.leads
+                    and partition.log.log_start_offset == answer["log_start_offset"]
+                ):
+                    answers[slot] = answer
+                else:
+                    due[slot], answers[slot] = None, {}
+        for slot in earlier.values():
+            slot.watch(None)
+        return answers
 
     def forget(self, topics: list[Message]) -> None:
         for topic in topics:
@@ -109,7 +143,7 @@ class Subscription:
             if in_session and answer["records"] != b"":
                 self.due[slot] = self.due.pop(slot)
         self.used_at = monotonic()
-        if not in_session:
+        if not (in_session or self.is_kept):
             self.close()
         return {"session_id": self.session_id, "responses": topics}
 
@@ -130,37 +164,59 @@ class ConsumerSessions:
         self._max_sessions = max_sessions
         self._by_id: dict[int, Subscription] = {}
         self._partitions = 0
+        self._by_connection: dict[Hashable, Subscription] = {}
+        self._kept_partitions = 0
 
-    def subscription(self, request: Message, version: int, owner: Hashable, terms: object) -> Subscription:
-        """Only its `owner` can use or close a session. `terms` is all else that decides what a read gives."""
+    def subscription(
+        self, request: Message, version: int, owner: Hashable, connection: Hashable, terms: object
+    ) -> tuple[Subscription, dict[Slot, Body]]:
+        """Returns it with the answers that need no read.
+
+        Only its `owner` can use or close a session. `terms` is all else that decides what a read gives.
+        """
         has_sessions, by_id = version >= _FIRST_VERSION_WITH_SESSIONS, version >= FIRST_VERSION_WITH_TOPIC_IDS
         epoch = request.session_epoch if has_sessions else _CLOSING_EPOCH
         known = self._by_id.get(request.session_id) if has_sessions else None
         if known and known.owner != owner:
             known = None
         if epoch not in (_OPENING_EPOCH, _CLOSING_EPOCH):
-            return self._resume(known, request, by_id, terms)
+            return self._resume(known, request, by_id, terms), {}
         if known:
             self.close(known)
+        count = sum(len(topic.partitions) for topic in request.topics)
+        opens = epoch == _OPENING_EPOCH and len(self._by_id) < self._max_sessions
+        opens = opens and _fits(self._partitions + count, request, by_id)
+        if not opens and count >= _FEWEST_KEPT_PARTITIONS:
+            subscription = self._by_connection.pop(connection, None) or Subscription(connection, by_id)
+            self._kept_partitions -= len(subscription.slots)
+            subscription.by_id, subscription.is_kept = by_id, _fits(self._kept_partitions + count, request, by_id)
+            answers = subscription.renew(request.topics, (terms, version))
+            if subscription.is_kept:
+                self._by_connection[connection] = subscription
+                self._kept_partitions += len(subscription.slots)
+            return subscription, answers
         subscription = Subscription(owner, by_id)
         subscription.add(request.topics)
-        if epoch == _OPENING_EPOCH and len(self._by_id) < self._max_sessions and self._fits(subscription, request):
+        if opens:
             while (session_id := 1 + secrets.randbelow(INT_MAX)) in self._by_id:
                 pass
             subscription.session_id, subscription.terms = session_id, terms
             self._by_id[session_id] = subscription
             self._partitions += len(subscription.slots)
-        return subscription
+        return subscription, {}
 
     def close(self, subscription: Subscription) -> None:
         if self._by_id.pop(subscription.session_id, None):
             self._partitions -= len(subscription.slots)
-        subscription.session_id = 0
+        elif subscription.is_kept:
+            del self._by_connection[subscription.owner]
+            self._kept_partitions -= len(subscription.slots)
+        subscription.session_id, subscription.is_kept = 0, False
         subscription.close()
 
     def expire(self) -> None:
         now = monotonic()
-        for subscription in list(self._by_id.values()):
+        for subscription in [*self._by_id.values(), *self._by_connection.values()]:
             if not subscription.waiter and now - subscription.used_at > UNUSED_SECONDS:
                 self.close(subscription)
 
@@ -175,7 +231,7 @@ class ConsumerSessions:
         self._partitions -= len(known.slots)
         known.add(request.topics)
         known.forget(request.forgotten_topics_data)
-        fits = self._fits(known, request)
+        fits = _fits(self._partitions + len(known.slots), request, by_id)
         self._partitions += len(known.slots)
         if not (fits and known.slots):
             self.close(known)
@@ -184,7 +240,8 @@ class ConsumerSessions:
         known.sweep(terms)
         return known
 
-    def _fits(self, uncounted: Subscription, request: Message) -> bool:
-        return self._partitions + len(uncounted.slots) <= _MAX_PARTITIONS and (
-            uncounted.by_id or all(len(topic.topic) <= MAX_TOPIC_NAME_LENGTH for topic in request.topics)
-        )
+
+def _fits(partitions: int, request: Message, by_id: bool) -> bool:
+    return partitions <= _MAX_PARTITIONS and (
+        by_id or all(len(topic.topic) <= MAX_TOPIC_NAME_LENGTH for topic in request.topics)
+    )

@@ -65,7 +65,7 @@ def test_a_session_answers_only_with_news(wire, topic, by_id):
     assert news(session.fetch(max_wait=1)) == {}
 
 
-@pytest.mark.parametrize("partitions", [10, 100])
+@pytest.mark.parametrize("partitions", [40, 200])
 def test_a_record_costs_the_same_reads_however_many_partitions_are_idle(
     broker, wire, other_wire, topic, partitions, monkeypatch
 ):
@@ -89,7 +89,40 @@ def test_a_record_costs_the_same_reads_however_many_partitions_are_idle(
     assert reads_for_a_record(8, {9: 1}) == 6
     without_a_session = dict.fromkeys(range(partitions), 0) | {8: 1, 9: 1}
     assert reads_for_a_record(7, without_a_session, session_epoch=-1) == partitions + 1
-    assert not broker.broker.partition(topic, 0).watchers
+    assert reads_for_a_record(6, without_a_session | {7: 1}, session_epoch=-1) == 2
+
+
+def test_a_connection_s_remembered_answers_are_never_stale(tmp_path):
+    with SecuredBroker(tmp_path) as secured:
+        secured.add_user("ann")
+        secured.allow("ann", "Read", topic="t")
+        with secured.wire("admin") as admin, secured.wire("ann") as ann:
+            create(admin, "t", 40)
+            consumer, offsets = Session(ann, "t", 1), dict.fromkeys(range(40), 0)
+
+            def fetch():
+                response = consumer.fetch(offsets, session_epoch=-1)
+                assert (response.session_id, list(news(response))) == (0, list(offsets))
+                return {index: found for index, found in news(response).items() if found}
+
+            assert fetch() == fetch() == {}
+            produce(admin, "t", batch(b"a"), partition=0)
+            assert fetch() == fetch() == {0: [b"a"]}
+            offsets[0] = 1
+            assert fetch() == {}
+            offsets[0] = 0
+            assert fetch() == {0: [b"a"]}
+            offsets[0] = 1
+            assert fetch() == {}
+            trimmed = [{"name": "t", "partitions": [{"partition_index": 0, "offset": 1}]}]
+            admin.call("delete_records", 2, {"topics": trimmed, "timeout": 60_000})
+            assert consumer.fetch(offsets, session_epoch=-1).responses[0].partitions[0].log_start_offset == 1
+
+            offsets = dict.fromkeys(range(39, 0, -1), 0)
+            assert fetch() == {}
+            assert not secured.broker.partition("t", 0).watchers
+            secured.deny("ann", "Read", topic="t")
+            assert fetch() == dict.fromkeys(offsets, ErrorCode.topic_authorization_failed)
 
 
 def test_partitions_take_turns_when_an_answer_has_room_for_one(wire, topic):
@@ -159,9 +192,14 @@ def test_sessions_are_bounded_and_expire(tmp_path, monkeypatch):
         assert second.fetch({1: 0, 2: 0}).error_code == ErrorCode.fetch_session_id_not_found
         assert Session(wire, "t", 2).id
 
+        monkeypatch.setattr(subscriptions, "_FEWEST_KEPT_PARTITIONS", 2)
+        for count, kept in ((5, 1), (6, 0), (2, 1)):
+            too_many.fetch(dict.fromkeys(range(6 - count, 6), 0), session_epoch=-1)
+            assert len(broker.broker.partition("t", 5).watchers) == kept
+
         monkeypatch.setattr(subscriptions, "UNUSED_SECONDS", 0)
         broker.broker.tasks.loop.call_soon_threadsafe(broker.broker.consumer_sessions.expire)
-        wait_for(lambda: not broker.broker.partition("t", 0).watchers)
+        wait_for(lambda: not any(partition.watchers for partition in broker.broker.partitions))
         assert first.fetch().error_code == ErrorCode.fetch_session_id_not_found
         assert Session(wire, "t", 5).id
 

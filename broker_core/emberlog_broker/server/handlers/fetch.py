@@ -35,11 +35,11 @@ def fetch(context: Context, request: Message) -> Body | Awaitable[Body]:
     broker, client = context.broker, context.session
     owner, terms = (client.principal, context.client_host), (broker.gate.authorizer, request.isolation_level)
     try:
-        subscription = broker.consumer_sessions.subscription(request, context.version, owner, terms)
+        subscription, answers = broker.consumer_sessions.subscription(request, context.version, owner, client, terms)
     except ProtocolError as error:
         return {"error_code": error.code}
     try:
-        reading = _Reading(context, request, subscription, {})
+        reading = _Reading(context, request, subscription, answers)
     except Exception:
         broker.consumer_sessions.close(subscription)
         raise
@@ -55,7 +55,7 @@ async def _after_prefetch(context: Context, reading: "_Reading", body: Body) -> 
 
 
 class _Reading:
-    """One pass over the due slots. It adds to the `answers` of an earlier pass, or replaces them."""
+    """One pass over the due slots. It adds to the `answers` that are known already, or replaces them."""
 
     def __init__(
         self, context: Context, request: Message, subscription: Subscription, answers: dict[Slot, Body]
@@ -142,6 +142,7 @@ class _Reading:
             return answer | {"diverging_epoch": diverging}
         end = partition.visible_end(self._isolation_level)
         if offset == end:
+            slot.resting = answer
             return answer
         self._subscription.due[slot] = None
         if self.size and self._room <= 0 and log.log_start_offset <= offset < end:
