@@ -95,7 +95,8 @@ class Subscription:
             key = topic.topic_id if self.by_id else topic.topic
             for wanted in topic.partitions:
                 name = key, wanted.partition
-                slot = slots[name] = earlier.pop(name, None) or slots.get(name) or Slot(self, key, wanted)
+                found = earlier.pop(name, None)
+                slot = slots[name] = found or slots.get(name) or Slot(self, key, wanted)
                 answer, partition, before = slot.resting, slot.partition, slot.wanted
                 slot.topic, slot.wanted = key, wanted
                 if (
