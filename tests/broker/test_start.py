@@ -45,16 +45,23 @@ def epochs_after_a_start(path, *, crashed, then=lambda wire: None):
         return {topic.name: describe(wire, topic.name).partitions[0].leader_epoch for topic in broker.broker.topics}
 
 
-def test_an_unclean_start_raises_every_epoch_and_rewrites_no_topic_s_file(tmp_path):
+def test_an_unclean_start_raises_every_epoch_and_rewrites_no_topic_s_files(tmp_path):
     def files():
-        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in tmp_path.glob("metadata/topic-*")}
+        paths = [*tmp_path.glob("metadata/topic-*"), *tmp_path.glob("[ab]-0/*")]
+        kept = (path for path in paths if path.suffix not in (".snapshot", ".timeindex"))  # a stop adds to these
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in kept}
+
+    def create_and_write(wire):
+        create(wire, "a")
+        create(wire, "b")
+        produce(wire, "a", batch(b"kept"))
 
     def grow_and_create(wire):
         grown = wire.call("create_partitions", 3, {"topics": [{"name": "a", "count": 2, "assignments": None}]})
         assert grown.results[0].error_code == 0
         create(wire, "c")
 
-    epochs_after_a_start(tmp_path, crashed=False, then=lambda wire: [create(wire, name) for name in "ab"])
+    epochs_after_a_start(tmp_path, crashed=False, then=create_and_write)
     before = files()
     assert epochs_after_a_start(tmp_path, crashed=True) == {"a": 1, "b": 1}
     assert files() == before

@@ -179,6 +179,14 @@ def write_at(descriptor: int, pieces: Sequence[Buffer], position: int, length: i
             written += os.pwritev(descriptor, [whole[written:]], position + written)
 
 
+def holds(path: Path, data: Buffer) -> bool:
+    """Recovery makes each small file anew, and need not write one that is right already."""
+    try:
+        return path.stat().st_size == len(data) and (not data or path.read_bytes() == data)
+    except OSError:
+        return False
+
+
 def write_tail(path: Path, data: Buffer, position: int = 0) -> None:
     """Make `data` the end of the file from `position` on. A failure leaves no part of it."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, FILE_MODE)

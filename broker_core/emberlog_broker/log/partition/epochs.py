@@ -4,6 +4,7 @@ from bisect import bisect_right
 from pathlib import Path
 
 from emberlog_broker.log.checkpoints import format_checkpoint, parse_checkpoint
+from emberlog_broker.log.disk import holds
 from emberlog_common.files import write_atomically
 
 
@@ -26,7 +27,8 @@ class LeaderEpochs:
 
     def write(self) -> None:
         if self.changed:
-            write_atomically(self.path, format_checkpoint(self.entries), durable=False)
+            if not holds(self.path, content := format_checkpoint(self.entries)):
+                write_atomically(self.path, content, durable=False)
             self.changed = False
 
     def _set(self, entries: list[tuple[int, int]]) -> None:

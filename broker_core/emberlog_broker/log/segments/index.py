@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from emberlog_broker.log import layout
-from emberlog_broker.log.disk import FilePool, write_tail
+from emberlog_broker.log.disk import FilePool, holds, write_tail
 from emberlog_broker.log.errors import StorageError
 from emberlog_common.kafka.records.batch import NO_TIMESTAMP, BatchHeader
 
@@ -99,7 +99,8 @@ class Index:
     def write(self) -> None:
         if self._writable and (self._pending or self._file_is_stale):
             self.close()
-            write_tail(self.path, bytes(self._pending), self._stored * self._entry.size)
+            if self._stored or not holds(self.path, self._pending):
+                write_tail(self.path, bytes(self._pending), self._stored * self._entry.size)
             self._pending.clear()
             self._stored, self._file_is_stale = self.count, False
 
