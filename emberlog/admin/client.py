@@ -2,13 +2,14 @@
 
 import re
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicCollection
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicCollection
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition, check_access
@@ -54,6 +55,19 @@ def failing_as(action: str) -> Iterator[None]:
 
 def results(futures: Mapping[Any, "Future[Any]"]) -> list[Any]:
     return [future.result() for future in futures.values()]
+
+
+def from_coordinator(ask: Callable[[], Mapping[Any, "Future[Any]"]]) -> Any:
+    """Returns a group's one result. librdkafka does not wait for a coordinator that is moving to another broker."""
+    moving = (KafkaError.COORDINATOR_NOT_AVAILABLE, KafkaError.COORDINATOR_LOAD_IN_PROGRESS, KafkaError.NOT_COORDINATOR)
+    deadline = time.monotonic() + ANSWER_TIMEOUT
+    while True:
+        try:
+            return results(ask())[0]
+        except KafkaException as error:
+            if error.args[0].code() not in moving or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
 
 
 class Admin:
@@ -103,7 +117,9 @@ class Admin:
 
     def committed_offsets(self, group: str) -> Offsets:
         with failing_as(f"read the offsets of group {group!r}"):
-            (found,) = results(self.client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
+            found = from_coordinator(
+                lambda: self.client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+            )
         committed = (one for one in found.topic_partitions if one.offset >= 0)
         return {TopicPartition(one.topic, one.partition): one.offset for one in committed}
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import confluent_kafka
 
-from emberlog.admin.client import Admin, CommandError, SeekTarget, failing_as, results
+from emberlog.admin.client import Admin, CommandError, SeekTarget, failing_as, from_coordinator, results
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_common.kafka.confluent import explain_error
@@ -22,7 +22,7 @@ def states(admin: Admin) -> list[tuple[str, str]]:
 
 def _describe(admin: Admin, group: str) -> Any:
     with failing_as(f"describe group {group!r}"):
-        return results(admin.client.describe_consumer_groups([group]))[0]
+        return from_coordinator(lambda: admin.client.describe_consumer_groups([group]))
 
 
 def report(admin: Admin, group: str) -> dict[str, Any]:

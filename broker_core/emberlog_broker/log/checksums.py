@@ -10,6 +10,7 @@ from pathlib import Path
 from crc32c import crc32c
 
 from emberlog_broker.log import layout
+from emberlog_broker.log.disk import holds
 from emberlog_common.files import write_atomically
 
 
@@ -35,7 +36,8 @@ def is_intact(path: Path) -> bool:
 def seal(path: Path) -> None:
     """Records the file's present content. On a full disk it is left unguarded."""
     try:
-        write_atomically(checksum_file(path), _checksum_of(path), durable=False)
+        if not holds(checksum_file(path), checksum := _checksum_of(path)):
+            write_atomically(checksum_file(path), checksum, durable=False)
     except OSError:
         with suppress(OSError):
             checksum_file(path).unlink()

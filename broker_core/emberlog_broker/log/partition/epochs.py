@@ -5,6 +5,7 @@ from pathlib import Path
 
 from emberlog_broker.log.checkpoints import format_checkpoint, parse_checkpoint
 from emberlog_broker.log.checksums import is_intact, seal
+from emberlog_broker.log.disk import holds
 from emberlog_common.files import write_atomically
 
 
@@ -29,7 +30,8 @@ class LeaderEpochs:
 
     def write(self) -> None:
         if self.changed:
-            write_atomically(self.path, format_checkpoint(self.entries), durable=False)
+            if not holds(self.path, content := format_checkpoint(self.entries)):
+                write_atomically(self.path, content, durable=False)
             seal(self.path)
             self.changed = False
 
