@@ -67,6 +67,7 @@ class _BulkAppend:
             for topic in new:
                 for partition in range(len(topic.partitions)):  # first, or a kill would leave folders missing
                     self._open(topic.name, partition, exists=False)
+                self._directory.sync_folders()
                 await self._store.save_topic(topic)
             return self._append(staged)
         except BaseException:

@@ -126,7 +126,9 @@ class EmbeddedStore:
                 return _read(self._producer_ids, _ProducerIdsFile).next_id
             except (FileNotFoundError, DamagedFileError):
                 first = wall_clock_ms() * 1000
-                logger.warning("%s is missing or damaged: producer ids go on from %d", self._producer_ids, first)
+                logger.warning(
+                    "%s is damaged, lost or was never needed: producer ids go on from %d", self._producer_ids, first
+                )
                 return first
         return 0
 

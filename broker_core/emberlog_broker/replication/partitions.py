@@ -54,6 +54,12 @@ class Partitions:
                 await asyncio.sleep(0)  # thousands of partitions must not hold up other clients
         return opened
 
+    async def sync_folders(self) -> None:
+        try:
+            await asyncio.to_thread(self.directory.sync_folders)
+        except LogError as error:
+            raise refusal(error) from error
+
     def add(self, opened: list[Partition]) -> None:
         self.by_name.update(((partition.topic, partition.index), partition) for partition in opened)
 

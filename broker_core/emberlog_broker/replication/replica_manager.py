@@ -133,11 +133,11 @@ class ReplicaManager:
             internal.elect_when_ready(partition)
 
     def _remove(self, topic: Topic, index: int, *, delete: bool) -> None:
-        self.unopened.pop(PartitionId(topic.topic_id, index), None)
+        was_unopened = self.unopened.pop(PartitionId(topic.topic_id, index), None)
         if partition := self._hosted.pop((topic.name, index), None):
             self._close(partition)
-            if delete:
-                self._partitions.delete_log(topic.name, index)
+        if delete and (partition or (was_unopened and self._partitions.directory.damage(topic.name, index))):
+            self._partitions.delete_log(topic.name, index)
 
     def _close(self, partition: Partition) -> None:
         partition.close()

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from emberlog_broker.log.errors import StorageError
 from emberlog_broker.metadata.controller import Controller, MetadataCache
 from emberlog_broker.metadata.embedded_store import EmbeddedStore
 from emberlog_broker.metadata.machines import reassignment
@@ -114,6 +115,7 @@ class SoloController(Controller):
     async def _add_partitions(self, topic: Topic, first: int) -> None:
         try:
             opened = await self._partitions.open(topic, first)
+            await self._partitions.sync_folders()
             await self._store.save_topic(topic)
         except ProtocolError:
             await self._partitions.delete(topic, first)
@@ -149,8 +151,10 @@ class SoloController(Controller):
     async def _in_next_epoch(self, topics: list[Topic]) -> list[Topic]:
         """A crash may have lost the end of a log. A new epoch lets consumers who had read it find out."""
         try:
+            if topics:
+                self._partitions.directory.allow_epoch_raises()
             return await self._store.raise_epochs(topics)
-        except StoreError as error:  # a full disk must not keep readers out
+        except (StoreError, StorageError) as error:  # a full disk must not keep readers out
             logger.warning("the topics keep their leader epochs: %s", error)
             return topics
 

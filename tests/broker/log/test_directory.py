@@ -20,7 +20,10 @@ def test_the_lock_admits_one_at_a_time(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("node.id=1\ncluster.id=a\nemberlog.format=2", "has data format '2', and this Emberlog knows only format 1"),
+        (
+            "node.id=1\ncluster.id=a\nemberlog.format=3",
+            "has data format '3', and this Emberlog knows only formats 1 and 2",
+        ),
         ("#comment\nversion=1\nnode.id=1\ncluster.id=a", "belongs to Apache Kafka"),
         ("node.id=2\ncluster.id=a\nemberlog.format=1", "belongs to node.id 2, not 1"),
         ("\0\0", "meta.properties is damaged"),

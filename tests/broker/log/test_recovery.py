@@ -210,3 +210,42 @@ def test_a_lost_folder_starts_empty(bench):
     shutil.rmtree(bench.folder)
     bench.open()
     assert (bench.log.flushed_offset, bench.append(b"x").base_offset) == (0, 0)
+
+
+def test_offsets_that_were_given_up_are_no_damage_in_a_copy(make_bench):
+    bench, copy = make_bench(), make_bench()
+    for _ in range(3):
+        bench.append(b"x")
+        bench.log.roll()
+    bench.close()
+    bench.file(1).unlink()
+    (bench.path / "metadata").mkdir()
+    give_up(bench.folder, "1-1")
+    bench.open()
+    copy.log.append_replicated(stored_bytes(bench.log))
+    copy.restart("kill")
+    assert copy.offsets() == [0, 2]
+
+
+def test_damage_across_the_recovery_point_can_be_given_up(bench):
+    fill(bench, 3)
+    bench.flush()
+    bench.maintain()
+    fill(bench, 3)
+    bench.kill()
+    overwrite(bench.file(0), 3 * SIZE - 5, bytes(range(1, 30)))
+    (bench.path / "metadata").mkdir()
+    give_up(bench.folder, "2-3")
+    bench.open()
+    assert bench.offsets() == [0, 1, 4, 5]
+
+
+def test_a_kill_inside_a_truncation_after_a_gap_is_no_damage(bench):
+    bench.log.append_replicated(b"".join(offset.to_bytes(8) + batch(b"x")[8:] for offset in (0, 5, 6)))
+    bench.flush()
+    bench.maintain()
+    cut, killed = bench.log._cut_segments, []
+    bench.log._cut_segments = lambda offset: (cut(offset), killed.append(bench.copy()))
+    bench.log.truncate_to(5)
+    bench.open(*killed)
+    assert bench.offsets() == [0]

@@ -99,6 +99,16 @@ class DataDirectory:
             identity.write_properties(self.path, self.node_id, cluster_id)
         self.cluster_id = cluster_id
 
+    def allow_epoch_raises(self) -> None:
+        """Keeps out the releases that would not count them, and so would write a lower epoch after a higher."""
+        with as_storage_error("write to", self.path):
+            identity.write_properties(self.path, self.node_id, self.cluster_id, identity.FORMAT_WITH_EPOCH_RAISES)
+
+    def sync_folders(self) -> None:
+        """Call it before the metadata names new partitions, whose missing folders would count as a loss."""
+        with as_storage_error("flush", self.path):
+            sync(self.path)
+
     def stored_partitions(self) -> list[layout.StoredPartition]:
         with as_storage_error("list", self.path):
             return layout.stored_partitions(self.path)

@@ -12,6 +12,8 @@ from emberlog_broker.log.errors import DamageError, DataDirectoryError
 from emberlog_common.files import FILE_MODE, write_atomically
 
 FORMAT = 1
+# A directory has this one from the first time that `metadata/leader-epochs.json` is written.
+FORMAT_WITH_EPOCH_RAISES = 2
 META_PROPERTIES = "meta.properties"
 FORMAT_KEY = "emberlog.format"
 _CHECKSUM_KEY = "emberlog.crc32c"
@@ -48,8 +50,8 @@ def read_properties(directory: Path) -> dict[str, str] | None:
     properties = {key.strip(): value.strip() for key, _, value in pairs}
     if is_used(directory) and not properties.get(FORMAT_KEY):
         raise _damaged(directory, f"its {(directory / META_PROPERTIES).stat().st_size} bytes name no {FORMAT_KEY}")
-    if (found := properties.get(FORMAT_KEY, str(FORMAT))) != str(FORMAT):
-        raise DataDirectoryError(f"{directory} has data format {found!r}, and this Emberlog knows only format {FORMAT}")
+    if (found := properties.get(FORMAT_KEY, str(FORMAT))) not in (str(FORMAT), str(FORMAT_WITH_EPOCH_RAISES)):
+        raise DataDirectoryError(f"{directory} has data format {found!r}, and this Emberlog knows only formats 1 and 2")
     checksum = _checksum(properties.get("node.id"), properties.get("cluster.id"))
     if properties.get(_CHECKSUM_KEY, checksum) != checksum:
         raise _damaged(directory, "its ids fail their checksum")
@@ -90,8 +92,8 @@ def _require_ours(directory: Path, properties: dict[str, str] | None) -> None:
         raise DataDirectoryError(f"{directory} belongs to Apache Kafka; Emberlog can read it, but not write to it")
 
 
-def write_properties(directory: Path, node_id: int, cluster_id: str) -> None:
-    text = f"version=1\nnode.id={node_id}\ncluster.id={cluster_id}\n{FORMAT_KEY}={FORMAT}\n"
+def write_properties(directory: Path, node_id: int, cluster_id: str, format: int = FORMAT) -> None:
+    text = f"version=1\nnode.id={node_id}\ncluster.id={cluster_id}\n{FORMAT_KEY}={format}\n"
     text += f"{_CHECKSUM_KEY}={_checksum(node_id, cluster_id)}\n"
     write_atomically(directory / META_PROPERTIES, text.encode())
 

@@ -97,7 +97,9 @@ class Log(LogReader):
 
     def mark_start(self, offset: int | None) -> None:
         """Call it before the segments below `offset` are removed."""
-        self._start_marker = mark_start(self.path, self._start_marker, offset)
+        before, self._start_marker = self._start_marker, mark_start(self.path, self._start_marker, offset)
+        if before not in (None, offset):
+            sync(self.path)  # or a loss of power could keep the old marker without its segments
 
     def note_damage(self, error: DamageError) -> None:
         """Leaves a file that makes the next start check the whole partition, so a restart forgets nothing."""
@@ -296,11 +298,12 @@ class Log(LogReader):
     def _rewind(self, offset: int, remove: Callable[[int], None]) -> None:
         self.durability.require_sound()
         self.generation += 1
-        found = next(self.segments_from(offset)).find(offset)
+        found = (segment := next(self.segments_from(offset))).find(offset)
         offset = min(offset, found[1].base_offset) if found else offset
         # The checkpoints go first: they must never vouch for offsets that are about to be written anew.
         if offset < max(self.flushed_offset, self.cleaned_offset):
-            self.flushed_offset = min(self.flushed_offset, offset)
+            # After a gap the log will end below `offset`, and only the segment's start is sure to be no later.
+            self.flushed_offset = min(self.flushed_offset, offset, segment.base_offset)
             self.cleaned_offset = min(self.cleaned_offset, offset)
             self.context.save_checkpoints()
         saved = self.checkpoint()

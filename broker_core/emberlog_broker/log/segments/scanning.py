@@ -62,9 +62,6 @@ def walk_in_order(
     def damage(reason: str) -> CorruptLogError:
         return CorruptLogError(file.path, position, reason, offset)
 
-    def follows(header: BatchHeader, offset: int, epoch: int) -> bool:
-        return offset <= header.base_offset <= header.last_offset and epoch <= header.partition_leader_epoch
-
     epoch, batches = -1, walk_batches(file, position)
     limit = min(offset + 2**31, 2**63 if end_offset is None else end_offset)
     try:
@@ -73,7 +70,7 @@ def walk_in_order(
         raise damage(error.reason) from None
     while found:
         header, after, failure = found[1], None, None
-        end, own_epoch = header.last_offset + 1, header.partition_leader_epoch
+        end, own_epoch = header.last_offset + 1, _epoch_of(header, epoch)
         try:
             after = next(batches, None)
         except CorruptLogError as error:
@@ -81,19 +78,24 @@ def walk_in_order(
         # Of two that disagree, the first is at fault if it leapt ahead and the second fits without it.
         leapt = after is not None and (
             (offset < header.base_offset and offset < after[1].base_offset < end)
-            or epoch <= after[1].partition_leader_epoch < own_epoch
+            or epoch <= _epoch_of(after[1], own_epoch) < own_epoch
         )
         if (
             leapt
             or end > limit
-            or not follows(header, offset, epoch)
-            or (end_offset is None and offset < flushed < end)
+            or not (offset <= header.base_offset < end and epoch <= own_epoch)
+            or (end_offset is None and header.record_count and offset < flushed < end)
         ):
             raise damage(f"offset {header.base_offset} of leader epoch {own_epoch} is out of order")
         yield found
         found, position, offset, epoch = after, position + header.size, end, own_epoch
         if failure:
             raise damage(failure)
+
+
+def _epoch_of(header: BatchHeader, before: int) -> int:
+    """The empty batch that stands for offsets which were given up may have no epoch."""
+    return before if (header.partition_leader_epoch, header.record_count) == (-1, 0) else header.partition_leader_epoch
 
 
 def _header(chunk: bytes | memoryview, at: int, path: Path, position: int, end: int) -> BatchHeader:
