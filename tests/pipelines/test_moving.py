@@ -46,6 +46,7 @@ def state(site, *arguments):
     return Commands(site.address).run("state", site.name, *arguments, "--checkpoint", site.checkpoint)
 
 
+@pytest.mark.slow
 def test_state_moves_to_more_buckets_with_no_history_and_can_be_read(site, tmp_path, capsys):
     Limit, Credit = start(site, buckets=1)
     stale = shutil.copytree(site.checkpoint, tmp_path / "stale")

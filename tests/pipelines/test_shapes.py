@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from emberlog import PASS, Lookup, fail
 from emberlog_pipelines.state.codec_kernel import StateCodec
 from tests.support.avro import record
-from tests.support.engine import START, Engine
+from tests.support.engine import FEWER_EXAMPLES, START, Engine
 from tests.support.payments import PAYMENT, TOP_UP, Credit, PerShop, Positive, TwiceAtMost, payment, top_up
 
 
@@ -73,6 +73,7 @@ phases = st.tuples(st.sampled_from(["top-ups", "caps"]), records, st.lists(steps
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@FEWER_EXAMPLES
 @given(st.integers(0, 5), st.lists(phases, max_size=4), buckets)
 def test_verdicts_do_not_depend_on_shape_buckets_batches_or_moves(shape, choice, script, first_buckets):
     validators = SHAPES[shape][choice % len(SHAPES[shape])]

@@ -37,8 +37,8 @@ class Job:
         topics = ",".join(source.topic for source in plan.inputs)
         options = {**connection_options(connection), "subscribe": topics, "startingOffsets": "earliest"}
         options["includeHeaders"] = str(bool(plan.feeds))
-        config = (options, plan.inputs, 1, True, dict(plan.needs), bool(plan.reserving), plan.topics, 0, published)
-        self._reader = ValidationReader(ReaderConfig(*config))
+        config = (options, plan.inputs, 1, True, plan.timed_topics, dict(plan.needs), bool(plan.reserving), plan.topics)
+        self._reader = ValidationReader(ReaderConfig(*config, 0, published))
         self._position, self._topics, self._store = self._reader.initialOffset(), plan.topics, {}
         decoders = Decoders.of(plan.inputs, connection)
         self._chain = StageChain(plan, decoders, Encoders(plan, schema_ids), shape_of(plan, 1))

@@ -4,12 +4,12 @@ from bisect import insort
 from datetime import timedelta
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from emberlog_pipelines.api.verdicts import Finding
 from emberlog_pipelines.state.timers import TimeQueue
-from tests.support.engine import Engine
+from tests.support.engine import FEWER_EXAMPLES, Engine
 from tests.support.payments import PAYMENT, Credit, PerShop, Positive, TwiceAtMost, payment
 from tests.support.screening import Granted, Large, grant, having
 
@@ -72,7 +72,7 @@ def finished(engine):
 
 
 @pytest.mark.parametrize("name", SCREENS)
-@settings(max_examples=25)
+@FEWER_EXAMPLES
 @given(scripts, st.integers(1, 4), st.booleans())
 def test_statuses_do_not_depend_on_batches_buckets_moves_or_which_topic_is_read_first(name, script, buckets, lags):
     expected, log = log_of(SCREENS[name], script)
@@ -90,7 +90,7 @@ def test_statuses_do_not_depend_on_batches_buckets_moves_or_which_topic_is_read_
 
 
 @given(st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 900), st.integers(0, 3000)), max_size=8))
-@settings(max_examples=25)
+@FEWER_EXAMPLES
 def test_a_time_queue_behaves_as_a_sorted_list(rounds):
     store, model = {}, []
     for number, (first, count, before) in enumerate(rounds):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
+from hypothesis import settings
 from msgspec.structs import replace
 
 from emberlog import App
@@ -17,6 +18,8 @@ from emberlog_pipelines.state.clock import CLOCK_PAGE, RecordPosition
 from tests.support.avro import frame, unframe
 
 START = datetime(2024, 6, 1, tzinfo=UTC)
+# For a property whose every example runs many batches. It grows with the profile, so a soak tries many more.
+FEWER_EXAMPLES = settings(max_examples=settings().max_examples // 4)
 
 
 def moved(stores, before, after):
