@@ -41,7 +41,7 @@ class Job:
         self._reader = ValidationReader(ReaderConfig(*config, 0, published))
         self._position, self._topics, self._store = self._reader.initialOffset(), plan.topics, {}
         decoders = Decoders.of(plan.inputs, connection)
-        self._chain = StageChain(plan, decoders, Encoders(plan, schema_ids), shape_of(plan, 1))
+        self._chain = StageChain(plan, decoders, Encoders(plan, schema_ids, None), shape_of(plan, 1))
 
     def batch(self):
         """The reasons by id. `rows`, `letters` and `written` keep the rest."""

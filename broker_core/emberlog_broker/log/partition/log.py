@@ -300,10 +300,11 @@ class Log(LogReader):
         self.generation += 1
         found = (segment := next(self.segments_from(offset))).find(offset)
         offset = min(offset, found[1].base_offset) if found else offset
+        flushed = min(self.flushed_offset, offset)
         # The checkpoints go first: they must never vouch for offsets that are about to be written anew.
         if offset < max(self.flushed_offset, self.cleaned_offset):
             # After a gap the log will end below `offset`, and only the segment's start is sure to be no later.
-            self.flushed_offset = min(self.flushed_offset, offset, segment.base_offset)
+            self.flushed_offset = min(flushed, segment.base_offset)
             self.cleaned_offset = min(self.cleaned_offset, offset)
             self.context.save_checkpoints()
         saved = self.checkpoint()
@@ -317,6 +318,7 @@ class Log(LogReader):
             sync(self.path)
         except OSError as error:
             raise self.durability.fail("truncate", self.path, error) from error
+        self.flushed_offset = min(flushed, self.log_end_offset)
         if self.checkpoint() != saved:
             self.context.save_checkpoints()
 
