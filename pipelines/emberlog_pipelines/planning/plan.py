@@ -25,7 +25,7 @@ from emberlog_pipelines.api.verdicts import Severity
 # The settings of a topic whose records wrap other records, and so may be larger than any of those.
 LARGE_RECORDS = {"max.message.bytes": str(64 * 1024 * 1024)}
 # Such a topic is read whole, so its segments are small enough to be compacted soon.
-_TABLE = {"cleanup.policy": "compact", "segment.bytes": str(2**20)}
+SMALL_TABLE = {"cleanup.policy": "compact", "segment.bytes": str(2**20)}
 
 # Stands for a check's name in the status of a record that could not be enriched.
 ENRICH = "enrich"
@@ -107,7 +107,11 @@ class TopicNames:
     def own(self, calls: tuple[str, ...] = ()) -> dict[str, Mapping[str, str]]:
         """Returns the settings of the App's own topics, each of which has one partition."""
         logs = (self.batches, self.errors, self.retries, self.answers, *map(self.calls, calls))
-        return {**dict.fromkeys(logs, LARGE_RECORDS), self.waiting: LARGE_RECORDS | _TABLE, self.agenda: _TABLE}
+        return {
+            **dict.fromkeys(logs, LARGE_RECORDS),
+            self.waiting: LARGE_RECORDS | SMALL_TABLE,
+            self.agenda: SMALL_TABLE,
+        }
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from emberlog_common.errors import EmberlogError, FinalError
 from emberlog_common.kafka.client import reading, writing
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_connectors.source.progress import Offsets
 from emberlog_pipelines.api.validators import Check, is_async
 from emberlog_pipelines.api.verdicts import Finding
@@ -31,13 +30,6 @@ from emberlog_pipelines.stages.waiting.formats import AgendaEntry, LoggedAnswer
 _IDLE_SECONDS, _BUSY_SECONDS = 0.25, 0.05
 _SECONDS_BETWEEN_MARKS = 1
 _QUEUED_CALLS = 1000  # beyond those that run
-
-
-def append(cluster: Cluster, topic: str, records: Sequence[tuple[bytes | None, bytes]]) -> None:
-    if records:
-        now = wall_clock_ms()
-        batch = build_batch(Record(0, now, key, value) for key, value in records)
-        writing.produce(cluster, {TopicPartition(topic, 0): batch})
 
 
 def _ends(cluster: Cluster, partitions: Sequence[TopicPartition], *, committed: bool = True) -> Offsets:
@@ -61,7 +53,9 @@ class _Ticker:
         if self._pending:
             at, needed = self._pending
             if all(end >= needed[each] for each, end in _ends(self._cluster, list(needed)).items()):
-                append(self._cluster, self._plan.topics.answers, [(None, LoggedAnswer(kind="tick", time=at).encode())])
+                writing.append(
+                    self._cluster, self._plan.topics.answers, [(None, LoggedAnswer(kind="tick", time=at).encode())]
+                )
                 self._pending = None
         return self._pending is not None
 
@@ -94,7 +88,7 @@ class _Calls:
             (each.id.encode(), answer_to(each, self._check, call.result() if call else None))
             for each, call in done.values()
         ]
-        append(self._cluster, self._topics.answers, answers)
+        writing.append(self._cluster, self._topics.answers, answers)
         self._open = {at: each for at, each in self._open.items() if at not in done}
         is_busy = bool(self._open) or self._next < end
         if not is_busy or time.monotonic() > self._marked_at + _SECONDS_BETWEEN_MARKS:
@@ -104,7 +98,7 @@ class _Calls:
     def _mark(self, offset: int) -> None:
         if offset != self._marked:
             mark = AgendaEntry(check=self._check, offset=offset)
-            append(self._cluster, self._topics.agenda, [(mark.key, mark.encode())])
+            writing.append(self._cluster, self._topics.agenda, [(mark.key, mark.encode())])
             self._marked, self._marked_at = offset, time.monotonic()
 
 
@@ -142,12 +136,10 @@ class Attendant:
             self.check()
         topics = self._plan.topics
         last = History(self._connection, topics.batches).last()
+        read = last.progress.offsets if last else {}
         for topic in (topics.answers, topics.retries):
-            own, read = (
-                OwnTopic(self._connection, topic),
-                last.progress.offsets.get(TopicPartition(topic, 0), 0) if last else 0,
-            )
-            if not stop.is_set() and any(own.values(read, own.end())):
+            own = OwnTopic(self._connection, topic)
+            if not stop.is_set() and any(own.values(read.get(TopicPartition(topic, 0), 0), own.end())):
                 return True
         return False
 

@@ -5,12 +5,11 @@ from contextlib import suppress
 
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client import reading
+from emberlog_common.kafka.client import reading, writing
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines.api.verdicts import Verdict, finding, is_verdict
 from emberlog_pipelines.planning.plan import own_topic
-from emberlog_pipelines.runtime.attending import append
 from emberlog_pipelines.runtime.snapshot import TopicSnapshot
 from emberlog_pipelines.stages.messages import InputRecord
 from emberlog_pipelines.stages.waiting.formats import ListedWait, Listing, LoggedAnswer
@@ -68,7 +67,7 @@ def decide(
         start = snapshot.ends[partition] if start < 0 else start
         _check_in_time(id, waits, wall_clock_ms())
         _check_first(id, answer, waits, snapshot.each_record({partition: start}), is_written=False)
-        append(cluster, partition.topic, [(id.encode(), answer.encode())])
+        writing.append(cluster, partition.topic, [(id.encode(), answer.encode())])
     since_then = TopicSnapshot(connection, [partition.topic]).each_record(snapshot.ends)
     _check_first(id, answer, waits, since_then, is_written=True)
     return list(answer.findings)

@@ -17,21 +17,19 @@ from msgspec.structs import replace
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client import writing
-from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.api import validators
 from emberlog_pipelines.api.keys import key_name
-from emberlog_pipelines.planning.plan import Plan, own_topic
+from emberlog_pipelines.planning.plan import SMALL_TABLE, Plan, own_topic
 from emberlog_pipelines.planning.validation import Validation
 
 FORMAT_VERSION = 1
 PURPOSE = "description"
 HEARTBEAT_SECONDS = 10
 
-_SETTINGS = {"cleanup.policy": "compact", "segment.bytes": str(2**20)}
 _TIMEOUT = 3.0
 _KINDS = {
     validators.ColumnValidator: "column",
@@ -99,7 +97,7 @@ def announced(app: str, connection: Connection, description: Description) -> Ite
             is_last = done.is_set()
             try:
                 if not created:
-                    ensure_topics(connection, {topic: _SETTINGS}, partitions=1)
+                    ensure_topics(connection, {topic: SMALL_TABLE}, partitions=1)
                     created = True
                 _publish(connection, topic, description)
             except EmberlogError as failure:
@@ -124,9 +122,8 @@ def announced(app: str, connection: Connection, description: Description) -> Ite
 
 
 def _publish(connection: Connection, topic: str, description: Description) -> None:
-    record = Record(0, wall_clock_ms(), PURPOSE.encode(), msgspec.json.encode(description))
     with Cluster(dataclasses.replace(connection, request_timeout=_TIMEOUT, patience=_TIMEOUT)) as cluster:
-        writing.produce(cluster, {TopicPartition(topic, 0): build_batch([record])})
+        writing.append(cluster, topic, [(PURPOSE.encode(), msgspec.json.encode(description))])
 
 
 def _of_validation(validation: Validation, plan: Plan) -> Description:

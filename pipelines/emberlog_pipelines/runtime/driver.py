@@ -163,8 +163,9 @@ class Driver:
         settings, (plan, column_validators) = self._settings, validation.planned
         broker = connection_options(settings.connection)
         config = WorkerConfig(plan, settings.connection, validation.schema_ids, manifest.shape)
-        topics = [*(source.topic for source in plan.inputs), plan.topics.retries, plan.topics.answers]
-        options = broker | source_options(self._name, settings) | {"subscribe": ",".join(topics[self.is_finishing :])}
+        inputs = [each for each in plan.inputs if not (self.is_finishing and each is plan.source)]
+        topics = [*(each.topic for each in inputs), plan.topics.retries, plan.topics.answers]
+        options = broker | source_options(self._name, settings) | {"subscribe": ",".join(topics)}
         rows = query.output_stream(self._spark, config, column_validators, options, manifest.replay_until or 0)
         rows = query.observing_usage(rows) if settings.metrics_listener else rows
         copies = json.dumps(dict.fromkeys(plan.copies if plan.source.format.frame_size else (), plan.source.topic))

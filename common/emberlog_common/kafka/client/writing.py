@@ -1,12 +1,14 @@
 """Record batches to their partitions' leaders, and offsets for a consumer group that has no members."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.client.cluster import GROUP, Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.records.compression import Buffer
+from emberlog_common.kafka.records.record import Record, build_batch
 
 _ALL_REPLICAS = -1
 
@@ -39,6 +41,14 @@ def produce(cluster: Cluster, batches: Mapping[TopicPartition, Buffer], transact
                     del pending[partition]
 
     cluster.retrying(attempt)
+
+
+def append(cluster: Cluster, topic: str, records: Sequence[tuple[bytes | None, bytes]]) -> None:
+    """Writes keys and values to a topic's first partition, at least once."""
+    if records:
+        now = wall_clock_ms()
+        batch = build_batch(Record(0, now, key, value) for key, value in records)
+        produce(cluster, {TopicPartition(topic, 0): batch})
 
 
 def new_producer(cluster: Cluster) -> tuple[int, int]:
