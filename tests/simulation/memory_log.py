@@ -50,3 +50,33 @@ class MemoryLog:
 
     def lose_unflushed(self, random):
         self.truncate_to(random.randint(self._flushed_offset, self.log_end_offset))
+
+
+class MemoryDisk:
+    """Holds the one partition of a narrow seed."""
+
+    def __init__(self, world):
+        self.log, self._random = MemoryLog(), world.random
+
+    def start(self, process):
+        self.log.reopen()
+
+    def open(self, index):
+        return self.log
+
+    def delete(self, index):
+        self.log = MemoryLog()
+
+    def read(self, log, offset):
+        return log.read(offset, self._random.choice((1, 3, 50)))
+
+    def flush(self):
+        self.log.flush()
+
+    stop = flush
+
+    def kill(self):
+        """What was written outlives the process."""
+
+    def lose_unflushed(self):
+        self.log.lose_unflushed(self._random)

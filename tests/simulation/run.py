@@ -1,5 +1,6 @@
-"""One seed: a partition under writes and faults, and then in peace. A broken promise raises AssertionError."""
+"""A narrow seed: one partition in memory, under writes and faults, and then in peace. A broken promise raises AssertionError."""
 
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -7,8 +8,10 @@ from itertools import count
 from emberlog_broker.metadata.machines import elections, reassignment
 from emberlog_broker.metadata.machines.image import revised
 from emberlog_common.kafka.protocol.errors import ProtocolError
+from tests.simulation.memory_log import MemoryDisk
 from tests.simulation.node import Node, Process
-from tests.simulation.world import SESSION_TIMEOUT, STORE, Store, Weather, World, state_of
+from tests.simulation.replica import Replica
+from tests.simulation.world import SESSION_TIMEOUT, STORE, TOPIC, Store, Weather, World, state_of
 
 FAULTS = (
     "kill",
@@ -28,20 +31,27 @@ SECONDS_TO_RECOVER = 30
 
 
 class Run:
+    kind, partitions = "narrow", 1
+
     def __init__(self, seed):
         self.world = world = World(seed)
         self.random = random = world.random
         self.min_isr = random.choice((1, 2, 2, 2, 3))
+        self.counts = Counter()  # of what happened, so that a run in which nothing did shows
         self.nodes = {node_id: Node(node_id, self) for node_id in range(1, random.choice((3, 3, 4)) + 1)}
-        self.store = Store(world, (1, 2, 3), self.min_isr, self.check)
+        self.store = Store(world, (1, 2, 3), self.min_isr, self.check, self.partitions)
         self.committed = []  # what any leader has ever acknowledged or shown
         self.damaged = set()  # brokers that lost data, until they are in sync again
-        self._values = count(1)
-        self._stormy = self._writing = True
+        self.values = count(1)
+        self._target = 0  # the partition at which the latest fault is aimed
+        self._stormy = self.writing = True
 
     @property
-    def leader_epoch(self):
-        return state_of(self.store.image).leader_epoch
+    def states(self):
+        return self.store.image.topics[TOPIC].partitions
+
+    def new_disk(self):
+        return MemoryDisk(self.world)
 
     def play(self):
         world, random = self.world, self.random
@@ -54,15 +64,16 @@ class Run:
         self._strike(random.sample(FAULTS, random.choice((1, 2, 4, len(FAULTS)))), random.choice((0.5, 1.0, 3.0)))
         world.run(STORMY_SECONDS)
         self._recover()
+        self.counts["leader epochs"] = sum(state.leader_epoch for state in self.states)
         return self
 
     def _recover(self):
         world = self.world
         self._stormy, world.between_brokers, world.to_store = False, Weather(), Weather()
         self._wait(lambda: not self.damaged and self._all_in_sync(), "the replicas never got back in sync")
-        before = len(self.committed)
-        self._wait(lambda: len(self.committed) > before, "no write was committed after the faults")
-        self._writing = False
+        before = self.counts["records"]
+        self._wait(lambda: self.counts["records"] > before, "no write was committed after the faults")
+        self.writing = False
         self._wait(self._all_equal, "the replicas differ at the end")
 
     def _wait(self, condition, failure):
@@ -72,23 +83,31 @@ class Run:
             self.world.run(1)
             if condition():
                 return
-        raise AssertionError(f"{failure}: {state_of(self.store.image)}")
+        raise AssertionError(f"{failure}: {self.states}")
 
     def _all_in_sync(self):
-        state = state_of(self.store.image)
-        return state.isr == state.replicas and not state.target
+        return all(state.isr == state.replicas and not state.target for state in self.states)
 
     def _all_equal(self):
-        logs = [self.nodes[replica].log for replica in state_of(self.store.image).replicas]
+        logs = [self.nodes[replica].disk.log for replica in state_of(self.store.image).replicas]
         return all(log.values == self.committed and log.high_watermark == log.log_end_offset for log in logs)
 
     def _write(self, interval):
         """To every broker, for clients may believe in a leader that has been deposed."""
-        if self._writing:
-            for node in self.nodes.values():
-                if node.process and node.process.leads:
-                    node.receive(None, Process.on_produce, next(self._values))
+        if self.writing:
+            for index in range(self.partitions):
+                for node in self.leaders(index):
+                    self.produce(node, index)
             self.world.later(self.random.random() * 2 * interval, self._write, interval)
+
+    def leaders(self, index):
+        return [node for node in self.nodes.values() if (replica := node.replica(index)) and replica.leads]
+
+    def produce(self, node, index):
+        node.receive(None, Process.at_replica, index, Replica.on_produce, next(self.values))
+
+    def append(self, leader, value):
+        leader.log.append(value, leader.role.state.leader_epoch)
 
     # The promises
 
@@ -96,10 +115,14 @@ class Run:
         shown, known = leader.log.values[: leader.log.high_watermark], self.committed
         assert shown[: len(known)] == known[: len(shown)], "two records were committed at one offset"
         known += shown[len(known) :]
+        self.counts["records"] = len(known)
         self.check()
 
-    def check_copy(self, node):
-        log, state = node.log, state_of(self.store.image)
+    def committed_end(self, index):
+        return len(self.committed)
+
+    def check_copy(self, node, state, index):
+        log = node.disk.log
         watermark = log.high_watermark
         assert log.values[:watermark] == self.committed[:watermark], f"broker {node.node_id} shows uncommitted records"
         if node.node_id in state.isr + state.elr and node.node_id not in self.damaged:
@@ -108,23 +131,26 @@ class Run:
 
     def check(self):
         image = self.store.image
-        state = state_of(image)
+        states = image.topics[TOPIC].partitions
         for node_id, node in self.nodes.items():
             process = node.process
-            admitted = process and image.is_serving(node_id) and process.member.is_registered(image)
-            if admitted and (node_id in state.isr or node_id not in state.replicas):
-                self.damaged.discard(node_id)
-            self.check_copy(node)
-            if process and process.leads:
-                assert process.member.epoch in image.sessions, f"broker {node_id} leads on after its session"
-                if process.role.state.leader_epoch == state.leader_epoch and process.role.knows_watermark:
-                    assert node.log.high_watermark == len(self.committed), "the latest offset went backwards"
+            if node_id in self.damaged and process and image.is_serving(node_id):
+                in_sync = all(node_id in state.isr or node_id not in state.replicas for state in states)
+                if in_sync and process.member.is_registered(image):
+                    self.damaged.discard(node_id)
+            for index, state in enumerate(states):
+                self.check_copy(node, state, index)
+                if process and (replica := process.replicas.get(index)) and replica.leads:
+                    assert process.member.epoch in image.sessions, f"broker {node_id} leads on after its session"
+                    if replica.role.state.leader_epoch == state.leader_epoch and replica.role.knows_watermark:
+                        assert replica.log.high_watermark == self.committed_end(index), "the latest offset went back"
 
     # The faults
 
     def _strike(self, faults, interval):
         if self._stormy:
-            leader = self.nodes.get(state_of(self.store.image).leader)
+            self._target = self.random.randrange(self.partitions)
+            leader = self.nodes.get(self.states[self._target].leader)
             victim = leader if leader and self.random.random() < 0.4 else self.random.choice(list(self.nodes.values()))
             getattr(self, self.random.choice(faults))(victim)
             self.world.later(self.random.expovariate(1 / interval), self._strike, faults, interval)
@@ -146,7 +172,7 @@ class Run:
     def power_cut(self, node):
         self.kill(node)
         if self._may_damage(node):
-            node.log.lose_unflushed(self.random)
+            node.disk.lose_unflushed()
 
     def wipe(self, node):
         self.kill(node)
@@ -174,7 +200,7 @@ class Run:
 
     def flush(self, node):
         if node.process:
-            node.log.flush()
+            node.disk.flush()
 
     def reassign(self, _):
         size = self.random.randint(max(self.min_isr, 2), len(self.nodes))
@@ -195,18 +221,20 @@ class Run:
 
     def flap(self, node):
         """Leadership goes to a replica that has just missed a write, and soon comes back."""
-        leader = self.nodes.get(state_of(self.store.image).leader)
+        leader = self.nodes.get(self.states[self._target].leader)
         if leader and leader is not node:
             away, back = self.random.uniform(0.2, 0.8), self.random.uniform(0.5, 1.5)
             self._cut([frozenset((leader.node_id, node.node_id))], away + back)
-            leader.receive(None, Process.on_produce, next(self._values))
+            self.produce(leader, self._target)
             self.world.later(away, self.reorder, node)
             self.world.later(away + back, self.reorder, leader)
 
     def _administer(self, change):
         with suppress(ProtocolError):
-            self.store.change(partial(with_changed_partition, change))
+            self.store.change(partial(with_changed_partition, change, index=self._target))
 
 
-def with_changed_partition(change, image):
-    return image.with_topics([revised(image.topics["t"], [change(state_of(image), image)])])
+def with_changed_partition(change, image, index=0):
+    states = list(image.topics[TOPIC].partitions)
+    states[index] = change(states[index], image)
+    return image.with_topics([revised(image.topics[TOPIC], states)])

@@ -15,11 +15,13 @@ SESSION_TIMEOUT = 2.0
 MAX_LAG = 1.0
 _SHORT_DELAY, _LONG_DELAY = 0.08, 3 * SESSION_TIMEOUT
 STORE = 0  # its address on the network; brokers count from 1
+TOPIC = "t"
 PARTITION = PartitionId(UUID(int=1), 0)
+_START_MS = 1_700_000_000_000
 
 
-def state_of(image):
-    return image.topics["t"].partitions[0]
+def state_of(image, index=0):
+    return image.topics[TOPIC].partitions[index]
 
 
 def policy_of(topic):
@@ -44,6 +46,9 @@ class World:
         self.between_brokers = self.to_store = Weather()
         self.cut_links = set()
         self._events, self._serials = [], count()
+
+    def clock(self):
+        return _START_MS + int(self.now * 1000)
 
     def later(self, delay, action, *arguments):
         heapq.heappush(self._events, (self.now + delay, next(self._serials), action, arguments))
@@ -72,11 +77,12 @@ class World:
 class Store:
     """What ZooKeeper gives: compare-and-set on one revision, and sessions that end after a silence."""
 
-    def __init__(self, world, replicas, min_isr, on_change):
-        state = PartitionState(-1, 0, replicas, (), min_isr=min_isr, elr=replicas)
-        topic = Topic("t", PARTITION.topic_id, (state,), {"min.insync.replicas": str(min_isr)})
+    def __init__(self, world, replicas, min_isr, on_change, partitions=1):
+        orders = (replicas[index:] + replicas[:index] for index in range(partitions))
+        states = tuple(PartitionState(-1, 0, order, (), min_isr=min_isr, elr=order) for order in orders)
+        topic = Topic(TOPIC, PARTITION.topic_id, states, {"min.insync.replicas": str(min_isr)})
         self._world, self._on_change = world, on_change
-        self._image = Image("simulated", topics={"t": topic})
+        self._image = Image("simulated", topics={TOPIC: topic})
         self._heard_at = {}  # by session
 
     @property
