@@ -6,6 +6,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
+from emberlog_broker.log.partition.producers import ProducerState
 from emberlog_broker.metadata.topics import TopicCache, TopicPartition
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.transactions.leaders import Leaders
@@ -14,10 +15,12 @@ from emberlog_broker.transactions.storage import by_topic
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
+from emberlog_common.kafka.protocol.layout import Field
 from emberlog_common.kafka.records.record import build_marker
 
 logger = logging.getLogger(__name__)
 
+WRITE_MARKERS = kafka_api("write_txn_markers").with_request_tags(1, Field("bumped", "bool", tag=10000))
 _COMMIT_TIMEOUT_MS = 8000  # below the time for which a peer waits
 
 
@@ -25,6 +28,17 @@ class EndMarker(NamedTuple):
     producer: ProducerEpoch
     committed: bool
     coordinator_epoch: int
+    bumped: bool = False  # whether its epoch is above that of the writes that it ends
+
+    @classmethod
+    def of(cls, transaction: Transaction, coordinator_epoch: int) -> "EndMarker":
+        return cls(transaction.producer, transaction.committed, coordinator_epoch, transaction.previous is not None)
+
+    def is_late(self, producers: ProducerState) -> bool:
+        """After a bump the next transaction has the marker's epoch, and a late copy must not end it (KIP-1228)."""
+        writer = producers.get(self.producer.id)
+        is_open = writer is not None and writer.epoch == self.producer.epoch and writer.transaction_start is not None
+        return self.bumped and is_open
 
 
 class Unmarked:
@@ -63,6 +77,8 @@ class Markers:
             try:
                 partition = self._leaders.hosted.led(*name)
                 partition.check_enough_replicas()
+                if marker.is_late(partition.log.producers):
+                    raise ProtocolError(ErrorCode.invalid_producer_epoch)
                 appended.append((name, partition, self._append(partition, marker, batch)))
             except ProtocolError as error:
                 codes[name] = error.code
@@ -85,7 +101,9 @@ class Markers:
             "coordinator_epoch": marker.coordinator_epoch,
             "topics": [{"name": topic, "partition_indexes": indexes} for topic, indexes in by_topic(names).items()],
         }
-        answer = await self._leaders.call(leader, names, kafka_api("write_txn_markers"), 1, {"markers": [wanted]})
+        answer = await self._leaders.call(
+            leader, names, WRITE_MARKERS, 1, {"markers": [wanted], "bumped": marker.bumped}
+        )
         topics = answer.markers[0].topics
         return {
             (topic.name, one.partition_index): ErrorCode(one.error_code) for topic in topics for one in topic.partitions
@@ -97,7 +115,9 @@ class Markers:
         A power cut can keep a write and lose the coordinator's record of it. No marker would ever follow that write.
         """
         epochs = {
-            (known.producer.id, name): known.producer.epoch for known in transactions for name in known.partitions
+            (known.producer.id, name): (known.previous or known.producer).epoch
+            for known in transactions
+            for name in known.partitions
         }
         for partition in self._leaders.hosted:
             name = (partition.topic, partition.index)
@@ -123,5 +143,5 @@ class Markers:
 
 
 def _batch(marker: EndMarker) -> bytes:
-    producer, committed, epoch = marker
+    producer, committed, epoch, _ = marker
     return bytes(build_marker(*producer, committed=committed, coordinator_epoch=epoch, timestamp=wall_clock_ms()))

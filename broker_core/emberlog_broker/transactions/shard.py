@@ -140,7 +140,7 @@ class TransactionShard:
         self, transaction: Transaction, due: set[TopicPartition], marked: asyncio.Event
     ) -> None:
         await self.committed(fsync=transaction.fsync)
-        marker = EndMarker(transaction.producer, transaction.committed, self._coordinator_epoch)
+        marker = EndMarker.of(transaction, self._coordinator_epoch)
         await self._markers.write(marker, due)
         if transaction.fsync:
             marked.set()  # the decision is on disk, so the caller need not wait for this last sync

@@ -2,6 +2,7 @@ import struct
 
 import pytest
 
+from emberlog_broker.transactions.markers import WRITE_MARKERS
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support.requests import batch, produce
 from tests.support.transactions import STATE, Writer
@@ -83,6 +84,17 @@ def test_a_write_outside_an_open_transaction_is_refused(stack):
         stranger = batch(b"x", transactional=True, producer_id=77, producer_epoch=0, base_sequence=0)
         assert produce(stack.wire, "a", stranger, transactional_id=name).error_code == 49
     assert (stack.read("a"), stack.is_settled()) == ([b"row"], True)
+
+
+def test_version_2_keeps_a_late_marker_out_of_the_next_transaction(stack):
+    first = stack.init()
+    assert first.write("a", b"kept", version=12) == 0
+    second = Writer(stack, "app", first.try_end(True, 5))
+    assert second.write("a", b"open", version=12) == 0
+    marker = second.identity | {"transaction_result": True, "topics": [{"name": "a", "partition_indexes": [0]}]}
+    (answer,) = stack.wire.call(WRITE_MARKERS, 1, {"markers": [marker], "bumped": True}).markers
+    assert answer.topics[0].partitions[0].error_code == ErrorCode.invalid_producer_epoch
+    assert stack.read("a") == [b"kept"]
 
 
 def test_version_2_keeps_late_requests_out_of_the_next_transaction(stack):

@@ -15,7 +15,7 @@ from emberlog_broker.server.rights import (
 )
 from emberlog_broker.transactions.leaders import audit_here
 from emberlog_broker.transactions.machines.state import ProducerEpoch
-from emberlog_broker.transactions.markers import EndMarker
+from emberlog_broker.transactions.markers import WRITE_MARKERS, EndMarker
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions import HOLD_COMMITS, SINK_AUDIT
 
@@ -37,13 +37,13 @@ def _refuse_markers(request: Message, error: ProtocolError) -> Body:
     return {"markers": [_marked(wanted, defaultdict(lambda: error.code)) for wanted in request.markers]}
 
 
-@handles("write_txn_markers", 1, 1, needs=whole(CLUSTER_ACTION, CLUSTER, refuse=_refuse_markers, or_on_cluster=ALTER))
+@handles(WRITE_MARKERS, 1, 1, needs=whole(CLUSTER_ACTION, CLUSTER, refuse=_refuse_markers, or_on_cluster=ALTER))
 async def write_txn_markers(context: Context, request: Message) -> Body:
     results = []
     for wanted in request.markers:
         producer = ProducerEpoch(wanted.producer_id, wanted.producer_epoch)
         names = {(topic.name, index) for topic in wanted.topics for index in topic.partition_indexes}
-        marker = EndMarker(producer, wanted.transaction_result, wanted.coordinator_epoch)
+        marker = EndMarker(producer, wanted.transaction_result, wanted.coordinator_epoch, request.bumped)
         codes = await context.broker.markers.write_here(marker, names)
         results.append(_marked(wanted, codes))
     return {"markers": results}

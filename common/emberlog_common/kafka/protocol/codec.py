@@ -73,6 +73,12 @@ class Api:
         api.versions = [0]
         return api
 
+    def with_request_tags(self, version: int, *tags: Field) -> "Api":
+        """A copy whose request has tagged fields of our own, which a broker that lacks them skips."""
+        api, plain = Api(self.key, self.name), self.request(version)
+        api._codecs["request", version] = Codec(plain.fields + tags, flexible=True)
+        return api
+
     @cached_property
     def versions(self) -> list[int]:
         """The versions whose layouts are known."""
