@@ -35,12 +35,15 @@ class Replica:
         """Returns the change to the metadata that it asks for."""
         request = request_of(self.role, self.process.image, self.world.now)
         if isinstance(self.role, Follower):
-            question = (self, self.process.member.epoch, self.role.position())
-            self.send(self.run.nodes[self.role.state.leader], self.index, Replica.on_fetch, *question)
+            self._fetch()
         elif isinstance(self.role, Leader):
             self.log.cleaned_by_all = self.role.cleaned_by_all
             self.raise_watermark()
         return request
+
+    def _fetch(self):
+        question = (self, self.process.member.epoch, self.role.position())
+        self.send(self.run.nodes[self.role.state.leader], self.index, Replica.on_fetch, *question)
 
     def on_produce(self, value):
         if self.leads:
@@ -62,6 +65,8 @@ class Replica:
         if isinstance(self.role, Follower) and (effect := self.role.on_answer(asked, answer)):
             carry_out(effect, self.log)
             self.run.check_copy(self.node, state_of(self.run.store.image, self.index), self.index)
+            if self.run.fetches_at_once and self.log.log_end_offset != asked.offset:
+                self._fetch()
 
     def when_committed(self, action, *arguments):
         """Waits for all that has been appended by now. Nothing happens if the role ends first."""

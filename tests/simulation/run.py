@@ -32,6 +32,7 @@ SECONDS_TO_RECOVER = 30
 
 class Run:
     kind, partitions = "narrow", 1
+    fetches_at_once = False  # after an answer with records, rather than at the next tick
 
     def __init__(self, seed):
         self.world = world = World(seed)

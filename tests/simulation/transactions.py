@@ -11,6 +11,7 @@ from emberlog_broker.log.errors import DamageError
 from emberlog_broker.transactions.admission import _is_open
 from emberlog_broker.transactions.machines import transitions
 from emberlog_broker.transactions.machines.state import TransactionLedger
+from emberlog_broker.transactions.markers import EndMarker
 from emberlog_broker.transactions.storage import decode_changes, encode_changes
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.record import Record, build_batch, build_marker, iter_records
@@ -93,18 +94,16 @@ def admit(replica, asker, name, producer, admitted):
     coordinate(replica, Coordinator.join, name, producer, asker.index, partial(replica.reply_to, asker, admitted))
 
 
-def write_marker(leader, coordinator, transaction):
-    state, producer = leader.role and leader.role.state, transaction.producer
-    if leader.leads and len(state.isr) >= state.min_isr:
-        fields = {"committed": transaction.committed, "coordinator_epoch": coordinator.epoch}
-        marker = build_marker(*producer, timestamp=leader.world.clock(), **fields)
+def write_marker(leader, marker, answer):
+    if leader.leads and len(leader.role.state.isr) >= leader.role.state.min_isr:
+        producer, committed, epoch, _ = marker
+        batch = build_marker(*producer, committed=committed, coordinator_epoch=epoch, timestamp=leader.world.clock())
         known = leader.log.producers.get(producer.id)
-        marked = (coordinator.replica, coordinator.on_marked, transaction, leader.index)
-        if leader.run.store_batch(leader, marker, [Entry(producer_id=producer.id, commits=transaction.committed)]):
+        if marker.is_late(leader.log.producers) or (known and known.epoch > producer.epoch):
+            leader.reply_to(*answer)  # the partition has seen this transaction end
+        elif leader.run.store_batch(leader, batch, [Entry(producer_id=producer.id, commits=committed)]):
             leader.markers[producer.id] += 1
-            leader.when_committed(leader.reply_to, *marked)
-        elif known and known.epoch > producer.epoch:  # the partition has seen this transaction end
-            leader.reply_to(*marked)
+            leader.when_committed(leader.reply_to, *answer)
 
 
 def coordinate(replica, method, *arguments):
@@ -154,7 +153,7 @@ class Coordinator:
             elif transaction.is_ending:
                 self.replica.when_committed(self._mark, transaction)
 
-    def on_marked(self, replica, transaction, index):
+    def _on_marked(self, replica, transaction, index):
         if replica is self.replica:
             self._due[transaction].discard((TOPIC, index))
             if not self._due[transaction]:
@@ -163,8 +162,9 @@ class Coordinator:
     def _mark(self, transaction):
         due = self._due.setdefault(transaction, set(transaction.partitions))
         for _, index in sorted(due):
+            answer = (self.replica, self._on_marked, transaction, index)
             for node in self.replica.run.leaders(index):
-                self.replica.send(node, index, write_marker, self, transaction)
+                self.replica.send(node, index, write_marker, EndMarker.of(transaction, self.epoch), answer)
         if not due and self.replica.leads and self._ledger.transactions[transaction.name] is transaction:
             self._store(transitions.complete(transaction, self._clock()))
 

@@ -19,6 +19,7 @@ _KEYS = 12
 
 class WideRun(Run):
     kind, partitions = "wide", 3
+    fetches_at_once = True
 
     def __init__(self, seed):
         self._folder = TemporaryDirectory(prefix="emberlog-simulation-", dir=_IN_MEMORY)
