@@ -12,7 +12,7 @@ from emberlog_broker.log.checkpoints import LogCheckpoint, PartitionKey, read_ch
 from emberlog_broker.log.directory import identity
 from emberlog_broker.log.directory.offline import OfflineDirectory
 from emberlog_broker.log.errors import DataDirectoryError, StorageError, as_storage_error
-from emberlog_broker.log.partition import survey
+from emberlog_broker.log.partition import patching, survey
 from emberlog_broker.metadata.embedded_store import EmbeddedStore
 from emberlog_broker.metadata.joining import ClusterFile
 from emberlog_broker.metadata.store import CLUSTER_FILE, StoreError
@@ -86,7 +86,7 @@ def _finding(path: Path, loss: survey.Loss) -> Finding:
     command = shlex.join(["emberlog", "give-up", str(folder), "--offsets", _name(offsets)])
     remedy = f"Restore it from a copy, or run: {command}"
     if (path / CLUSTER_FILE).exists():
-        remedy = f"If another replica is in sync, remove {folder} to have it copied. If none is, run: {command}"
+        remedy = f"A started broker copies it from the other replicas. If none has it, run: {command}"
     at = "" if byte is None else f" at byte {byte}"
     problem = f"{where} is damaged{at} ({loss.reason}); offsets known to be lost: {_name(offsets)}. {remedy}"
     return Finding(problem, str(where), folder.name, byte, *((offsets[0], offsets[-1]) if offsets else ()))
@@ -104,7 +104,7 @@ def give_up(folder: Path, offsets: str) -> None:
             if (loss := next((loss for loss in losses if _name(loss.offsets) == offsets), None)) is None:
                 lost = ", ".join(_name(loss.offsets) for loss in losses)
                 raise StorageError(f"{folder} has lost {f'offsets {lost}, not {offsets}' if lost else 'nothing'}")
-            survey.give_up(loss)
+            patching.give_up(loss)
         finally:
             os.close(lock)
 

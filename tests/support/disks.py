@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import shutil
 from contextlib import contextmanager
 
 import pytest
@@ -79,3 +80,16 @@ def flip_a_bit(partition_folder, text):
         assert stored.count(text) == 1
         segment.seek(stored.index(text))
         segment.write(bytes([text[0] ^ 2]))
+
+
+def flip(path, position, bit=0):
+    with path.open("r+b") as file:
+        os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, position)[0] ^ 1 << bit]), position)
+
+
+DAMAGE = {
+    "deleted": lambda path, _: shutil.rmtree(path) if path.is_dir() else path.unlink(),
+    "emptied": lambda path, _: os.truncate(path, 0),
+    "cut": lambda path, rng: os.truncate(path, rng.randrange(path.stat().st_size)),
+    "flipped": lambda path, rng: flip(path, rng.randrange(path.stat().st_size), rng.randrange(8)),
+}

@@ -4,6 +4,7 @@ Open files are a cache: a pool closes the least recently used, and a file reopen
 `write_at` and `write_tail` raise `OSError`; their callers know what a failure means.
 """
 
+import errno
 import os
 import resource
 from collections import OrderedDict
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from emberlog_broker.log.errors import StorageError
+from emberlog_broker.log.errors import StorageError, UnreadableError
 from emberlog_common.files import FILE_MODE
 from emberlog_common.kafka.records.compression import Buffer
 
@@ -74,11 +75,13 @@ class PooledFile:
         """Returns a descriptor outside the pool, for any thread. The caller closes it."""
         try:
             descriptor = os.open(self.path, flags)
+        except FileNotFoundError:
+            raise UnreadableError(self.path, "the file is missing") from None
         except OSError as error:
             raise StorageError.of("open", self.path, error) from error
         if os.fstat(descriptor).st_ino != self.inode:
             os.close(descriptor)
-            raise StorageError(f"{self.path} has been replaced")
+            raise UnreadableError(self.path, "the file has been replaced")
         return descriptor
 
     def read(self, position: int, length: int) -> bytes:
@@ -98,9 +101,11 @@ def read_exactly(descriptor: int, path: Path, position: int, length: int) -> byt
         while len(data) < length and (more := os.pread(descriptor, length - len(data), position + len(data))):
             data += more
     except OSError as error:
+        if error.errno == errno.EIO:
+            raise UnreadableError(path, os.strerror(error.errno)) from error
         raise StorageError.of("read", path, error) from error
     if len(data) < length:
-        raise StorageError(f"{path} ends before byte {position + length}")
+        raise UnreadableError(path, f"the file ends before byte {position + length}")
     return data
 
 

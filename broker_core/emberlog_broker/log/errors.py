@@ -35,8 +35,8 @@ class DamageError(StorageError):
 
 def remedy(folder: Path) -> str:
     return (
-        f"stop the broker and restore it from a copy, or run `emberlog verify {folder.parent}`, "
-        "which names all that is lost and the command that gives it up"
+        "unless another replica has it, stop the broker and restore it from a copy, "
+        f"or run `emberlog verify {folder.parent}`, which names all that is lost and the command that gives it up"
     )
 
 
@@ -50,6 +50,17 @@ class CorruptLogError(DamageError):
     def __str__(self) -> str:
         offset = "" if self.offset is None else f", offset {self.offset}"
         return f"{self.path} is damaged at byte {self.position}{offset} ({self.reason}); {remedy(self.path.parent)}"
+
+
+class UnreadableError(DamageError):
+    """A segment lies on a bad sector, or has gone or shrunk since it was opened. The cleaner does that too."""
+
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"cannot read {self.path} ({self.reason}); {remedy(self.path.parent)}"
 
 
 class LostOffsetsError(DamageError):

@@ -88,13 +88,17 @@ def _replication(controller: Controller, partitions: Partitions, meter: Meter) -
 
 def _disk(partitions: Partitions) -> Iterator[Metric]:
     sizes: Counter[str] = Counter()
+    directory = partitions.directory
     for partition in partitions:
         sizes[partition.topic] += partition.log.size
     yield gauge("emberlog_broker_log_bytes", "Size of the segments on this broker.", sizes, "topic")
-    damaged = partitions.directory.count_damaged()
+    damaged = directory.count_damaged()
     yield gauge("emberlog_broker_damaged_partitions", "Partitions that damage keeps offline on this broker.", damaged)
+    yield counter("emberlog_broker_repairs", "Damaged partitions that it has repaired.", directory.repaired)
+    yield counter("emberlog_broker_scrubbed_bytes", "Stored bytes that it has checked.", directory.scrub.checked_bytes)
+    yield counter("emberlog_broker_scrub_passes", "Times that it has checked all of them.", directory.scrub.passes)
     with suppress(OSError):
-        usage = shutil.disk_usage(partitions.directory.path)
+        usage = shutil.disk_usage(directory.path)
         yield gauge("emberlog_broker_disk_size_bytes", "Size of the data directory's file system.", usage.total)
         yield gauge("emberlog_broker_disk_free_bytes", "Room left on it.", usage.free)
 

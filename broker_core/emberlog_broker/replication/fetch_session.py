@@ -148,7 +148,9 @@ class FetchSession:
         partition.check_open()
         if offset < partition.log_start_offset:
             return b""
-        found = partition.read(offset, max_bytes, partition.log_end_offset)
+        # A follower refuses a damaged batch, and that may be why it is behind. Only we can have it repaired.
+        is_behind = self._node_id not in partition.state.isr
+        found = partition.read(offset, max_bytes, partition.log_end_offset, recheck=is_behind)
         try:
             if found and not found.is_cached():
                 await self._tasks.off_loop(found.prefetch)

@@ -164,9 +164,11 @@ class Partition:
         """Returns the offset below which a consumer may read."""
         return self.log.last_stable_offset if isolation_level == READ_COMMITTED else self.log.high_watermark
 
-    def read(self, offset: int, max_bytes: int, end_offset: int, *, at_least_one: bool = True) -> FileRange | None:
+    def read(
+        self, offset: int, max_bytes: int, end_offset: int, *, at_least_one: bool = True, recheck: bool = False
+    ) -> FileRange | None:
         try:
-            return self.log.read(offset, max_bytes, end_offset, at_least_one=at_least_one)
+            return self.log.read(offset, max_bytes, end_offset, at_least_one=at_least_one, recheck=recheck)
         except LogError as error:
             raise refusal(error) from error
 

@@ -8,20 +8,22 @@ from functools import partial
 from time import monotonic
 from uuid import UUID
 
-from emberlog_broker.log.errors import LogError
+from emberlog_broker.log.errors import DamageError, LogError
+from emberlog_broker.log.partition.damaged import DamagedLog
 from emberlog_broker.metadata.controller import MetadataCache
-from emberlog_broker.metadata.machines.elections import without
 from emberlog_broker.metadata.machines.image import Image, PartitionId
 from emberlog_broker.metadata.machines.membership import Membership
 from emberlog_broker.metadata.topic_rules import TopicRules
 from emberlog_broker.metadata.topics import Topic
 from emberlog_broker.replication.fetcher import Fetcher
 from emberlog_broker.replication.internal_topic import InternalTopic
-from emberlog_broker.replication.machines.requests import IsrProposal, Request
+from emberlog_broker.replication.machines.repair import has_withdrawn
+from emberlog_broker.replication.machines.requests import Request, Withdrawal
 from emberlog_broker.replication.machines.roles import Follower, next_role, request_of
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.replication.partitions import Partitions
 from emberlog_broker.replication.peers import Peers
+from emberlog_broker.replication.repair import Repairs
 from emberlog_broker.tasks import Tasks
 
 logger = logging.getLogger(__name__)
@@ -44,12 +46,15 @@ class ReplicaManager:
         self._partitions, self._hosted, self._internal_topics = partitions, partitions.by_name, internal_topics
         self._max_lag = metadata.settings["replica.lag.time.max.ms"] / 1000
         self._fetchers: dict[int, Fetcher] = {}
+        self._directory = partitions.directory
+        self._repairs = Repairs(self._directory, member.node_id, lambda: metadata.image, peers, tasks)
+        self._lost_folders: set[PartitionId] = set()  # as the broker started
         self._applied_with: object = None
 
     def tidy(self, image: Image) -> None:
         """Deletes the logs that were deleted or moved while this broker was away. Unknown ones are never touched."""
         node_id, deleted, unknown = self._member.node_id, set(image.deleted_topics), set()
-        for name, index, topic_id in self._partitions.directory.stored_partitions():
+        for name, index, topic_id in self._directory.stored_partitions():
             topic = image.topics_by_id.get(topic_id) if topic_id else None
             if topic is None and topic_id not in deleted:
                 unknown.add(name)
@@ -57,6 +62,12 @@ class ReplicaManager:
                 self._partitions.delete_log(name, index)
         for name in sorted(unknown - image.topics.keys()):
             logger.warning("the data directory has logs of %r, which is not a topic here: they are left alone", name)
+        self._lost_folders = {
+            PartitionId(topic.topic_id, index)
+            for topic in image.topics.values()
+            for index in range(len(topic.partitions))
+            if self._directory.has_lost_folder(topic.name, index)
+        }
 
     async def apply(self, image: Image) -> None:
         metadata, member = self._metadata, self._member
@@ -66,7 +77,6 @@ class ReplicaManager:
                 self._remove(topic, index, delete=topic.topic_id in image.deleted_topics)
         applied_with = (metadata.settings, member.epoch, member.is_serving(image))
         to_retry: set[UUID] = {key.topic_id for key in self.unopened}
-        to_retry.update(partition.topic_id for partition in self._hosted.values() if partition.log.damage)
         turn_ends = monotonic() + _TURN
         for topic in image.topics.values():
             if (
@@ -90,36 +100,59 @@ class ReplicaManager:
 
     def requests(self, image: Image) -> dict[PartitionId, Request]:
         """Returns the changes to the metadata that the replicas ask for. Call it often."""
+        for damaged in [partition for partition in self._hosted.values() if partition.log.damage]:
+            self._host_again(PartitionId(damaged.topic_id, damaged.index))
         now, requests, failed = monotonic(), {}, list(self.unopened)
         for partition in self._hosted.values():
             key = PartitionId(partition.topic_id, partition.index)
-            if (partition.log.durability.failure or partition.log.damage) and partition.leader:
+            if partition.log.durability.failure and partition.leader:
                 failed.append(key)
             elif request := request_of(partition.role, image, now):
                 requests[key] = request
             if partition.leader:
                 partition.log.cleaned_by_all = partition.leader.cleaned_by_all
                 partition.follower_moved()  # the leader may have given up waiting for one
-        for key in failed:  # a leader whose log is unusable leaves the ISR, and so the controller elects another
-            topic = image.topics_by_id.get(key.topic_id)
-            state = topic.partitions[key.partition] if topic else None
-            if state and state.leader == self._member.node_id and (others := without(state.isr, (state.leader,))):
-                requests[key] = IsrProposal(state.partition_epoch, others, ())
+        node_id = self._member.node_id
+        for key in failed:
+            if topic := image.topics_by_id.get(key.topic_id):
+                state = topic.partitions[key.partition]
+                in_repair = (topic.name, key.partition) in self._directory.repairs
+                if not has_withdrawn(state, node_id) if in_repair else state.leader == node_id and len(state.isr) > 1:
+                    requests[key] = Withdrawal(state.partition_epoch, node_id)
         return requests
+
+    def _host_again(self, key: PartitionId) -> None:
+        image = self._metadata.image
+        topic = image.topics_by_id.get(key.topic_id)
+        if topic and self._member.node_id in topic.partitions[key.partition].replicas:
+            self._host(topic, key.partition, TopicRules.of(topic, self._metadata.settings), image)
+            self._point_fetchers()
+
+    async def _repair(self, key: PartitionId, log: DamagedLog) -> None:
+        await self._repairs.run(key, log)
+        self._host_again(key)
 
     def _host(self, topic: Topic, index: int, rules: TopicRules, image: Image) -> None:
         member, state = self._member, topic.partitions[index]
         key, before = PartitionId(topic.topic_id, index), self._hosted.get((topic.name, index))
+        directory, named = self._directory, (topic.name, index, topic.topic_id, rules.log)
+        # A lost folder is copied anew from the leader, unless it held the only copy that was known to be complete.
+        others = set(state.isr + state.elr + state.last_known) - {member.node_id}
+        exists = True if key in self._lost_folders and not others else None
         try:
-            log = self._partitions.directory.open_log(topic.name, index, topic.topic_id, rules.log, replicated=True)
+            log = directory.open_log(*named, replicated=True, exists=exists)
         except LogError as error:
             if self.unopened.get(key) != str(error):
                 logger.error("%s", error)
             self.unopened[key] = str(error)
             if before:  # it has met damage, and must neither lead nor follow
                 self._close(self._hosted.pop((topic.name, index)))
+            can_repair = isinstance(error, DamageError) and len(state.replicas) > 1
+            if can_repair and (topic.name, index) not in directory.repairs:
+                self._tasks.spawn(self._repair(key, directory.begin_repair(*named)))
             return
         self.unopened.pop(key, None)
+        self._lost_folders.discard(key)
         role = next_role(before.role if before else None, state, log, member, image, self._max_lag, monotonic())
         if before and before.role is role:
             before.update(state, rules)
@@ -136,7 +169,7 @@ class ReplicaManager:
         was_unopened = self.unopened.pop(PartitionId(topic.topic_id, index), None)
         if partition := self._hosted.pop((topic.name, index), None):
             self._close(partition)
-        if delete and (partition or (was_unopened and self._partitions.directory.damage(topic.name, index))):
+        if delete and (partition or (was_unopened and self._directory.damage(topic.name, index))):
             self._partitions.delete_log(topic.name, index)
 
     def _close(self, partition: Partition) -> None:

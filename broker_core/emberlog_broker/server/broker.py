@@ -1,5 +1,6 @@
 """Builds a broker from its parts, and starts and stops them in order. All of it belongs to one event loop."""
 
+import asyncio
 from collections.abc import Mapping
 
 from emberlog_broker.groups.coordinator import GroupCoordinator
@@ -25,6 +26,7 @@ from emberlog_broker.transactions.sinks import Sinks
 from emberlog_common.kafka.client.security import Security
 
 _UPKEEP_INTERVAL_MS = 250
+_FIRST_SCRUB_MS = 600_000  # a broker that has just started has enough to do
 
 
 class Broker:
@@ -72,12 +74,25 @@ class Broker:
         self.tasks.every(UNUSED_SECONDS * 1000 / 4, self.consumer_sessions.expire)
         self.tasks.every(_UPKEEP_INTERVAL_MS, lambda: self.tasks.run_steps(self.directory.maintain()))
         self.tasks.every(_UPKEEP_INTERVAL_MS, self._compact)
+        if self.settings["log.scrub.bytes.per.second"]:
+            self.tasks.spawn(self._scrub())
         if self.settings["sasl.credentials.file"]:
             self.tasks.every(_UPKEEP_INTERVAL_MS, self.gate.end_sessions_of_deleted_users)
 
     async def _compact(self) -> None:
         rolled = [log for topic in self.internal_topics.values() for log in topic.roll_outgrown()]
         await self.tasks.run_steps(self.directory.clean(at_once=rolled))
+
+    async def _scrub(self) -> None:
+        scrub, interval_ms = self.directory.scrub, self.settings["log.scrub.interval.ms"]
+        await asyncio.sleep(min(interval_ms, _FIRST_SCRUB_MS) / 1000)
+        while True:
+            counted = scrub.checked_bytes
+            for work in scrub.one_pass():
+                await asyncio.sleep((scrub.checked_bytes - counted) / self.settings["log.scrub.bytes.per.second"])
+                counted = scrub.checked_bytes
+                await self.tasks.off_loop(work)
+            await asyncio.sleep(interval_ms / 1000)
 
     async def stop(self) -> None:
         await self.tasks.cancel_all()

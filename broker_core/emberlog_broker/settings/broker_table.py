@@ -61,6 +61,8 @@ _CLUSTER = (
 _UPKEEP = (
     Setting("log.retention.check.interval.ms", "long", 300_000, "How often retention is applied.", 1),
     Setting("log.flush.offset.checkpoint.interval.ms", "int", 60_000, "How often recovery points are saved.", 0),
+    Setting("log.scrub.bytes.per.second", "long", 4 * _MIB, "How fast stored records are checked. 0 is never.", 0),
+    Setting("log.scrub.interval.ms", "long", 86_400_000, "The rest between two checks of all of them.", 1),
     Setting("log.cleaner.enable", "boolean", True, "Compact the topics that ask for it."),
     Setting("log.cleaner.backoff.ms", "long", 15_000, "The cleaner's rest when it finds nothing to do.", 0),
     Setting("log.cleaner.dedupe.buffer.size", "long", 128 * _MIB, "The most memory for the cleaner's keys.", 1024),

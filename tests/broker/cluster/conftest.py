@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from contextlib import contextmanager
 from uuid import uuid4
@@ -84,6 +85,15 @@ class Brokers:
 
     def stored(self, node_id, topic):
         return b"".join(file.read_bytes() for file in sorted((self.directory / f"{node_id}/{topic}-0").glob("*.log")))
+
+    def on_loop(self, node_id, function):
+        """Calls it with the broker, on the broker's own thread."""
+
+        async def call():
+            return function(broker)
+
+        broker = self[node_id].broker
+        return asyncio.run_coroutine_threadsafe(call(), broker.tasks.loop).result()
 
     @contextmanager
     def frozen(self, node_id):

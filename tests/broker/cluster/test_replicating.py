@@ -6,7 +6,6 @@ from confluent_kafka import Producer
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions import LOCATE
 from emberlog_common.kafka.records.record import iter_records
-from tests.support.logs import flip_a_bit
 from tests.support.requests import batch, fetch, list_offset, produce, produce_request, produced
 from tests.support.waiting import wait_for
 
@@ -123,28 +122,6 @@ def test_a_broker_that_lost_its_log_waits_for_a_complete_one_and_copies_from_the
     brokers.start(2)
     brokers.wait_for_state("t", leader=2, isr={1, 2})
     assert (brokers.stored(1, "t"), brokers.log(1, "t").log_start_offset) == (brokers.stored(2, "t"), 1)
-
-
-def test_a_damaged_replica_neither_leads_nor_stays_in_sync_and_is_copied_anew_once_removed(brokers):
-    lag = {"replica.lag.time.max.ms": 500}
-    brokers.start(1, 2, settings=lag)
-    brokers.create("t", [1, 2], configs={"min.insync.replicas": 1})
-    brokers.produce(1, "t", batch(b"value"))
-    wait_for(lambda: brokers.log(2, "t").high_watermark == 1)
-    flip_a_bit(brokers.directory / "1", "t", b"value")
-    segment = brokers.log(1, "t").segments[0]
-    segment.unchecked = range(segment.size)  # as after a start
-    with brokers.wire(1) as wire:
-        assert fetch(wire, "t", 0).error_code == ErrorCode.kafka_storage_error
-    brokers.wait_for_state("t", leader=2, isr={2})
-    brokers.stop(1)
-    brokers.start(1, settings=lag)
-    assert brokers.produce(2, "t", batch(b"next")).error_code == 0
-    assert (brokers.log(1, "t"), brokers.state("t", 2).isr_nodes) == (None, [2])
-    brokers.stop(1)
-    shutil.rmtree(brokers.directory / "1/t-0")
-    brokers.start(1, settings=lag)
-    wait_for(lambda: brokers.stored(1, "t") == brokers.stored(2, "t"))
 
 
 def test_a_follower_syncs_before_it_answers_for_a_topic_that_asks_for_it(brokers):

@@ -22,11 +22,12 @@ from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions import LOCATE
 from emberlog_common.kafka.records.record import build_marker
 from tests.support.confluent import consume, produce
+from tests.support.disks import DAMAGE, flip
+from tests.support.fuzzing import FACTOR
 from tests.support.logs import EVERYTHING, batch, decode, file_contents, read_all
 from tests.support.wire import Wire
 
 TOPICS = {"plain": {}, "compacted": {"cleanup.policy": "compact"}, "other": {}}
-ROUNDS = int(os.environ.get("FUZZ_FACTOR", "1"))
 
 
 def settings(path):
@@ -100,26 +101,12 @@ def data(original, tmp_path):
     return shutil.copytree(original[0], tmp_path / "data")
 
 
-def flip(path, position, bit=0):
-    content = bytearray(path.read_bytes())
-    content[position] ^= 1 << bit
-    path.write_bytes(content)
-
-
 def segments(data, topic="plain"):
     return sorted(data.glob(f"{topic}-0/*.log"))
 
 
 def findings(data):
     return verify(data, lambda *_: None)
-
-
-DAMAGE = {
-    "deleted": lambda path, _: shutil.rmtree(path) if path.is_dir() else path.unlink(),
-    "emptied": lambda path, _: os.truncate(path, 0),
-    "cut": lambda path, rng: os.truncate(path, rng.randrange(path.stat().st_size)),
-    "flipped": lambda path, rng: flip(path, rng.randrange(path.stat().st_size), rng.randrange(8)),
-}
 
 
 def check(data, right, case):
@@ -147,7 +134,7 @@ def check(data, right, case):
             assert end >= right[name][1], case  # a transaction that lost its marker gets a new one
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("seed", range(FACTOR))
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_the_sweep(original, tmp_path, kind, seed):
     (source, right), rng = original, random.Random(f"{kind} {seed}")

@@ -207,6 +207,7 @@ ROWS = [
     Row("sink_audit", "ClusterAction cluster", lambda w: {}),
     Row("hold_commits", "ClusterAction cluster", lambda w: {"hold_id": uuid.uuid4(), "duration_ms": 1}),
     Row("replicate", "ClusterAction cluster", lambda w: {"node_id": 2, "is_full": True}),
+    Row("copy_range", "ClusterAction cluster", lambda w: {"topic_id": uuid.uuid4()}),
     Row("describe_log_dirs", "Describe cluster", lambda w: {"topics": None}, range(3), lists=True),
     Row("describe_log_dirs", "Describe cluster", lambda w: {"topics": None}, range(3, 100)),
     Row("elect_leaders", "Alter cluster", lambda w: {"topic_partitions": [{"topic": w.name, "partitions": [0]}]}),

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from emberlog_broker.log.checkpoints import (
     read_journal,
 )
 from emberlog_broker.log.cleanup.maintenance import Maintenance
+from emberlog_broker.log.cleanup.scrub import Scrub
 from emberlog_broker.log.config import DirectoryConfig, LogConfig
 from emberlog_broker.log.directory import identity
 from emberlog_broker.log.disk import FilePool, write_tail
@@ -32,6 +33,7 @@ from emberlog_broker.log.errors import (
     StorageError,
     as_storage_error,
 )
+from emberlog_broker.log.partition.damaged import DamagedLog
 from emberlog_broker.log.partition.log import Log, LogContext
 from emberlog_broker.log.segments.trash import Trash
 from emberlog_broker.log.steps import Steps, Work, off_loop, run_side_by_side, run_steps
@@ -56,6 +58,10 @@ class DataDirectory:
     ) -> None:
         self.path, self.config = Path(path).absolute(), config or DirectoryConfig()
         self.logs: dict[PartitionKey, Log] = {}
+        self.repairs: dict[PartitionKey, DamagedLog] = {}  # nothing else may touch their folders
+        self.repaired = 0
+        self.scrub = Scrub(self.logs)
+        self._recovered: set[PartitionKey] = set()  # by a repair, so as good as cleanly closed
         self._unopened: dict[PartitionKey, tuple[UUID, DamageError]] = {}  # for their damage
         self._deleted: set[PartitionKey] = set()  # the checkpoint files may still name them
         self._trims: list[tuple[Log, int]] = []  # start offsets that are being saved, and do not count yet
@@ -64,7 +70,7 @@ class DataDirectory:
         self._context = LogContext(FilePool(self.config.max_open_files), Trash(), clock, self._save_checkpoints_now)
         self.traffic = self._context.traffic
         self._maintenance = Maintenance(self.logs, self.config, self._context, self._save_checkpoints)
-        self._maintaining, self._cleaning = threading.Lock(), threading.Lock()
+        self._maintaining, self._cleaning, self._repairing = threading.Lock(), threading.Lock(), threading.Lock()
         with as_storage_error("use the data directory", self.path):
             make_directory(self.path)
             self._lock = identity.lock(self.path)
@@ -122,6 +128,11 @@ class DataDirectory:
     def count_damaged(self) -> int:
         return len(self._unopened) + sum(log.damage is not None for log in self.logs.values())
 
+    def has_lost_folder(self, topic: str, partition: int) -> bool:
+        key = topic, partition
+        had_records = self._checkpoints.get(key, LogCheckpoint()).recovery_point and key not in self._deleted
+        return bool(had_records) and not layout.partition_folder(self.path, *key).exists()
+
     def open_log(
         self,
         topic: str,
@@ -144,6 +155,8 @@ class DataDirectory:
         if log and known_id == topic_id:
             log.config = config
             return log
+        if key in self.repairs:
+            raise StorageError(f"{folder} still holds an earlier replica, whose repair is ending")
         self._unopened.pop(key, None)
         if exists is False:
             with as_storage_error("open", folder):
@@ -176,7 +189,9 @@ class DataDirectory:
             if replicated and checkpoint.high_watermark is None:  # nothing is known to be committed
                 checkpoint = checkpoint._replace(high_watermark=0)
             identified = layout.StoredPartition(*key, topic_id)
-            log = Log(folder, identified, config, checkpoint, self._context, clean_stop=self.was_clean)
+            clean_stop = self.was_clean or key in self._recovered
+            self._recovered.discard(key)
+            log = Log(folder, identified, config, checkpoint, self._context, clean_stop=clean_stop)
         if stored_id != topic_id or not log.flushed_offset:
             log.durability.mark(folder / layout.PARTITION_METADATA, folder, self.path)
         self.logs[key] = log
@@ -200,9 +215,7 @@ class DataDirectory:
             raise
 
     def _set_aside(self, key: PartitionKey, folder: Path, stored_id: UUID) -> None:
-        if log := self.logs.pop(key, None):
-            self._checkpoints[key] = log.checkpoint()
-            log.close()
+        self._close_log(key)
         stray = folder.rename(folder.with_name(f"{folder.name[:200]}.{stored_id.hex}-stray"))
         logger.warning("%s held an earlier topic of that name, and is now %s", folder, stray.name)
 
@@ -212,12 +225,58 @@ class DataDirectory:
         due, files = self._context.clock(), []
         self._unopened.pop(key, None)
         self._deleted.add(key)
-        if log := self.logs.pop(key, None):
-            self._checkpoints[key] = log.checkpoint()
+        if log := self._close_log(key):
             due, files = due + log.config.file_delete_delay_ms, [segment.file for segment in log.segments]
-            log.close()
+        if damaged := self.repairs.get(key):
+            damaged.is_abandoned = True  # a thread may be writing there, so `end_repair` deletes it
+            return
         with as_storage_error("delete", folder), suppress(FileNotFoundError):
             self._context.trash.add_folder(folder, due, files)
+
+    def _close_log(self, key: PartitionKey) -> Log | None:
+        if log := self.logs.pop(key, None):
+            self._checkpoints[key] = log.checkpoint()
+            log.close()
+        return log
+
+    def begin_repair(self, topic: str, partition: int, topic_id: UUID, config: LogConfig) -> DamagedLog:
+        key, folder = (topic, partition), layout.partition_folder(self.path, topic, partition)
+
+        def save(checkpoint: LogCheckpoint) -> Steps:
+            self._checkpoints[key] = checkpoint
+            return self._save_checkpoints()
+
+        self.repairs[key] = DamagedLog(folder, layout.StoredPartition(*key, topic_id), config, self._context, save)
+        return self.repairs[key]
+
+    def isolate_damage(self, damaged: DamagedLog) -> Iterator[Work | None]:
+        """The first step of a repair. It yields None while it waits for the cleaner to let go."""
+        if log := self.logs.get(key := damaged.partition[:2]):
+            assert log.topic_id is not None
+            assert log.damage is not None
+            log.generation += 1
+            while log.being_cleaned:
+                yield None
+            with as_storage_error("repair", log.path):
+                yield from log.prepare_for_repair()
+            self._unopened[key] = log.topic_id, log.damage
+            self._close_log(key)
+            yield from self._save_checkpoints()
+        yield from damaged.isolate(self._checkpoints.get(key, LogCheckpoint()))
+
+    def do_repair_work(self, work: Work) -> None:
+        self._unless_closed(self._repairing, work)
+
+    def end_repair(self, damaged: DamagedLog) -> None:
+        """If it was recovered, `open_log` now opens it."""
+        self.repairs.pop(key := damaged.partition[:2]).close()
+        if damaged.is_abandoned:
+            self.delete_log(*key)
+        elif damaged.is_recovered:
+            del self._unopened[key]
+            self._recovered.add(key)
+            self.repaired += 1
+            logger.info("repaired %s", damaged)
 
     def delete_records(self, log: Log, offset: int) -> Steps:
         """Raise the log start offset, durably or not at all. Retention then removes the segments below it."""
@@ -241,16 +300,16 @@ class DataDirectory:
         return self._until_closed(self._maintenance.clean(at_once), self._cleaning)
 
     def _until_closed(self, steps: Steps, running: threading.Lock) -> Steps:
-        def guarded(work: Work) -> None:
-            with running:
-                if not self._closed:
-                    work()
-
         try:
             while not self._closed and (work := next(steps, None)):
-                yield partial(guarded, work)
+                yield partial(self._unless_closed, running, work)
         finally:
             steps.close()
+
+    def _unless_closed(self, running: threading.Lock, work: Work) -> None:
+        with running:
+            if not self._closed:
+                work()
 
     def _save_checkpoints(self) -> Steps:
         """A deleted log's entry is remembered until the files are rid of it. A lost folder's is kept."""
@@ -278,7 +337,9 @@ class DataDirectory:
         try:
             for log in self.logs.values():
                 log.generation += 1
-            with self._maintaining, self._cleaning:
+            for damaged in self.repairs.values():
+                damaged.is_abandoned = True
+            with self._maintaining, self._cleaning, self._repairing:
                 for error in run_side_by_side([log.prepare_to_close() for log in self.logs.values()]):
                     logger.error("%s", error)
                 run_steps(self._context.trash.empty(self._context.clock()))
@@ -292,6 +353,8 @@ class DataDirectory:
     def _release(self) -> None:
         for log in self.logs.values():
             log.close()
+        for damaged in self.repairs.values():
+            damaged.close()
         self._context.pool.close()
         os.close(self._lock)
 

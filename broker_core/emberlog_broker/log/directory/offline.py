@@ -16,7 +16,7 @@ from emberlog_broker.log.checkpoints import HIGH_WATERMARKS, LogCheckpoint, Part
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.directory import identity
 from emberlog_broker.log.disk import FilePool
-from emberlog_broker.log.errors import DamageError, DataDirectoryError, LostOffsetsError, StorageError
+from emberlog_broker.log.errors import CorruptLogError, DataDirectoryError, LostOffsetsError, StorageError
 from emberlog_broker.log.partition.reader import LogReader
 from emberlog_broker.log.partition.recovery import LogLoader
 
@@ -136,7 +136,7 @@ class OfflineDirectory:
                 return use(self._logs[key])
             except (OSError, StorageError) as error:
                 attempts += 1
-                if isinstance(error, DamageError) and str(error) == damage:
+                if isinstance(error, CorruptLogError | LostOffsetsError) and str(error) == damage:
                     raise
                 if attempts == _ATTEMPTS:
                     if isinstance(error, OSError):

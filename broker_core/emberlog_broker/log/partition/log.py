@@ -22,7 +22,7 @@ from emberlog_broker.log.partition.recovery import LogLoader, replay_producers
 from emberlog_broker.log.segments.segment import MAX_RELATIVE_OFFSET, Segment
 from emberlog_broker.log.segments.trash import Trash
 from emberlog_broker.log.steps import Steps, off_loop
-from emberlog_common.files import FILE_MODE, sync
+from emberlog_common.files import FILE_MODE, make_directory, sync
 from emberlog_common.kafka.records.batch import NO_TIMESTAMP, require_crc
 from emberlog_common.kafka.records.compression import Buffer
 
@@ -108,6 +108,14 @@ class Log(LogReader):
             logger.error("%s is offline: %s", self, error)
             with suppress(OSError):
                 (self.path / layout.DAMAGE_FOUND).touch(FILE_MODE)
+
+    def prepare_for_repair(self) -> Steps:
+        """Puts on disk what only memory may still know, so that a survey of the files finds all that is lost."""
+        make_directory(self.path)
+        mark_start(self.path, None, self.segments[0].base_offset)
+        self.epochs.changed = True
+        self.durability.mark(self.epochs.path, self.path)
+        yield from self.flush()
 
     def checkpoint(self) -> LogCheckpoint:
         watermark = self.high_watermark if self.replicated else None

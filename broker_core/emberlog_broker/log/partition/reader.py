@@ -60,9 +60,12 @@ class LogReader:
     def segments_from(self, offset: int) -> Iterator[Segment]:
         return map(self.segments.__getitem__, range(segment_number(self.segments, offset), len(self.segments)))
 
-    def read(self, offset: int, max_bytes: int, upper_offset: int, *, at_least_one: bool = True) -> FileRange | None:
+    def read(
+        self, offset: int, max_bytes: int, upper_offset: int, *, at_least_one: bool = True, recheck: bool = False
+    ) -> FileRange | None:
         """Whole batches of one segment: the one that holds `offset`, or the next, and on while they start below
-        `upper_offset`. With `at_least_one`, a first batch above `max_bytes` is given all the same."""
+        `upper_offset`. With `at_least_one`, a first batch above `max_bytes` is given all the same.
+        With `recheck`, even bytes that this process has written or checked before are checked."""
         if not self.log_start_offset <= offset <= self.log_end_offset:
             raise OffsetOutOfRangeError(
                 f"offset {offset} is outside {self}, which starts at {self.log_start_offset} "
@@ -71,24 +74,26 @@ class LogReader:
         if offset >= min(upper_offset, self.log_end_offset):
             return None
         try:
-            return self._read(offset, max_bytes, upper_offset, at_least_one)
+            return self._read(offset, max_bytes, upper_offset, at_least_one, recheck)
         except DamageError as error:
             self.note_damage(error)
             raise
 
-    def _read(self, offset: int, max_bytes: int, upper_offset: int, at_least_one: bool) -> FileRange | None:
+    def _read(
+        self, offset: int, max_bytes: int, upper_offset: int, at_least_one: bool, recheck: bool
+    ) -> FileRange | None:
         segments = self.segments
         for number in range(segment_number(segments, offset), len(segments)):
             segment, following = segments[number], segments[number + 1] if number + 1 < len(segments) else None
             end_offset = following.base_offset if following else self.log_end_offset
             if first := segment.find(offset):
                 if first[1].base_offset > offset:  # compaction left the gap, or else the batch's offset has changed
-                    segment.check(first[0], first[0] + 1, end_offset)
+                    segment.check(first[0], first[0] + 1, end_offset, again=recheck)
                 if first[1].base_offset >= upper_offset or (first[1].size > max_bytes and not at_least_one):
                     return None
                 found = segment.read(first, max_bytes, upper_offset)
-                if segment.unchecked:
-                    segment.check(found.position, found.position + found.length, end_offset)
+                if segment.unchecked or recheck:
+                    segment.check(found.position, found.position + found.length, end_offset, again=recheck)
                 return found
             if following and self._joined:
                 require_joined(segment, following, self.log_start_offset)

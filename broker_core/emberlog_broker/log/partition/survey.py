@@ -1,31 +1,25 @@
-"""Reads all of a partition's segments to find every range of offsets that is lost, and gives up such a range.
+"""Reads all of a partition's segments to find every range of offsets that is lost.
 
-A `Loss` says which bytes of which file stand where the offsets should be. Giving it up puts one empty batch there.
+A `Loss` says which bytes of which file stand where the offsets should be.
 """
 
 import mmap
-import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
-from uuid import uuid4
 
 from emberlog_broker.log import layout
 from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.disk import FilePool
-from emberlog_broker.log.errors import CorruptLogError
+from emberlog_broker.log.errors import CorruptLogError, UnreadableError
 from emberlog_broker.log.partition.extent import expected_start, is_leap
 from emberlog_broker.log.partition.recovery import LogLoader
 from emberlog_broker.log.segments.scanning import walk_in_order
 from emberlog_broker.log.segments.segment import MAX_RELATIVE_OFFSET, Segment
-from emberlog_common.files import atomic_file, make_directory
-from emberlog_common.kafka.records.batch import NO_TIMESTAMP, assemble, read_header
-from emberlog_common.kafka.records.record import Record, build_batch
 
 _MAGIC, _MAGIC_AT = b"\x02", 16
-_COPY_BYTES = 1 << 20
 
 
 class Loss(NamedTuple):
@@ -33,7 +27,6 @@ class Loss(NamedTuple):
     positions: range  # its damaged bytes
     offsets: range  # empty where stray bytes displace no record
     reason: str
-    leader_epoch: int = -1  # of the batch before it in that segment
 
 
 def survey(folder: Path, checkpoint: LogCheckpoint, advance: Callable[[int], object]) -> list[Loss]:
@@ -61,19 +54,22 @@ def _missing(folder: Path, first: int, end: int) -> list[Loss]:
 
 
 def _losses_in(segment: Segment, end: int | None, flushed: int, advance: Callable[[int], object]) -> Iterator[Loss]:
-    position, offset, epoch, due = 0, segment.base_offset, -1, flushed if end is None else end
+    position, offset, due = 0, segment.base_offset, flushed if end is None else end
     while True:
         try:
             for _, header in walk_in_order(segment.file, position, offset, end, flushed=flushed):
-                position, offset, epoch = position + header.size, header.last_offset + 1, header.partition_leader_epoch
+                position, offset = position + header.size, header.last_offset + 1
                 advance(header.size)
         except CorruptLogError as damage:
             resumed = _next_sound_batch(segment, position, offset, end)
             if resumed is None and end is None and offset >= flushed:
                 return  # a write that never finished, which the next start cuts off
             stop, next_offset = resumed or (segment.size, due)
-            yield Loss(segment.file.path, range(position, stop), range(offset, next_offset), damage.reason, epoch)
+            yield Loss(segment.file.path, range(position, stop), range(offset, next_offset), damage.reason)
             position, offset = stop, next_offset
+        except UnreadableError as damage:  # a search for sound batches would map the bad sector, and end the process
+            yield Loss(segment.file.path, range(position, segment.size), range(offset, due), damage.reason)
+            return
         else:
             yield from _missing(segment.folder, offset, due)
             return
@@ -89,34 +85,3 @@ def _next_sound_batch(segment: Segment, position: int, offset: int, end: int | N
                     next(walk_in_order(segment.file, position, offset, end))
                     return position, base
     return None
-
-
-def give_up(loss: Loss) -> None:
-    """Replaces the segment in one step. The old file stays beside it, as `*.damaged`."""
-    path = loss.path
-    make_directory(path.parent)
-    for index in layout.INDEXES:  # the next start then checks the segment, and indexes it anew
-        path.with_suffix(index).unlink(missing_ok=True)
-    with atomic_file(path) as output:
-        if not loss.positions:
-            output.write(_empty_batch(loss))
-            return
-        os.link(path, path.with_name(f"{path.name}.{uuid4().hex[:8]}{layout.DAMAGED}"))
-        with path.open("rb") as source:
-            for position in range(0, loss.positions.start, _COPY_BYTES):
-                output.write(source.read(min(_COPY_BYTES, loss.positions.start - position)))
-            output.write(_empty_batch(loss))
-            source.seek(loss.positions.stop)
-            output.writelines(iter(lambda: source.read(_COPY_BYTES), b""))
-
-
-def _empty_batch(loss: Loss) -> bytes:
-    if not loss.offsets:
-        return b""
-    header = read_header(build_batch([Record(timestamp=NO_TIMESTAMP, key=None, value=None)]))._replace(
-        base_offset=loss.offsets.start,
-        partition_leader_epoch=loss.leader_epoch,
-        last_offset_delta=min(len(loss.offsets) - 1, MAX_RELATIVE_OFFSET),
-        record_count=0,
-    )
-    return bytes(assemble(header, b""))

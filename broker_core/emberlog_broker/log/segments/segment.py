@@ -114,10 +114,10 @@ class Segment:
         if self.aborted.count or checksum_file(self.aborted.path).exists():
             seal(self.aborted.path)
 
-    def check(self, start: int, stop: int, end_offset: int | None) -> None:
+    def check(self, start: int, stop: int, end_offset: int | None, *, again: bool = False) -> None:
         """Raises unless the batches between the two positions are sound, and fit their neighbours."""
         unchecked = self.unchecked
-        if stop <= unchecked.start or start >= unchecked.stop:
+        if not again and (stop <= unchecked.start or start >= unchecked.stop):
             return
         position, offset = 0, self.base_offset
         if start:  # a batch whose offset has fallen is passed over by a search, so those just before count too
@@ -127,7 +127,7 @@ class Segment:
         for _, header in walk_in_order(self.file, position, offset, end_offset):
             if (position := position + header.size) >= stop:
                 break
-        if first <= unchecked.start:
+        if first <= unchecked.start < position:
             self.unchecked = range(position, unchecked.stop)
 
     def reset_indexes(self) -> SegmentIndexes:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from uuid import UUID
 
 from emberlog_broker.log.partition.epochs import LeaderEpochs
-from emberlog_broker.metadata.machines.elections import with_isr
+from emberlog_broker.metadata.machines.elections import among, in_next_epoch, with_isr, without
 from emberlog_broker.metadata.machines.image import Image, PartitionId
 from emberlog_broker.metadata.topics import NO_EPOCH, NO_LEADER, LogEnd, PartitionState, Replicas, Topic
 from emberlog_common.kafka.records.compression import Buffer
@@ -63,7 +63,14 @@ class LogEndReport(NamedTuple):
     end: LogEnd
 
 
-Request = IsrProposal | LogEndReport
+class Withdrawal(NamedTuple):
+    """A replica whose log is unusable gives up the lead and its place in sync, as if it had stopped uncleanly."""
+
+    partition_epoch: int
+    node_id: int
+
+
+Request = IsrProposal | LogEndReport | Withdrawal
 
 
 def last_epoch(log: LogView) -> int:
@@ -103,14 +110,26 @@ def _granted(state: PartitionState, request: Request, image: Image) -> Partition
         return _with_report(state, request, image)
     if not rests_on(request, state):
         return state
+    if isinstance(request, Withdrawal):
+        state = _withdrawn(state, request.node_id, image)
     # A replica that was fenced or has restarted since it caught up may not enter (KIP-841, KIP-903).
-    if all(node_id in image.active and image.is_current(node_id, epoch) for node_id, epoch in request.joining):
+    elif all(node_id in image.active and image.is_current(node_id, epoch) for node_id, epoch in request.joining):
         state = with_isr(state, request.isr)
     # A refusal moves the epoch too. That tells the leader, and voids any copy of the request still on its way.
     return state._replace(partition_epoch=state.partition_epoch + 1)
 
 
-def rests_on(proposal: IsrProposal, state: PartitionState) -> bool:
+def _withdrawn(state: PartitionState, node_id: int, image: Image) -> PartitionState:
+    state = with_isr(state, without(state.isr, (node_id,)))
+    if node_id in state.elr:
+        last_known = among(state.replicas, (*state.last_known, node_id))
+        state = state._replace(elr=without(state.elr, (node_id,)), last_known=last_known)
+    if state.leader in (node_id, NO_LEADER):  # the new epoch also voids the log end that it may have reported
+        return in_next_epoch(state, next(iter(among(state.isr, image.active)), NO_LEADER))
+    return state
+
+
+def rests_on(proposal: IsrProposal | Withdrawal, state: PartitionState) -> bool:
     """Whether the proposal was made from this very state, which is the compare of compare-and-set."""
     return proposal.partition_epoch == state.partition_epoch
 

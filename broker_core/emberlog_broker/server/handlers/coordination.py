@@ -1,10 +1,12 @@
-"""What a broker asks of a leader: WriteTxnMarkers, SinkAudit and Replicate. A backup also sends HoldCommits."""
+"""What a broker asks of another: WriteTxnMarkers, SinkAudit, Replicate and CopyRange. A backup sends HoldCommits."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
-from emberlog_broker.metadata.topics import TopicPartition
+from emberlog_broker.metadata.machines.image import PartitionId
+from emberlog_broker.metadata.topics import NO_EPOCH, TopicPartition
 from emberlog_broker.replication.fetch_session import REPLICATE, FetchSession
+from emberlog_broker.replication.repair import COPY_RANGE, as_body, copy_of
 from emberlog_broker.server.handler import Body, Context, Message, handles
 from emberlog_broker.server.rights import (
     ALTER,
@@ -86,3 +88,14 @@ async def replicate(context: Context, request: Message) -> Body:
     elif session is None or session.session_id != request.session_id:
         return {"error_code": ErrorCode.fetch_session_id_not_found}
     return {"partitions": await session.answer(request.partitions, request.max_wait)}
+
+
+@handles(COPY_RANGE, 0, 0, needs=whole(CLUSTER_ACTION, CLUSTER))
+def copy_range(context: Context, request: Message) -> Body:
+    broker, key = context.broker, PartitionId(request.topic_id, request.partition)
+    if (topic := broker.topics.by_id(key.topic_id)) is None:
+        return {"error_code": ErrorCode.unknown_topic_id}
+    partition = broker.partitions.by_name.get((topic.name, key.partition))
+    leader_epoch = partition.leader_epoch if partition and partition.role else NO_EPOCH
+    copy = copy_of(broker.directory, topic.name, key, request.offset, leader_epoch)
+    return as_body(copy) if copy else {"error_code": ErrorCode.replica_not_available}
