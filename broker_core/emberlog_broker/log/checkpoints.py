@@ -103,7 +103,7 @@ class CheckpointWriter:
                 if self._written.get(name) != data:
                     self._written.pop(name, None)
                     try:
-                        (write_atomically if name == HIGH_WATERMARKS else write_sealed)(self._directory / name, data)
+                        write_sealed(self._directory / name, data)
                     except OSError as error:
                         raise StorageError.of("write", self._directory / name, error) from error
                     self._written[name] = data

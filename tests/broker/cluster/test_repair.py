@@ -14,7 +14,7 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.records.record import build_marker
 from tests.support.disks import DAMAGE, flip
-from tests.support.fuzzing import FACTOR
+from tests.support.fuzzing import FUZZ_FACTOR
 from tests.support.logs import batch, read_all
 from tests.support.requests import fetch
 from tests.support.waiting import wait_for
@@ -188,7 +188,7 @@ def strike(folder, pattern, kind, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(300 * FACTOR)
+@pytest.mark.timeout(300 * FUZZ_FACTOR)
 def test_every_kind_of_file_is_damaged_on_three_brokers_and_nothing_is_lost(brokers):
     """Each case has a partition of its own, so that one restart tries them all."""
     rng, settings = random.Random(16), SCRUB | {"log.cleaner.backoff.ms": 20}
@@ -204,7 +204,7 @@ def test_every_kind_of_file_is_damaged_on_three_brokers_and_nothing_is_lost(brok
 
     wait_for(lambda: all(brokers.on_loop(node_id, is_compacted) for node_id in (1, 2, 3)))
     right = state()
-    for _ in range(FACTOR):
+    for _ in range(FUZZ_FACTOR):
         brokers.stop(1, 2, 3)
         for topic, (index, (pattern, kind)) in product(("t", "compacted"), enumerate(rng.sample(CASES, len(CASES)))):
             first, second = rng.sample((1, 2, 3), 2)
@@ -216,7 +216,9 @@ def test_every_kind_of_file_is_damaged_on_three_brokers_and_nothing_is_lost(brok
 
     own, ids = brokers.directory / "1", set()
     files = [path for path in [*sorted(own.iterdir()), own / "metadata/cluster.json"] if path.is_file()]
-    for path, kind in product(files, DAMAGE) if FACTOR > 1 else [(path, rng.choice(list(DAMAGE))) for path in files]:
+    for path, kind in (
+        product(files, DAMAGE) if FUZZ_FACTOR > 1 else [(path, rng.choice(list(DAMAGE))) for path in files]
+    ):
         brokers.stop(1)
         saved = path.read_bytes() if path.exists() else None
         strike(path.parent, path.name, kind, rng)

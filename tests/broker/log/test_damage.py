@@ -23,7 +23,7 @@ from emberlog_common.kafka.protocol.extensions import LOCATE
 from emberlog_common.kafka.records.record import build_marker
 from tests.support.confluent import consume, produce
 from tests.support.disks import DAMAGE, flip
-from tests.support.fuzzing import FACTOR
+from tests.support.fuzzing import FUZZ_FACTOR
 from tests.support.logs import EVERYTHING, batch, decode, file_contents, read_all
 from tests.support.wire import Wire
 
@@ -134,7 +134,7 @@ def check(data, right, case):
             assert end >= right[name][1], case  # a transaction that lost its marker gets a new one
 
 
-@pytest.mark.parametrize("seed", range(FACTOR))
+@pytest.mark.parametrize("seed", range(FUZZ_FACTOR))
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_the_sweep(original, tmp_path, kind, seed):
     (source, right), rng = original, random.Random(f"{kind} {seed}")
