@@ -2,6 +2,7 @@
 
 from emberlog_broker.groups.machines import records
 from emberlog_broker.log import layout
+from emberlog_broker.log.directory.identity import read_properties
 from emberlog_broker.replication import internal_topic
 from tests.support.requests import batch, create, describe, produce, start_broker
 from tests.support.waiting import wait_for
@@ -68,6 +69,15 @@ def test_an_unclean_start_raises_every_epoch_and_rewrites_no_topic_s_files(tmp_p
     assert epochs_after_a_start(tmp_path, crashed=True, then=grow_and_create) == {"a": 2, "b": 2, "c": 0}
     assert epochs_after_a_start(tmp_path, crashed=False) == {"a": 2, "b": 2, "c": 0}
     assert epochs_after_a_start(tmp_path, crashed=True) == {"a": 3, "b": 3, "c": 1}
+
+
+def test_the_format_becomes_2_at_the_first_unclean_start(tmp_path):
+    def format_after_a_start(**how):
+        epochs_after_a_start(tmp_path, **how)
+        return read_properties(tmp_path)["emberlog.format"]
+
+    assert format_after_a_start(crashed=False, then=lambda wire: create(wire, "a")) == "1"
+    assert [format_after_a_start(crashed=crashed) for crashed in (False, True, False)] == ["1", "2", "2"]
 
 
 def test_an_epoch_does_not_fall_within_a_log_when_the_count_of_raises_is_lost(tmp_path):

@@ -32,7 +32,7 @@ class Member:
         port = lasting_port()
         self.node_id, self.address = node_id, f"127.0.0.1:{port}"
         self.data, self.log = cluster.directory / f"broker-{node_id}", cluster.directory / f"broker-{node_id}.log"
-        self.child, self.paused = None, False
+        self.child, self.paused, self.python = None, False, cluster.python
         self.settings = {
             "node.id": node_id,
             "log.dirs": self.data,
@@ -58,7 +58,8 @@ class Member:
 
     def start(self, wait=True):
         overrides = [part for key, value in self.settings.items() for part in ("--override", f"{key}={value}")]
-        self.child = Child(f"broker {self.node_id}", [sys.executable, "-m", "emberlog", "broker", *overrides], self.log)
+        command = [self.python, "-P", "-m", "emberlog", "broker", *overrides]
+        self.child = Child(f"broker {self.node_id}", command, self.log)
         if wait:
             self.wait_until_ready()
 
@@ -90,6 +91,8 @@ class Member:
 
 class Cluster:
     """`cluster[1]` is the broker with node id 1. Pass a started `zookeeper` to share it, under a `chroot` each."""
+
+    python = sys.executable  # whose Emberlog the brokers run
 
     def __init__(self, directory, brokers=3, settings=None, *, links=False, zookeeper=None, chroot=""):
         self.directory, self.chroot, self._count, self._links = directory, chroot, brokers, links

@@ -58,6 +58,7 @@ class ClusterController(Controller):
 
     async def start(self) -> None:
         metadata, settings = self.metadata, self.metadata.settings
+        self._zookeeper.close_at_death()
         await self._zookeeper.open(settings["zookeeper.connection.timeout.ms"])
         self._file = await self._join()
         image = await self._session.read()

@@ -14,6 +14,7 @@ from kazoo.retry import KazooRetry
 from kazoo.security import make_digest_acl
 
 from emberlog_broker.metadata.store import StoreError
+from emberlog_broker.metadata.zookeeper.companion import Companion
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.errors import SettingError
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
@@ -102,9 +103,18 @@ class ZooKeeperLink:
         retry = KazooRetry(max_tries=-1, delay=0.05, max_delay=0.5)
         options = self._login.client_options() if self._login else {}
         self._client = KazooClient(self._hosts, self._timeout, connection_retry=retry, logger=self._log, **options)
+        self._companion: Companion | None = None
+
+    def close_at_death(self) -> None:
+        """Has the session closed as soon as this process dies. It comes before `open`."""
+        try:
+            self._companion = Companion(self._client.hosts, int(self._timeout * 1000))
+        except OSError as error:
+            logger.warning("no companion process (%s): if this broker dies, failover takes a session timeout", error)
 
     async def open(self, patience_ms: int) -> None:
         self._loop = asyncio.get_running_loop()
+        self._client.add_listener(self._tell_companion)
         self._client.add_listener(self._changed)
         connected = self._client.start_async()
         deadline = self._loop.time() + patience_ms / 1000
@@ -122,6 +132,8 @@ class ZooKeeperLink:
         def close() -> None:
             self._client.stop()
             self._client.close()
+            if self._companion:
+                self._companion.dismiss()
 
         self.on_change = lambda: None
         await asyncio.get_running_loop().run_in_executor(None, close)
@@ -180,6 +192,11 @@ class ZooKeeperLink:
         done = asyncio.Event()
         result.rawlink(lambda _: self._on_loop(done.set))
         await done.wait()
+
+    def _tell_companion(self, _: object) -> None:
+        """Kazoo calls this before it sends any request in a new session."""
+        if self._companion and (session := self._client.client_id):
+            self._companion.follow(*session)
 
     def _changed(self, _: object) -> None:
         self._on_loop(self.on_change)
