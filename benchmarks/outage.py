@@ -1,6 +1,6 @@
 """How long writes to a partition stand still when its leader is stopped, or killed, against Apache Kafka.
 
-After a kill, most of it is the session timeout: 6 s by default here, and 9 s in Kafka.
+After a kill, Kafka waits out a session timeout of 9 s. Here the broker's companion process closes the session.
 """
 
 import signal
@@ -17,6 +17,8 @@ from benchmarks.servers import EAGER_CLIENT, KAFKA, Servers, wait_for
 
 _TOPIC = "outage"
 _SETTLING_SECONDS = 1.5
+# The target after a kill is under 2 s, as a share of Kafka's 9 s.
+_ENDINGS = (("a controlled stop", signal.SIGTERM, 1), ("kill -9", signal.SIGKILL, 0.2))
 _PRODUCER = EAGER_CLIENT | {"topic.metadata.refresh.interval.ms": 100, "enable.idempotence": True, "linger.ms": 0}
 
 
@@ -24,9 +26,9 @@ def outage(rig: Rig) -> Iterator[Comparison]:
     with rig.emberlog(3) as ours, rig.kafka(3) as theirs:
         for servers in (ours, theirs):
             servers.create(_TOPIC, 1)
-        for name, number in (("a controlled stop", signal.SIGTERM), ("kill -9", signal.SIGKILL)):
+        for name, number, target in _ENDINGS:
             seconds = in_turns([partial(_longest_wait, each, number) for each in (ours, theirs)], rig.repeats, 0)
-            yield Comparison(f"Write outage after {name}", "s", *seconds, KAFKA, "lower", 1)
+            yield Comparison(f"Write outage after {name}", "s", *seconds, KAFKA, "lower", target)
 
 
 def _longest_wait(servers: Servers, number: signal.Signals) -> float:
