@@ -8,6 +8,8 @@ from emberlog_common.kafka.records.record import Record, build_batch
 
 
 class MemoryLog:
+    damage = None
+
     def __init__(self):
         self.values, self._batches = [], []
         self.epochs = LeaderEpochs(Path("unused"))
@@ -55,6 +57,8 @@ class MemoryLog:
 class MemoryDisk:
     """Holds the one partition of a narrow seed."""
 
+    harms = in_repair = ()
+
     def __init__(self, world):
         self.log, self._random = MemoryLog(), world.random
 
@@ -67,7 +71,7 @@ class MemoryDisk:
     def delete(self, index):
         self.log = MemoryLog()
 
-    def read(self, log, offset):
+    def read(self, log, offset, *, recheck):
         return log.read(offset, self._random.choice((1, 3, 50)))
 
     def flush(self):

@@ -6,10 +6,11 @@ from itertools import count
 from emberlog_broker.metadata.machines.control import ActiveController
 from emberlog_broker.metadata.machines.image import PartitionId, Registration
 from emberlog_broker.metadata.machines.membership import Membership, NodeIdInUseError
-from emberlog_broker.replication.machines.requests import grant
+from emberlog_broker.replication.machines.repair import has_withdrawn
+from emberlog_broker.replication.machines.requests import Withdrawal, grant
 from emberlog_broker.replication.machines.roles import next_role
 from tests.simulation.replica import Replica
-from tests.simulation.world import MAX_LAG, PARTITION, SESSION_TIMEOUT, STORE, TOPIC, policy_of
+from tests.simulation.world import MAX_LAG, PARTITION, SESSION_TIMEOUT, STORE, TOPIC, policy_of, state_of
 
 
 class Node:
@@ -64,9 +65,14 @@ class Process:
         world.later(world.random.uniform(0.1, 0.4), self.node.receive, self, Process.tick)
         world.send(self.node_id, STORE, self._at_store, world.now)
         requests = {}
-        for index, replica in self.replicas.items():
-            if request := replica.tick():
+        for index, replica in list(self.replicas.items()):
+            if replica.log.damage:
+                self.host_again(index)
+            elif request := replica.tick():
                 requests[PartitionId(PARTITION.topic_id, index)] = request
+        for index in self.node.disk.in_repair:
+            if not has_withdrawn(state := state_of(self.image, index), self.node_id):
+                requests[PartitionId(PARTITION.topic_id, index)] = Withdrawal(state.partition_epoch, self.node_id)
         if requests:
             world.send(self.node_id, STORE, self.run.store.change, partial(grant, requests=requests))
 
@@ -101,8 +107,15 @@ class Process:
                 self.node.disk.delete(index)
         self.run.check()
 
+    def host_again(self, index):
+        if self.node_id in (state := state_of(self.image, index)).replicas:
+            self._host(index, state)
+
     def _host(self, index, state):
         log, replica = self.node.disk.open(index), self.replicas.get(index)
+        if log is None:
+            self.replicas.pop(index, None)
+            return
         role = next_role(replica and replica.role, state, log, self.member, self.image, MAX_LAG, self.world.now)
         if replica is None or replica.role is not role:
             replica = self.replicas[index] = Replica(self, index, log, role)
@@ -125,4 +138,5 @@ class Process:
 
     def at_replica(self, index, method, *arguments):
         if replica := self.replicas.get(index):
-            method(replica, *arguments)
+            with self.run.despite_damage(index):
+                method(replica, *arguments)

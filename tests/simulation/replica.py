@@ -19,7 +19,9 @@ class Replica:
     @property
     def leads(self):
         member = self.process.member
-        return isinstance(self.role, Leader) and member.holds_lease(member.epoch, self.world.now)
+        return (
+            isinstance(self.role, Leader) and member.holds_lease(member.epoch, self.world.now) and not self.log.damage
+        )
 
     def send(self, node, index, method, *arguments):
         """To whichever process and role that broker has when the message arrives."""
@@ -58,7 +60,11 @@ class Replica:
         except ProtocolError:
             return
         self.raise_watermark()
-        answer = answer or self.role.offsets()._replace(records=self.node.disk.read(self.log, position.offset))
+        if not answer:
+            records = self.node.disk.read(
+                self.log, position.offset, recheck=asker.node.node_id not in self.role.state.isr
+            )
+            answer = self.role.offsets()._replace(records=records)
         self.reply_to(asker, Replica.on_answer, position, answer)
 
     def on_answer(self, asked, answer):

@@ -1,7 +1,7 @@
-"""A narrow seed: one partition in memory, under writes and faults, and then in peace. A broken promise raises AssertionError."""
+"""A narrow seed: one partition in memory, under writes and faults and then in peace. Broken promises are raised."""
 
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import count
 
@@ -28,6 +28,7 @@ FAULTS = (
 )
 STORMY_SECONDS = 25
 SECONDS_TO_RECOVER = 30
+_NO_EXCUSE = nullcontext()
 
 
 class Run:
@@ -54,6 +55,10 @@ class Run:
     def new_disk(self):
         return MemoryDisk(self.world)
 
+    def despite_damage(self, index):
+        """Returns a context that passes over the errors which damage to this partition explains."""
+        return _NO_EXCUSE
+
     def play(self):
         world, random = self.world, self.random
         for node in self.nodes.values():
@@ -63,10 +68,13 @@ class Run:
         # Each seed has its own weather, and leaves some faults out so that the others pile up.
         world.between_brokers, world.to_store = (Weather.at_random(random) for _ in range(2))
         self._strike(random.sample(FAULTS, random.choice((1, 2, 4, len(FAULTS)))), random.choice((0.5, 1.0, 3.0)))
-        world.run(STORMY_SECONDS)
+        self.storm()
         self._recover()
         self.counts["leader epochs"] = sum(state.leader_epoch for state in self.states)
         return self
+
+    def storm(self):
+        self.world.run(STORMY_SECONDS)
 
     def _recover(self):
         world = self.world
@@ -137,7 +145,7 @@ class Run:
             process = node.process
             if node_id in self.damaged and process and image.is_serving(node_id):
                 in_sync = all(node_id in state.isr or node_id not in state.replicas for state in states)
-                if in_sync and process.member.is_registered(image):
+                if in_sync and process.member.is_registered(image) and not node.disk.harms:
                     self.damaged.discard(node_id)
             for index, state in enumerate(states):
                 self.check_copy(node, state, index)
@@ -163,7 +171,7 @@ class Run:
         node.kill()
         self.world.later(self._a_while(), node.start)
 
-    def _may_damage(self, node):
+    def may_lose_data(self, node):
         """The promise covers min.insync.replicas - 1 brokers that lose data at a time."""
         if len(self.damaged | {node.node_id}) >= self.min_isr:
             return False
@@ -172,12 +180,12 @@ class Run:
 
     def power_cut(self, node):
         self.kill(node)
-        if self._may_damage(node):
+        if self.may_lose_data(node):
             node.disk.lose_unflushed()
 
     def wipe(self, node):
         self.kill(node)
-        if self._may_damage(node):
+        if self.may_lose_data(node):
             node.wipe()
 
     def stop(self, node):

@@ -7,7 +7,6 @@ epoch. Any message may be lost or repeated, so whoever waits for an answer asks 
 from collections import Counter
 from functools import partial
 
-from emberlog_broker.log.errors import DamageError
 from emberlog_broker.transactions.admission import _is_open
 from emberlog_broker.transactions.machines import transitions
 from emberlog_broker.transactions.machines.state import TransactionLedger
@@ -113,8 +112,6 @@ def coordinate(replica, method, *arguments):
     try:
         replica.coordinator = replica.coordinator or Coordinator(replica)
         method(replica.coordinator, *arguments)
-    except DamageError:
-        pass
     except ProtocolError as error:
         if error.code != ErrorCode.concurrent_transactions:
             arguments[-1](REFUSED)

@@ -1,0 +1,76 @@
+"""Damages segments, but only so that each committed offset stays whole on some replica.
+
+There are two ways to be sure of that. A broker may count among the min.insync.replicas - 1 that lose data, and then
+any of its segments will do. Or every broker may be damaged, each in a place that another is known to hold.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+from emberlog_broker.log import layout
+from emberlog_broker.log.checkpoints import LogCheckpoint, read_checkpoints
+from tests.simulation.world import TOPIC
+from tests.support.disks import DAMAGE
+
+
+@dataclass(frozen=True, eq=False)
+class Harm:
+    """It counts until a repair or a scrub that began after it has come to its end."""
+
+    index: int
+    start: int
+    end: float
+    kind: str
+
+
+def harm_anywhere(run, node, index):
+    if (segments := _segments(node, index)) and run.may_lose_data(node):
+        _harm(run, node, index, *run.random.choice(segments[-run.random.choice((1, 2, 99)) :]))
+
+
+def harm_what_another_holds(run, node, index):
+    state = run.states[index]
+    others = [run.nodes[replica] for replica in state.replicas if replica != node.node_id]
+    if run.damaged or state.adding or set(state.target or state.replicas) != set(state.replicas):
+        return
+    # Damage above the recovery point passes for an unfinished write, and takes the rest of the log with it.
+    own_end = min(_saved(node, index).recovery_point or 0, run.committed_end(index))
+    held = [(_safe_end(other, index), other.disk.harms_to(index)) for other in others]
+    segments = [
+        (start, end)
+        for start, end in _segments(node, index)
+        if any(
+            end <= min(own_end, safe_end) and not any(harm.start < end and start < harm.end for harm in harms)
+            for safe_end, harms in held
+        )
+    ]
+    if segments:
+        run.counts["damage beside another replica's"] += any(harms for _, harms in held)
+        _harm(run, node, index, *run.random.choice(segments))
+
+
+def _harm(run, node, index, start, end):
+    kind = run.random.choice(list(DAMAGE))
+    DAMAGE[kind](layout.offset_file(node.disk.folder(index), start, layout.LOG), run.random)
+    node.disk.harms.add(Harm(index, start, end, kind))
+    node.disk.ever_harmed.add(index)
+    run.counts[f"segments {kind}"] += 1
+    run.counts["damage while running" if node.process else "damage while stopped"] += 1
+
+
+def _segments(node, index):
+    """Returns the offsets between which each segment with batches lies."""
+    if not (folder := node.disk.folder(index)).exists():
+        return []
+    bounds = pairwise([*sorted(layout.list_offset_files(folder)[layout.LOG]), math.inf])
+    return [(start, end) for start, end in bounds if layout.offset_file(folder, start, layout.LOG).stat().st_size]
+
+
+def _saved(node, index):
+    return read_checkpoints(node.disk.path).get((TOPIC, index), LogCheckpoint())
+
+
+def _safe_end(node, index):
+    saved = _saved(node, index)
+    return min(saved.recovery_point or 0, saved.high_watermark or 0) if node.disk.folder(index).exists() else 0
