@@ -51,7 +51,7 @@ def fill(brokers, replicas, topic="t", partitions=1, configs=None):
     brokers.create(topic, *[replicas] * partitions, configs=CONFIGS | (configs or {}))
     brokers.on_loop(replicas[0], lambda broker: [write(broker.partition(topic, index)) for index in range(partitions)])
     for node_id in replicas:
-        wait_for(lambda at=node_id: [end for _, end in contents(brokers, at, topic).values()] == [30] * partitions)
+        wait_for(lambda at=node_id: [end for _, end in contents(brokers, at, topic).values()] == [50] * partitions)
     return contents(brokers, replicas[0], topic)
 
 
@@ -81,7 +81,7 @@ def test_a_leader_that_meets_damage_gives_way_is_repaired_and_comes_back(brokers
     stored = brokers.stored(1, "t")
     os.truncate(segments(brokers, 1)[1], 100)
     with brokers.wire(1) as wire:
-        assert fetch(wire, "t", 8).error_code == ErrorCode.kafka_storage_error
+        assert fetch(wire, "t", 20).error_code == ErrorCode.kafka_storage_error
     wait_for(lambda: directory(brokers, 1).repaired)
     brokers.wait_for_state("t", leader=2, isr={1, 2, 3})
     assert (brokers.stored(1, "t"), contents(brokers, 1)) == (stored, right)
@@ -139,14 +139,14 @@ def test_what_no_replica_has_stays_offline_until_it_is_given_up_and_can_be_delet
     for node_id, name in product((1, 2), ("t-0", "t-1")):
         segments(brokers, node_id, name)[1].unlink()
     brokers.start(1, 2)
-    wait_for(lambda: "t-0 waits for a replica that has offsets 7 to 14" in caplog.text)
+    wait_for(lambda: "t-0 waits for a replica that has offsets 12 to 24" in caplog.text)
     assert brokers.state("t", 2).leader_id == -1
     brokers.stop(1)
-    assert [found.first_offset for found in verify(brokers.directory / "1", lambda *_: None)] == [7, 7]
-    give_up(brokers.directory / "1/t-0", "7-14")
+    assert [found.first_offset for found in verify(brokers.directory / "1", lambda *_: None)] == [12, 12]
+    give_up(brokers.directory / "1/t-0", "12-24")
     brokers.start(1)
     wait_for(lambda: len(brokers.state("t", 2).isr_nodes) == 2 and contents(brokers, 2).get(0, (0, 0))[1] == end)
-    assert [offset for offset, _ in contents(brokers, 2)[0][0] if offset > 14] == [o for o, _ in records if o > 14]
+    assert [offset for offset, _ in contents(brokers, 2)[0][0] if offset > 24] == [o for o, _ in records if o > 24]
     assert brokers.call(1, "delete_topics", 5, {"topic_names": ["t"]}).responses[0].error_code == 0
     wait_for(lambda: not list(brokers.directory.glob("*/t-[01]")))
     assert directory(brokers, 1).count_damaged() == directory(brokers, 2).count_damaged() == 0
@@ -157,12 +157,12 @@ def test_a_gap_that_the_others_have_trimmed_needs_no_copy(brokers):
     fill(brokers, [1, 2], configs={"min.insync.replicas": 1})
     brokers.stop(2)
     segments(brokers, 2)[1].unlink()
-    trim = {"name": "t", "partitions": [{"partition_index": 0, "offset": 10}]}
+    trim = {"name": "t", "partitions": [{"partition_index": 0, "offset": 16}]}
     assert brokers.call(1, "delete_records", 2, {"topics": [trim]}).topics[0].partitions[0].error_code == 0
     brokers.start(2)
     brokers.wait_for_state("t", leader=1, isr={1, 2})
     assert contents(brokers, 2) == contents(brokers, 1)
-    assert (brokers.log(2, "t").log_start_offset, brokers.log(2, "t").last_stable_offset) == (10, 30)
+    assert (brokers.log(2, "t").log_start_offset, brokers.log(2, "t").last_stable_offset) == (16, 50)
 
 
 def test_the_lost_folder_of_an_only_replica_is_not_taken_for_an_empty_one(brokers, caplog):
@@ -171,7 +171,7 @@ def test_the_lost_folder_of_an_only_replica_is_not_taken_for_an_empty_one(broker
     brokers.stop(1)
     shutil.rmtree(brokers.directory / "1/t-0")
     brokers.start(1)
-    assert "t-0 has lost offsets 0 to 29 (the folder is missing)" in caplog.text
+    assert "t-0 has lost offsets 0 to 49 (the folder is missing)" in caplog.text
     assert brokers.produce(1, "t", batch(b"over the old ones")).error_code != 0
 
 
