@@ -297,7 +297,11 @@ class Log(LogReader):
             self.epochs.truncate_end(self.log_end_offset)
             self._write_epochs()
         else:
-            self._rewind(offset, self._cut_segments)
+            try:
+                self._rewind(offset, self._cut_segments)
+            except DamageError as error:  # the producers' state may no longer match the segments
+                self.note_damage(error)
+                raise
 
     def restart_at(self, offset: int) -> None:
         """Remove everything, and go on from `offset`. Durable on return."""

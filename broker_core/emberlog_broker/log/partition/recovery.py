@@ -25,6 +25,7 @@ from emberlog_broker.log.segments.scanning import INCOMPLETE, walk_batches, walk
 from emberlog_broker.log.segments.segment import Segment, segment_number
 from emberlog_common.files import open_private, sync
 from emberlog_common.kafka.records.batch import HEADER_SIZE, read_header
+from emberlog_common.kafka.records.errors import CorruptBatchError
 from emberlog_common.kafka.records.record import read_marker
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,10 @@ def replay_producers(
         for position, header in segment.headers_from(start):
             if header.base_offset >= end_offset:
                 break
-            marker = read_marker(segment.file.read(position, header.size), 0, header) if header.is_control else None
+            try:
+                marker = read_marker(segment.file.read(position, header.size), 0, header) if header.is_control else None
+            except CorruptBatchError:
+                raise CorruptLogError(segment.file.path, position, "a marker is damaged", header.base_offset) from None
             producers.apply(header, header.base_offset, marker, written)
             producers.forget_committed(committed)
     return producers

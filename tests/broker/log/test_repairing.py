@@ -1,0 +1,25 @@
+"""Cases of damage and repair that the simulation found."""
+
+import pytest
+
+from emberlog_broker.log.errors import DamageError
+from emberlog_broker.log.partition import patching
+from emberlog_broker.log.partition.survey import survey
+from emberlog_common.kafka.records.batch import iter_headers
+from tests.support.disks import flip
+from tests.support.logs import batch, stored_bytes
+
+
+def positions(path):
+    return [position for position, _ in iter_headers(path.read_bytes())]
+
+
+def test_a_damaged_marker_that_a_truncation_meets_takes_the_log_offline(bench):
+    bench.transact(1, b"x")
+    bench.end(1, committed=True)
+    bench.append(b"cut", commit=False)
+    path = bench.log.segments[0].file.path
+    flip(path, positions(path)[2] - 1)
+    with pytest.raises(DamageError, match="offset 1"):
+        bench.log.truncate_to(2)
+    assert bench.log.damage
