@@ -23,3 +23,15 @@ def test_a_damaged_marker_that_a_truncation_meets_takes_the_log_offline(bench):
     with pytest.raises(DamageError, match="offset 1"):
         bench.log.truncate_to(2)
     assert bench.log.damage
+
+
+def test_a_follower_may_stand_inside_an_empty_batch_that_a_repair_made(make_bench):
+    leader, follower = make_bench(), make_bench()
+    follower.append(b"0", b"1")
+    leader.close()
+    patching.fill(leader.folder, range(4), b"", segment_bytes=1000)
+    leader.open()
+    leader.append(b"4")
+    follower.log.append_replicated(stored_bytes(leader.log))
+    follower.restart("kill")
+    assert follower.offsets() == [0, 1, 4]

@@ -16,6 +16,7 @@ from emberlog_broker.log.errors import BatchTooLargeError, DamageError, Malforme
 from emberlog_broker.log.partition.appending import Appended, Placed, check_producers, place, split_batches
 from emberlog_broker.log.partition.durability import Durability
 from emberlog_broker.log.partition.extent import mark_start
+from emberlog_broker.log.partition.patching import stand_in
 from emberlog_broker.log.partition.producers import ProducerState
 from emberlog_broker.log.partition.reader import LogReader
 from emberlog_broker.log.partition.recovery import LogLoader, replay_producers
@@ -147,6 +148,11 @@ class Log(LogReader):
         """Store a leader's batches as they are."""
         self.durability.require_sound()
         incoming, next_offset = split_batches(batches), self.log_end_offset
+        first = incoming[0][1]
+        is_stand_in = (first.partition_leader_epoch, first.record_count) == (-1, 0)
+        if is_stand_in and first.base_offset < next_offset <= first.last_offset:
+            # The leader's repair made it, and we still have some of the batches that it stands for.
+            incoming[:1] = split_batches(stand_in(range(next_offset, first.last_offset + 1)))
         for batch, header, _ in incoming:
             require_crc(batch, 0, header)
             if not next_offset <= header.base_offset <= header.last_offset:

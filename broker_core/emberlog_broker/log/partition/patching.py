@@ -60,7 +60,7 @@ def fill(folder: Path, offsets: range, batches: Buffer, *, segment_bytes: int) -
             kept.append(batches[position : position + header.size])
             first, filled = min(first, header.base_offset), header.last_offset + 1
     if filled < end:  # compaction leaves gaps, but a segment must end where the next begins
-        kept.append(_empty_batch(range(filled, end)))
+        kept.append(stand_in(range(filled, end)))
     if not kept:
         return offsets.start
     base = max((base for base in layout.list_offset_files(folder)[layout.LOG] if base <= first), default=first)
@@ -91,7 +91,8 @@ def _remove_indexes(path: Path) -> None:
         path.with_name(path.stem + suffix).unlink(missing_ok=True)
 
 
-def _empty_batch(offsets: range) -> Buffer:
+def stand_in(offsets: range) -> Buffer:
+    """Returns an empty batch for these offsets. No other replica has it, and it has no leader epoch."""
     header = read_header(build_batch([Record(timestamp=NO_TIMESTAMP, key=None, value=None)]))._replace(
         base_offset=offsets.start, partition_leader_epoch=-1, last_offset_delta=len(offsets) - 1, record_count=0
     )
