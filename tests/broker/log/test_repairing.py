@@ -35,3 +35,13 @@ def test_a_follower_may_stand_inside_an_empty_batch_that_a_repair_made(make_benc
     follower.log.append_replicated(stored_bytes(leader.log))
     follower.restart("kill")
     assert follower.offsets() == [0, 1, 4]
+
+
+@pytest.mark.parametrize(("bases", "lost"), [((0, 2, 3, 5), range(1, 5)), ((0, 1, 3, 4, 5), range(2, 4))])
+def test_two_batches_that_claim_one_offset_are_both_lost_if_either_may_have_moved(bench, bases, lost):
+    for base in bases:
+        bench.log.append_replicated(batch(b"x", base_offset=base, leader_epoch=0))
+    path = bench.log.segments[0].file.path
+    bench.close()
+    flip(path, positions(path)[2] + 7, bit=0 if 2 in bases else 3)
+    assert [loss.offsets for loss in survey(bench.folder, bench.log.checkpoint(), bool)] == [lost]

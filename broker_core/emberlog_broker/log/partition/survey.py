@@ -6,6 +6,7 @@ A `Loss` says which bytes of which file stand where the offsets should be.
 import mmap
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from emberlog_broker.log.disk import FilePool
 from emberlog_broker.log.errors import CorruptLogError, UnreadableError
 from emberlog_broker.log.partition.extent import expected_start, is_leap
 from emberlog_broker.log.partition.recovery import LogLoader
-from emberlog_broker.log.segments.scanning import walk_in_order
+from emberlog_broker.log.segments.scanning import walk_batches, walk_in_order
 from emberlog_broker.log.segments.segment import MAX_RELATIVE_OFFSET, Segment
 
 _MAGIC, _MAGIC_AT = b"\x02", 16
@@ -62,6 +63,8 @@ def _losses_in(segment: Segment, end: int | None, flushed: int, advance: Callabl
                 advance(header.size)
         except CorruptLogError as damage:
             resumed = _next_sound_batch(segment, position, offset, end)
+            if resumed and _may_have_fallen(segment, position, *resumed, due):
+                resumed = _next_sound_batch(segment, resumed[0], offset, end)
             if resumed is None and end is None and offset >= flushed:
                 return  # a write that never finished, which the next start cuts off
             stop, next_offset = resumed or (segment.size, due)
@@ -73,6 +76,16 @@ def _losses_in(segment: Segment, end: int | None, flushed: int, advance: Callabl
         else:
             yield from _missing(segment.folder, offset, due)
             return
+
+
+def _may_have_fallen(segment: Segment, blamed_at: int, position: int, base_offset: int, due: int) -> bool:
+    """Of two sound batches that overlap, the first gets the blame. Before a gap, it may be the second that moved."""
+    with suppress(CorruptLogError):
+        (_, blamed), (_, second), *third = islice(walk_batches(segment.file, blamed_at), 3)
+        following = third[0][1].base_offset if third else due
+        overlap = blamed_at + blamed.size == position and base_offset <= blamed.last_offset
+        return overlap and second.last_offset + 1 < following
+    return False
 
 
 def _next_sound_batch(segment: Segment, position: int, offset: int, end: int | None) -> tuple[int, int] | None:
