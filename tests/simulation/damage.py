@@ -5,11 +5,14 @@ any of its segments will do. Or every broker may be damaged, each in a place tha
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
 from emberlog_broker.log import layout
 from emberlog_broker.log.checkpoints import LogCheckpoint, read_checkpoints
+from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.records.errors import CorruptBatchError
 from tests.simulation.world import TOPIC
 from tests.support.disks import DAMAGE
 
@@ -52,11 +55,26 @@ def harm_what_another_holds(run, node, index):
 
 def _harm(run, node, index, start, end):
     kind = run.random.choice(list(DAMAGE))
-    DAMAGE[kind](layout.offset_file(node.disk.folder(index), start, layout.LOG), run.random)
+    before = (path := layout.offset_file(node.disk.folder(index), start, layout.LOG)).read_bytes()
+    DAMAGE[kind](path, run.random)
+    if kind == "flipped" and _has_moved_within_a_gap(before, path.read_bytes(), start):
+        path.write_bytes(before)
+        run.counts["flips left out"] += 1
+        return
     node.disk.harms.add(Harm(index, start, end, kind))
     node.disk.ever_harmed.add(index)
     run.counts[f"segments {kind}"] += 1
     run.counts["damage while running" if node.process else "damage while stopped"] += 1
+
+
+def _has_moved_within_a_gap(before, after, start):
+    """Kafka's format cannot show this: no checksum covers a batch's offset, and compaction leaves room around it."""
+    with suppress(CorruptBatchError):
+        old, new = ([header for _, header in iter_headers(data)] for data in (before, after))
+        if len(old) == len(new) and any(a.base_offset != b.base_offset for a, b in zip(old, new, strict=True)):
+            bounds = [start, *(at for header in new for at in (header.base_offset, header.last_offset + 1))]
+            return bounds == sorted(bounds) and new[-1].last_offset == old[-1].last_offset
+    return False
 
 
 def _segments(node, index):

@@ -90,6 +90,7 @@ class Run:
             for node in self.nodes.values():
                 node.start()
             self.world.run(1)
+            self.check()
             if condition():
                 return
         raise AssertionError(f"{failure}: {self.states}")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from emberlog_broker.log.directory.data_directory import DataDirectory
-from emberlog_broker.log.errors import LogError
+from emberlog_broker.log.errors import LogError, OffsetOutOfRangeError
 from emberlog_broker.log.partition.damaged import DamagedLog
 from emberlog_broker.log.steps import Work
 from emberlog_broker.metadata.machines.image import Image, PartitionId
@@ -77,6 +77,7 @@ def repair_steps(directory: DataDirectory, log: DamagedLog, node_id: int, standi
 def _close_gap(log: DamagedLog, gap: range, node_id: int, standing: Standing) -> RepairSteps:
     state, image = standing()
     lacking: dict[int, int] = {}
+    epochs, excused = log.epochs.entries, set()
     for source in rules.sources(state, node_id, image):
         while gap:
             yield (question := Question(source, gap.start))
@@ -85,12 +86,17 @@ def _close_gap(log: DamagedLog, gap: range, node_id: int, standing: Standing) ->
             if copy.log_start_offset > gap.start:
                 gap = range(min(copy.log_start_offset, gap.stop), gap.stop)
                 yield from log.trim_to(gap.start)
-            elif rules.shared_end(log.epochs.entries, copy) <= gap.start:
+            elif rules.is_no_witness(epochs, copy, gap.start):
+                excused.add(source)
+                break
+            elif rules.shared_end(epochs, copy) <= gap.start:
                 lacking[source] = copy.leader_epoch
                 break
-            elif gap == (gap := (yield from log.fill(gap, copy.records, rules.usable_end(log.epochs.entries, copy)))):
-                break
-    if gap and rules.may_cut(standing()[0], node_id, lacking):
+            else:
+                end = rules.usable_end(epochs, log.checkpoint, copy)
+                if gap == (gap := (yield from log.fill(gap, copy.records, end))):
+                    break
+    if gap and rules.may_cut(standing()[0], node_id, lacking, excused):
         logger.warning("cutting %s at offset %d: no replica that may lead is known to share what follows", log, gap[0])
         yield from log.cut_at(gap.start)
 
@@ -103,7 +109,7 @@ def copy_of(directory: DataDirectory, topic: str, key: PartitionId, offset: int,
     if log is None or log.topic_id != key.topic_id or (log.damage and not damaged):
         return None
     copy = Copy(log.epochs.entries.copy(), log.log_start_offset, log.log_end_offset, log.high_watermark, offset)
-    with suppress(LogError):  # damage that it meets here starts its own repair, and it is asked again
+    try:
         if damaged:
             found = damaged.read(offset, _COPY_BYTES)
         else:
@@ -111,6 +117,10 @@ def copy_of(directory: DataDirectory, topic: str, key: PartitionId, offset: int,
             found = log.read(offset, _COPY_BYTES, log.log_end_offset, recheck=True)
         if found:
             return copy._replace(next_offset=found.next_offset, records=found.read())
+    except OffsetOutOfRangeError:
+        pass
+    except LogError:  # damage that it meets here starts its own repair, and it is asked again
+        return None
     return copy
 
 

@@ -140,8 +140,8 @@ class DamagedLog:
             _ = segment.indexes  # the loop must not be the one to rebuild them
         loaded = LoadedLog(segments, ProducerState(), self.epochs, Snapshots(self.path, set()), [], None, joined=True)
         log = LogReader(self.path, *self.partition, loaded, self.checkpoint)
-        # The first segment may be among the lost. Beyond the recovery point, the epochs may not match the batches.
-        log.log_start_offset, log.log_end_offset = start, min(log.log_end_offset, self.checkpoint.recovery_point or 0)
+        # The first segment or the last may be lost. Beyond the recovery point, the epochs may not match the batches.
+        log.log_start_offset, log.log_end_offset = start, self.checkpoint.recovery_point or 0
         return [loss.offsets for loss in losses if loss.offsets], log
 
     def _segments(self, pool: FilePool, *, writable: bool) -> list[Segment]:

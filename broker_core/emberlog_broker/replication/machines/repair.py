@@ -5,9 +5,10 @@ copy, whether it leads, lags or is damaged elsewhere, and a partition can be rep
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.metadata.machines.elections import without
 from emberlog_broker.metadata.machines.image import Image
 from emberlog_broker.metadata.topics import NO_EPOCH, NO_LEADER, PartitionState
@@ -41,21 +42,33 @@ def shared_end(own: Epochs, copy: Copy) -> int:
     return 0 if shared is None else int(min(own_ends[shared], other_ends[shared]))
 
 
-def usable_end(own: Epochs, copy: Copy) -> int:
+def usable_end(own: Epochs, saved: LogCheckpoint, copy: Copy) -> int:
     """Returns the offset up to which the copy may fill a gap."""
-    end = min(shared_end(own, copy), copy.next_offset)
-    if own and own[-1][0] not in dict(copy.epochs):
+    shared = shared_end(own, copy)
+    end = min(shared, copy.next_offset)
+    own_end = min((start for _, start in own if start >= shared), default=math.inf)
+    # Only committed records are compacted, so an epoch that began above them began just where we say.
+    is_exact = (saved.high_watermark or 0) <= own_end <= (saved.recovery_point or 0)
+    if own and own[-1][0] not in dict(copy.epochs) and not is_exact:
         # Compaction blurs where an epoch ended, so a replica that missed ours might pass off a tail that was cut.
         return min(end, copy.high_watermark)
     return end
 
 
-def may_cut(state: PartitionState, node_id: int, lacking: Mapping[int, int]) -> bool:
+def is_no_witness(own: Epochs, copy: Copy, offset: int) -> bool:
+    """Whether it is in repair too, and has lost this offset or holds another record there."""
+    differs = bool(own and copy.epochs) and shared_end(own, copy) <= offset
+    return copy.leader_epoch == NO_EPOCH and offset < copy.log_end_offset and (differs or copy.next_offset == offset)
+
+
+def may_cut(state: PartitionState, node_id: int, lacking: Mapping[int, int], excused: Collection[int]) -> bool:
     """Whether a gap was never committed, given who lacks its first record and in which leader epoch they said so.
 
-    The witness is the leader. With none, it takes all the other replicas among which one will be elected.
+    The witness is the leader. With none, it takes all the other replicas among which one will be elected, but for
+    the `excused`: two repairs would wait for each other's word for ever. One witness at least must be left.
     """
-    witnesses = without(state.elr + state.last_known, (node_id,)) if state.leader == NO_LEADER else (state.leader,)
+    others = without(state.elr + state.last_known, (node_id, *excused))
+    witnesses = others if state.leader == NO_LEADER else (state.leader,)
     agree = all(lacking.get(witness) == state.leader_epoch for witness in witnesses)
     return bool(witnesses) and agree and has_withdrawn(state, node_id)
 
