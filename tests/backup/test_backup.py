@@ -14,7 +14,7 @@ from emberlog_common.kafka.protocol.extensions import HOLD_COMMITS
 from emberlog_connectors.spark_internals.checkpoint_layout import LastBatches, last_batches
 from emberlog_registry.client import RegistryClient
 from tests.support.commands import Commands
-from tests.support.logs import flip_a_bit
+from tests.support.disks import flip_a_bit
 from tests.support.requests import batch, create, describe, fetch, list_offset, produce, values
 from tests.support.transactions import Run, Stack
 from tests.support.waiting import wait_for
@@ -200,7 +200,7 @@ def test_bad_input_is_refused_and_leaves_nothing(stack, tmp_path):
 def test_a_batch_that_fails_its_checksum_is_not_backed_up(stack, tmp_path):
     produce(stack.wire, "a", batch(b"sound"))
     produce(stack.wire, "a", batch(b"value"))
-    flip_a_bit(stack.path, "a", b"value")
+    flip_a_bit(stack.path / "a-0", b"value")
     error = Commands(stack.address).failure("backup", "saved")
     assert error == "a-0 can't be read from offset 1: the batch at offset 1 fails its checksum"
     assert not (tmp_path / "saved").exists()

@@ -12,7 +12,7 @@ from emberlog_registry.client import RegistryClient
 from tests.support import avro
 from tests.support.confluent import create_topic, produce
 from tests.support.console import Api
-from tests.support.logs import flip_a_bit
+from tests.support.disks import flip_a_bit
 from tests.support.waiting import free_port
 
 COUNT = 90
@@ -149,7 +149,7 @@ def test_a_wrong_request_is_refused_with_its_cause(api, numbers, query, status, 
 @pytest.mark.parametrize("start", ["oldest", "newest"])
 def test_a_batch_that_fails_its_checksum_is_not_shown(api, broker, topic, start):
     produce(broker.address, topic, [(None, "value")])
-    flip_a_bit(broker.broker.directory.path, topic, b"value")
+    flip_a_bit(broker.broker.directory.path / f"{topic}-0", b"value")
     status, message = api.refusal("records", topic=topic, start=start)
     assert (status, message.startswith(f"{topic}-0 can't be read"), "checksum" in message) == (400, True, True)
 

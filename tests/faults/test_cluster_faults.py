@@ -27,6 +27,7 @@ SETTINGS = {
     "replica.socket.timeout.ms": 3000,
     "leader.imbalance.check.interval.seconds": 3,
     "log.segment.bytes": 2**20,
+    "log.scrub.interval.ms": 1000,
 }
 
 
@@ -73,7 +74,7 @@ def test_no_fault_loses_repeats_or_tears_anything(tmp_path):
             for number, fault in enumerate(kinds, start=1):
                 victim = cluster[chance.randint(1, 3)]
                 # Past the session's end for the essential ones, and on either side of it for the rest.
-                seconds = 5 if number <= len(faults.ESSENTIAL) else chance.uniform(0, 6)
+                seconds = 5 if number <= len(faults.ESSENTIAL) else chance.triangular(0, 6, 0)
                 print(
                     f"{time.strftime('%X')} fault {number}: {fault.__name__}, broker {victim.node_id}, {seconds:.1f} s"
                 )

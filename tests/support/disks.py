@@ -74,12 +74,9 @@ def before_each_change(callback):
 
 
 def flip_a_bit(partition_folder, text):
-    """Damages the one place in a partition's first segment that holds `text`, as a bad disk would."""
-    with (partition_folder / f"{0:020}.log").open("r+b") as segment:
-        stored = segment.read()
-        assert stored.count(text) == 1
-        segment.seek(stored.index(text))
-        segment.write(bytes([text[0] ^ 2]))
+    """Damages the first place in a partition's first segment that holds `text`, as a bad disk would."""
+    segment = partition_folder / f"{0:020}.log"
+    flip(segment, segment.read_bytes().index(text), 1)
 
 
 def flip(path, position, bit=0):

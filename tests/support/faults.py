@@ -1,7 +1,14 @@
 """What can go wrong in a cluster. Each fault is a context manager that does its harm, and mends it on the way out."""
 
+import random
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+
+from tests.support.disks import DAMAGE, flip
+from tests.support.waiting import wait_for
+
+_CHANCE = random.Random(16)
+_FIRST_RECORD = 61  # a batch's checksum covers it, and readers passed it long ago
 
 
 @contextmanager
@@ -50,6 +57,30 @@ def wipe(cluster, victim):
 
 
 @contextmanager
+def _damaged(cluster, victim, meanwhile):
+    """Damages a segment, and waits for its repair. The brokers must scrub often."""
+    cluster.wait_until_in_sync()
+    with meanwhile:
+        segment = _CHANCE.choice([path for path in sorted(victim.data.glob("*/*.log")) if path.stat().st_size])
+        harms = DAMAGE | {"flipped": lambda path, _: flip(path, _FIRST_RECORD)}
+        print(kind := _CHANCE.choice(list(harms)), segment)
+        repaired = f"repaired {segment.parent.name}\n"
+        before = victim.log.read_text().count(repaired)
+        harms[kind](segment, _CHANCE)
+    yield
+    wait_for(lambda: victim.log.read_text().count(repaired) > before)
+    cluster.wait_until_in_sync()
+
+
+def damage_running(cluster, victim):
+    return _damaged(cluster, victim, nullcontext())
+
+
+def damage_stopped(cluster, victim):
+    return _damaged(cluster, victim, stop(cluster, victim))
+
+
+@contextmanager
 def pause(cluster, victim):
     victim.pause()
     yield
@@ -87,5 +118,6 @@ def cut_from_clients(cluster, victim):
     return _cut(victim.client_link)
 
 
-ESSENTIAL = (kill, pause, wipe, kill_zookeeper, cut_from_both)
-ALL = (*ESSENTIAL, cut_from_peers, cut_from_zookeeper, cut_from_clients, kill_two, kill_all, stop, pause_zookeeper)
+ESSENTIAL = (kill, pause, wipe, kill_zookeeper, cut_from_both, damage_running)
+_CUTS = (cut_from_peers, cut_from_zookeeper, cut_from_clients)
+ALL = (*ESSENTIAL, *_CUTS, kill_two, kill_all, stop, pause_zookeeper, damage_stopped)

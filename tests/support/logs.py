@@ -140,11 +140,3 @@ class Bench:
 
     def file(self, base_offset, suffix=".log"):
         return self.folder / f"{base_offset:020d}{suffix}"
-
-
-def flip_a_bit(data_dir, topic, inside):
-    """Damages the first partition's segment in place, where it holds the bytes `inside`."""
-    (segment,) = data_dir.glob(f"{topic}-0/*.log")
-    with segment.open("r+b") as file:
-        file.seek(file.read().index(inside))
-        file.write(bytes([inside[0] ^ 1]))

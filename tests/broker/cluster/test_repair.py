@@ -35,14 +35,16 @@ def write(partition):
 
 
 def contents(brokers, node_id, topic="t"):
-    """Returns each open partition's committed records, and where they end."""
+    """Returns each open partition's committed records, and where they end. Of "compacted", only each key's last."""
+
+    def records(log):
+        read = read_all(log, committed=True)
+        kept = {one.key: one for one in read}.values() if topic == "compacted" else read
+        return sorted((one.offset, one.value) for one in kept)
 
     def read(broker):
         logs = [log for log in broker.directory.logs.values() if log.topic == topic and not log.damage]
-        return {
-            log.partition: ([(one.offset, one.value) for one in read_all(log, committed=True)], log.last_stable_offset)
-            for log in logs
-        }
+        return {log.partition: (records(log), log.last_stable_offset) for log in logs}
 
     return brokers.on_loop(node_id, read)
 

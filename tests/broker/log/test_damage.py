@@ -25,6 +25,7 @@ from tests.support.confluent import consume, produce
 from tests.support.disks import DAMAGE, flip
 from tests.support.fuzzing import FUZZ_FACTOR
 from tests.support.logs import EVERYTHING, batch, decode, file_contents, read_all
+from tests.support.waiting import wait_for
 from tests.support.wire import Wire
 
 TOPICS = {"plain": {}, "compacted": {"cleanup.policy": "compact"}, "other": {}}
@@ -207,6 +208,15 @@ def test_damage_that_a_read_meets_is_remembered(data):
             assert running.broker.directory.count_damaged() == 1
 
     asyncio.run(read_twice())
+
+
+def test_the_scrub_takes_a_partition_offline_that_nobody_reads(data):
+    flip(segments(data)[1], 70)
+    with BrokerThread(settings(data) | {"log.scrub.interval.ms": 1}) as running:
+        directory = running.broker.directory
+        wait_for(lambda: directory.scrub.passes)
+        assert directory.count_damaged() == 1
+        assert "15.log is damaged at byte 0, offset 15" in str(directory.damage("plain", 0))
 
 
 def test_damaged_committed_offsets_name_their_file_and_spare_the_topics(original, data, caplog):

@@ -94,6 +94,7 @@ def test_kafkas_layout(bench):
     (bench.path / ".kafka_cleanshutdown").unlink()
     (bench.path / "__cluster_metadata-0").mkdir()
     (bench.path / f"gone-0.{uuid4().hex}-delete").mkdir()
+    (bench.path / "replication-offset-checkpoint.crc").unlink()
     (bench.path / "replication-offset-checkpoint").write_text("0\n1\ntopic 0 5\n")
     for path in bench.folder.glob("*.*index"):
         if path.suffix != ".txnindex":

@@ -15,7 +15,7 @@ from emberlog_pipelines.schemas import DEAD_LETTER
 from emberlog_pipelines.stages.oversize import POINTER_NOTE
 from tests.support import avro
 from tests.support.confluent import consume, produce
-from tests.support.logs import flip_a_bit
+from tests.support.disks import flip_a_bit
 
 CRASH_IN_THE_SECOND_TRANSACTION = """
 import os, sys
@@ -128,7 +128,7 @@ def test_the_ledger_spells_a_topics_id_as_librdkafka_does(cli, dead):
 
 
 def test_a_damaged_letter_is_neither_shown_nor_sent(cli, dead, quick_broker):
-    flip_a_bit(quick_broker.broker.directory.path, dead.topic, b"bad_id")
+    flip_a_bit(quick_broker.broker.directory.path / f"{dead.topic}-0", b"bad_id")
     for command in (["list"], ["show", "0:1"], ["redrive"]):
         error = cli.failure(*dead.command(*command))
         assert error.startswith(f"{dead.topic}-0 can't be read")

@@ -276,7 +276,7 @@ class DataDirectory:
             del self._unopened[key]
             self._recovered.add(key)
             self.repaired += 1
-            logger.info("repaired %s", damaged)
+            logger.warning("repaired %s", damaged)
 
     def delete_records(self, log: Log, offset: int) -> Steps:
         """Raise the log start offset, durably or not at all. Retention then removes the segments below it."""
