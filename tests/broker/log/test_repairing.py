@@ -45,3 +45,14 @@ def test_two_batches_that_claim_one_offset_are_both_lost_if_either_may_have_move
     bench.close()
     flip(path, positions(path)[2] + 7, bit=0 if 2 in bases else 3)
     assert [loss.offsets for loss in survey(bench.folder, bench.log.checkpoint(), bool)] == [lost]
+
+
+def test_a_copy_does_not_hide_what_a_segment_lost_during_the_repair(bench):
+    bench.append(b"0")
+    bench.close()
+    path = bench.log.segments[0].file.path
+    sizes = {path: path.stat().st_size}
+    path.write_bytes(b"")
+    patching.fill(bench.folder, range(1, 2), batch(b"1", base_offset=1), segment_bytes=1000, sizes=sizes)
+    with pytest.raises(DamageError, match="has lost offsets 0 to 0"):
+        bench.open()

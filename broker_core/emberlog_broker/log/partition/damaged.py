@@ -56,6 +56,7 @@ class DamagedLog:
         self._config, self._context, self._save = config, context, save
         self._first_gaps: list[range] = []
         self._originals: list[Path] = []
+        self._sizes: dict[Path, int] = {}  # of the segments, as the repair left them
 
     def __str__(self) -> str:
         return self.path.name
@@ -78,7 +79,7 @@ class DamagedLog:
 
     def fill(self, gap: range, batches: Buffer, end: int) -> Generator[Work, None, range]:
         """Takes another replica's batches from the gap's start up to `end`. Returns what is left of the gap."""
-        fill = partial(patching.fill, segment_bytes=self._config.segment_bytes)
+        fill = partial(patching.fill, segment_bytes=self._config.segment_bytes, sizes=self._sizes)
         filled = yield from self._on_disk(fill, self.path, range(gap.start, min(gap.stop, end)), batches)
         rest = range(filled, gap.stop)
         self.gaps = list(filter(None, (rest if other == gap else other for other in self.gaps)))
@@ -136,6 +137,7 @@ class DamagedLog:
         for _, in_one_file in groupby((loss for loss in losses if loss.positions), lambda loss: loss.path):
             self._originals.append(patching.cut_out(list(in_one_file)))
         segments = self._segments(FilePool(_OPEN_FILES), writable=False)
+        self._sizes = {segment.file.path: segment.size for segment in segments}
         for segment in segments:
             _ = segment.indexes  # the loop must not be the one to rebuild them
         loaded = LoadedLog(segments, ProducerState(), self.epochs, Snapshots(self.path, set()), [], None, joined=True)

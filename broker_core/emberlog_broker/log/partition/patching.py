@@ -47,8 +47,13 @@ def cut_out(losses: Sequence[Loss]) -> Path:
     return original
 
 
-def fill(folder: Path, offsets: range, batches: Buffer, *, segment_bytes: int) -> int:
-    """Stores the batches that lie in `offsets`, which are all that there are. Returns the next offset still missing."""
+def fill(
+    folder: Path, offsets: range, batches: Buffer, *, segment_bytes: int, sizes: dict[Path, int] | None = None
+) -> int:
+    """Stores the batches that lie in `offsets`, which are all that there are. Returns the next offset still missing.
+
+    A segment that no longer has its size in `sizes` is not added to, for that would hide what it has lost.
+    """
     kept, first, filled = [], offsets.start, offsets.start
     end = min(offsets.stop, first + MAX_RELATIVE_OFFSET // 2)
     for position, header in iter_headers(batches):
@@ -65,11 +70,15 @@ def fill(folder: Path, offsets: range, batches: Buffer, *, segment_bytes: int) -
         return offsets.start
     base = max((base for base in layout.list_offset_files(folder)[layout.LOG] if base <= first), default=first)
     path = layout.offset_file(folder, base, layout.LOG)
-    if end - base > MAX_RELATIVE_OFFSET or (path.exists() and path.stat().st_size + len(batches) > segment_bytes):
+    size = path.stat().st_size if path.exists() else 0
+    has_changed = sizes is not None and sizes.get(path, size) != size
+    if has_changed or end - base > MAX_RELATIVE_OFFSET or size + len(batches) > segment_bytes:
         path = layout.offset_file(folder, first, layout.LOG)
     _remove_indexes(path)
     with open_private(path, "ab") as output:
         output.writelines(kept)
+    if sizes is not None:
+        sizes[path] = path.stat().st_size
     sync(path)
     sync(folder)
     return end
