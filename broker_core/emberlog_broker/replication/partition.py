@@ -186,7 +186,9 @@ class Partition:
     async def replay(self) -> AsyncIterator[bytes]:
         """Yields the whole log, in chunks of whole batches."""
         offset = 0
-        while chunk := self.read(max(offset, self.log_start_offset), _REPLAY_CHUNK_BYTES, self.log_end_offset):
+        while chunk := self.read(
+            max(offset, self.log_start_offset), _REPLAY_CHUNK_BYTES, self.log_end_offset, recheck=True
+        ):
             if not chunk.is_cached():
                 await self._tasks.off_loop(chunk.prefetch)
             self.check_open()
