@@ -10,6 +10,7 @@ from emberlog_broker.log.steps import run_steps
 from emberlog_common.kafka.records.batch import iter_headers
 from tests.simulation.repairing import Repair
 from tests.simulation.world import PARTITION, TOPIC
+from tests.support.logs import EVERYTHING
 
 _CONFIG = DirectoryConfig(checkpoint_interval_ms=5000, cleaner_backoff_ms=0, cleaner_dedupe_buffer_size=4096)
 
@@ -112,6 +113,14 @@ class FileDisk:
                 os.truncate(path, self._random.randint(_end_below(path, log.flushed_offset), path.stat().st_size))
                 for segment in unflushed[last + 1 :]:
                     segment.file.path.unlink()
+
+
+def checked_bytes(log):
+    """Reads it all, and trusts nothing that this process has written or checked before."""
+    data, offset = b"", 0
+    while found := log.read(offset, EVERYTHING, EVERYTHING, recheck=True):
+        data, offset = data + found.read(), found.next_offset
+    return data
 
 
 def _end_below(path, offset):

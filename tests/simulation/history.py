@@ -70,6 +70,7 @@ class History:
         keys = {key for key, _ in read.values()}
         for offset, (key, value) in visible.items():
             if offset < end and offset not in read and (not log.config.compact or latest[key] == offset):
-                assert log.config.compact and value is None, f"{who} lacks committed records, at offset {offset}"
+                is_tombstone = log.config.compact and value is None
+                assert is_tombstone, f"{who} lacks committed records, at offset {offset}"
                 assert key not in keys, f"{who} has brought back a deleted key"
                 self._counts["tombstones seen gone"] += 1

@@ -1,6 +1,7 @@
-"""Three bugs that have lost data in real brokers, each put back by replacing the rule that prevents it."""
+"""Bugs that lose data, each put back by replacing the rule that prevents it."""
 
-from emberlog_broker.replication.machines import requests
+from emberlog_broker.log.partition import reader, recovery
+from emberlog_broker.replication.machines import repair, requests
 from emberlog_broker.replication.machines.roles import Follower, Leader
 
 
@@ -26,6 +27,20 @@ def no_epoch_fence(monkeypatch):
 
 def isr_change_without_compare_and_set(monkeypatch):
     monkeypatch.setattr(requests, "rests_on", lambda proposal, state: True)
+
+
+def no_gap_check(monkeypatch):
+    for module in (reader, recovery):
+        monkeypatch.setattr(module, "require_joined", lambda *_: None)
+
+
+def cut_with_no_witness(monkeypatch):
+    monkeypatch.setattr(repair, "may_cut", lambda state, node_id, *_: repair.has_withdrawn(state, node_id))
+
+
+def copy_whatever_the_epochs(monkeypatch):
+    monkeypatch.setattr(repair, "shared_end", lambda own, copy: copy.log_end_offset)
+    monkeypatch.setattr(repair, "usable_end", lambda own, saved, copy: copy.next_offset)
 
 
 KNOWN_BUGS = (truncate_to_the_watermark, no_epoch_fence, isr_change_without_compare_and_set)

@@ -14,10 +14,10 @@ from emberlog_broker.transactions.markers import EndMarker
 from emberlog_broker.transactions.storage import decode_changes, encode_changes
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records.record import Record, build_batch, build_marker, iter_records
+from tests.simulation.file_disk import checked_bytes
 from tests.simulation.history import Entry
 from tests.simulation.node import Process
 from tests.simulation.world import TOPIC
-from tests.support.logs import stored_bytes
 
 PLAIN, COMPACTED, LEDGER = range(3)  # the partitions; the last is the coordinator's
 _CLIENT = -1  # its address on the network
@@ -123,7 +123,7 @@ class Coordinator:
     def __init__(self, replica):
         self.replica, self.epoch, self._clock = replica, replica.role.state.leader_epoch, replica.world.clock
         self._ledger, self._new_id = TransactionLedger(self._clock()), partial(next, replica.run.values)
-        self._ledger.apply(decode_changes(stored_bytes(replica.log)))
+        self._ledger.apply(decode_changes(checked_bytes(replica.log)))
         self._due = {}  # by decided transaction, the partitions that lack its marker
 
     def initialize(self, name, answer):

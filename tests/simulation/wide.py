@@ -14,12 +14,11 @@ from emberlog_broker.log.errors import (
 from emberlog_common.kafka.records.errors import CorruptBatchError
 from emberlog_common.kafka.records.record import Record, build_batch
 from tests.simulation.damage import harm_anywhere, harm_what_another_holds
-from tests.simulation.file_disk import FileDisk
+from tests.simulation.file_disk import FileDisk, checked_bytes
 from tests.simulation.history import Entry, History
 from tests.simulation.node import Process
 from tests.simulation.run import STORMY_SECONDS, Run
 from tests.simulation.transactions import LEDGER, Coordinator, Producer, coordinate
-from tests.support.logs import EVERYTHING
 
 _IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None  # where a sync costs nothing
 _KEYS = 12
@@ -70,9 +69,9 @@ class WideRun(Run):
         self.world.later(1, self._attend)
 
     def _read(self, replica, *, recheck):
-        log, offset = replica.log, 0
-        while recheck and (found := log.read(offset, EVERYTHING, EVERYTHING, recheck=True)):
-            offset = found.next_offset
+        log = replica.log
+        if recheck:
+            checked_bytes(log)
         self.history.check_reader(replica.index, log, f"{log} on broker {replica.node.node_id}")
 
     def _all_in_sync(self):
