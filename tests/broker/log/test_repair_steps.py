@@ -7,12 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.log.errors import DamageError
 from emberlog_broker.log.steps import run_steps
 from emberlog_broker.metadata.machines.image import PartitionId
 from emberlog_broker.metadata.topics import NO_LEADER, PartitionState
-from emberlog_broker.replication.machines.repair import Copy, may_cut, usable_end
+from emberlog_broker.replication.machines.repair import Copy, is_no_witness, may_cut, usable_end
 from emberlog_broker.replication.repair import Question, copy_of, repair_steps
 from tests.support.disks import before_each_change, flip
 from tests.support.logs import TOPIC_ID, read_all
@@ -76,7 +77,21 @@ def test_a_kill_at_any_step_leaves_files_that_the_next_repair_makes_whole(bench,
     ],
 )
 def test_a_copy_counts_only_as_far_as_the_epochs_show_the_same_records(own, theirs, end):
-    assert usable_end(own, Copy(theirs, 0, log_end_offset=40, high_watermark=15, next_offset=30)) == end
+    copy = Copy(theirs, 0, log_end_offset=40, high_watermark=15, next_offset=30)
+    assert usable_end(own, LogCheckpoint(40, high_watermark=30), copy) == end
+
+
+def test_an_epoch_that_began_above_our_watermark_is_not_blurred():
+    copy = Copy([(0, 0)], 0, log_end_offset=40, high_watermark=15, next_offset=30)
+    assert usable_end([(0, 0), (1, 25)], LogCheckpoint(40, high_watermark=25), copy) == 25
+
+
+def test_a_replica_in_repair_is_excused_only_if_it_cannot_have_the_record():
+    lost = Copy([(0, 0)], 0, log_end_offset=40, high_watermark=15, next_offset=10)
+    assert is_no_witness([(0, 0)], lost, 10)
+    assert not is_no_witness([(0, 0)], lost._replace(next_offset=20), 10)
+    assert not is_no_witness([(0, 0)], lost._replace(log_end_offset=10), 10)
+    assert not is_no_witness([(0, 0)], lost._replace(leader_epoch=5), 10)
 
 
 def test_a_gap_is_cut_off_only_on_the_word_of_all_who_may_lead():
@@ -86,4 +101,6 @@ def test_a_gap_is_cut_off_only_on_the_word_of_all_who_may_lead():
     leaderless = WITHDRAWN._replace(leader=NO_LEADER, isr=(), elr=(2,), last_known=(1, 3))
     assert may_cut(leaderless, 1, {2: 5, 3: 5})
     assert not may_cut(leaderless, 1, {2: 5})
+    assert may_cut(leaderless, 1, {2: 5}, excused={3})
+    assert not may_cut(leaderless, 1, {}, excused={2, 3})
     assert not may_cut(leaderless._replace(elr=(), last_known=(1,)), 1, {2: 5, 3: 5})

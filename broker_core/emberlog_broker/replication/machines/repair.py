@@ -61,7 +61,7 @@ def is_no_witness(own: Epochs, copy: Copy, offset: int) -> bool:
     return copy.leader_epoch == NO_EPOCH and offset < copy.log_end_offset and (differs or copy.next_offset == offset)
 
 
-def may_cut(state: PartitionState, node_id: int, lacking: Mapping[int, int], excused: Collection[int]) -> bool:
+def may_cut(state: PartitionState, node_id: int, lacking: Mapping[int, int], excused: Collection[int] = ()) -> bool:
     """Whether a gap was never committed, given who lacks its first record and in which leader epoch they said so.
 
     The witness is the leader. With none, it takes all the other replicas among which one will be elected, but for
