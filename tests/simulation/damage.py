@@ -29,7 +29,7 @@ class Harm:
 
 def harm_anywhere(run, node, index):
     if (segments := _segments(node, index)) and run.may_lose_data(node):
-        _harm(run, node, index, *run.random.choice(segments[-run.random.choice((1, 2, 99)) :]))
+        harm(run, node, index, *run.random.choice(segments[-run.random.choice((1, 2, 99)) :]))
 
 
 def harm_what_another_holds(run, node, index):
@@ -44,17 +44,17 @@ def harm_what_another_holds(run, node, index):
         (start, end)
         for start, end in _segments(node, index)
         if any(
-            end <= min(own_end, safe_end) and not any(harm.start < end and start < harm.end for harm in harms)
+            end <= min(own_end, safe_end) and not any(other.start < end and start < other.end for other in harms)
             for safe_end, harms in held
         )
     ]
     if segments:
         run.counts["damage beside another replica's"] += any(harms for _, harms in held)
-        _harm(run, node, index, *run.random.choice(segments))
+        harm(run, node, index, *run.random.choice(segments))
 
 
-def _harm(run, node, index, start, end):
-    kind = run.random.choice(list(DAMAGE))
+def harm(run, node, index, start, end, kind=None):
+    kind = kind or run.random.choice(list(DAMAGE))
     before = (path := layout.offset_file(node.disk.folder(index), start, layout.LOG)).read_bytes()
     DAMAGE[kind](path, run.random)
     if kind == "flipped" and _has_moved_within_a_gap(before, path.read_bytes(), start):
@@ -63,6 +63,7 @@ def _harm(run, node, index, start, end):
         return
     node.disk.harms.add(Harm(index, start, end, kind))
     node.disk.ever_harmed.add(index)
+    run.ever_harmed.add(index)
     run.counts[f"segments {kind}"] += 1
     run.counts["damage while running" if node.process else "damage while stopped"] += 1
 

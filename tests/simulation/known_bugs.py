@@ -1,6 +1,7 @@
 """Bugs that lose data, each put back by replacing the rule that prevents it."""
 
-from emberlog_broker.log.partition import reader, recovery
+from emberlog_broker.log.cleanup import scrub
+from emberlog_broker.log.partition import extent, recovery
 from emberlog_broker.replication.machines import repair, requests
 from emberlog_broker.replication.machines.roles import Follower, Leader
 
@@ -30,8 +31,9 @@ def isr_change_without_compare_and_set(monkeypatch):
 
 
 def no_gap_check(monkeypatch):
-    for module in (reader, recovery):
-        monkeypatch.setattr(module, "require_joined", lambda *_: None)
+    """Any gap between segments passes for one that compaction left: at a start, in a read and in the scrub."""
+    for module in (extent, recovery, scrub):
+        monkeypatch.setattr(module, "is_leap", lambda segment, after: segment.indexes.next_offset < after.base_offset)
 
 
 def cut_with_no_witness(monkeypatch):

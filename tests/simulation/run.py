@@ -35,10 +35,10 @@ class Run:
     kind, partitions = "narrow", 1
     fetches_at_once = False  # after an answer with records, rather than at the next tick
 
-    def __init__(self, seed):
+    def __init__(self, seed, min_isr=None):
         self.world = world = World(seed)
         self.random = random = world.random
-        self.min_isr = random.choice((1, 2, 2, 2, 3))
+        self.min_isr = min_isr or random.choice((1, 2, 2, 2, 3))
         self.counts = Counter()  # of what happened, so that a run in which nothing did shows
         self.nodes = {node_id: Node(node_id, self) for node_id in range(1, random.choice((3, 3, 4)) + 1)}
         self.store = Store(world, (1, 2, 3), self.min_isr, self.check, self.partitions)

@@ -29,11 +29,11 @@ class WideRun(Run):
     kind, partitions = "wide", 3
     fetches_at_once = True
 
-    def __init__(self, seed):
+    def __init__(self, seed, min_isr=None):
         self._folder = TemporaryDirectory(prefix="emberlog-simulation-", dir=_IN_MEMORY)
-        super().__init__(seed)
+        super().__init__(seed, min_isr)
         self.history = History(self.counts)
-        self._ever_harmed = set()  # partitions
+        self.ever_harmed = set()  # partitions
 
     def new_disk(self):
         plain = {"segment_bytes": 800, "index_interval_bytes": 200, "retention_ms": -1}
@@ -91,7 +91,7 @@ class WideRun(Run):
         return {node_id for node_id, node in self.nodes.items() if node.disk.harms}
 
     def despite_damage(self, index):
-        return _DAMAGE_ERRORS if index in self._ever_harmed else super().despite_damage(index)
+        return _DAMAGE_ERRORS if index in self.ever_harmed else super().despite_damage(index)
 
     def storm(self):
         if harm := self.random.choice((None, harm_anywhere, harm_anywhere, *[harm_what_another_holds] * 2)):
@@ -110,7 +110,6 @@ class WideRun(Run):
     def _harm(self, harm, node, index):
         if node.node_id in self.states[index].replicas:
             harm(self, node, index)
-            self._ever_harmed |= node.disk.ever_harmed
 
     def may_lose_data(self, node):
         """Not while it may hold the only good copy of what another has lost."""
