@@ -57,7 +57,7 @@ class LostWhileDown(StaleSource):
     ("put_back", "story", "first"),
     [
         (known_bugs.no_gap_check, LostWhileDown, 0),
-        (known_bugs.copy_whatever_the_epochs, StaleSource, 0),
+        (known_bugs.copy_whatever_the_epochs, StaleSource, 1),
         (known_bugs.cut_with_no_witness, WideRun, 40),
     ],
 )
