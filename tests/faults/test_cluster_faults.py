@@ -14,6 +14,7 @@ from tests.support import faults
 from tests.support.cluster import Cluster
 from tests.support.commands import Commands
 from tests.support.history import violations
+from tests.support.logs import decode
 from tests.support.waiting import wait_for
 from tests.support.workload import Workload
 
@@ -39,9 +40,16 @@ def schedule(chance):
     return kinds[:FAULTS]
 
 
+def stored_log(folder):
+    stored = b"".join(path.read_bytes() for path in sorted(folder.glob("*.log")))
+    if folder.name.startswith("__"):  # each replica compacts a coordinator's log at a moment of its own
+        return frozenset({record.key: record for record in decode(stored)}.values())
+    return stored
+
+
 def stored_logs(member):
     folders = (folder for folder in member.data.iterdir() if folder.name.rpartition("-")[2].isdecimal())
-    return {folder.name: b"".join(path.read_bytes() for path in sorted(folder.glob("*.log"))) for folder in folders}
+    return {folder.name: stored_log(folder) for folder in folders}
 
 
 def unequal_replicas(cluster):
