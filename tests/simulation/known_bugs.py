@@ -42,7 +42,7 @@ def cut_with_no_witness(monkeypatch):
 
 def copy_whatever_the_epochs(monkeypatch):
     monkeypatch.setattr(repair, "shared_end", lambda own, copy: copy.log_end_offset)
-    monkeypatch.setattr(repair, "usable_end", lambda own, saved, copy: copy.next_offset)
+    monkeypatch.setattr(repair, "usable_end", lambda own, copy, _: copy.next_offset)
 
 
 KNOWN_BUGS = (truncate_to_the_watermark, no_epoch_fence, isr_change_without_compare_and_set)

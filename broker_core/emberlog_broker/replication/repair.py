@@ -93,7 +93,8 @@ def _close_gap(log: DamagedLog, gap: range, node_id: int, standing: Standing) ->
                 lacking[source] = copy.leader_epoch
                 break
             else:
-                end = rules.usable_end(epochs, log.checkpoint, copy)
+                uncommitted = range(log.checkpoint.high_watermark or 0, log.checkpoint.recovery_point or 0)
+                end = rules.usable_end(epochs, copy, uncommitted)
                 if gap == (gap := (yield from log.fill(gap, copy.records, end))):
                     break
     if gap and rules.may_cut(standing()[0], node_id, lacking, excused):

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.log.errors import DamageError
 from emberlog_broker.log.steps import run_steps
@@ -78,12 +77,12 @@ def test_a_kill_at_any_step_leaves_files_that_the_next_repair_makes_whole(bench,
 )
 def test_a_copy_counts_only_as_far_as_the_epochs_show_the_same_records(own, theirs, end):
     copy = Copy(theirs, 0, log_end_offset=40, high_watermark=15, next_offset=30)
-    assert usable_end(own, LogCheckpoint(40, high_watermark=30), copy) == end
+    assert usable_end(own, copy, range(30, 40)) == end
 
 
 def test_an_epoch_that_began_above_our_watermark_is_not_blurred():
     copy = Copy([(0, 0)], 0, log_end_offset=40, high_watermark=15, next_offset=30)
-    assert usable_end([(0, 0), (1, 25)], LogCheckpoint(40, high_watermark=25), copy) == 25
+    assert usable_end([(0, 0), (1, 25)], copy, range(25, 40)) == 25
 
 
 def test_a_replica_in_repair_is_excused_only_if_it_cannot_have_the_record():

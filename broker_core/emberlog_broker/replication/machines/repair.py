@@ -8,7 +8,6 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.metadata.machines.elections import without
 from emberlog_broker.metadata.machines.image import Image
 from emberlog_broker.metadata.topics import NO_EPOCH, NO_LEADER, PartitionState
@@ -42,13 +41,13 @@ def shared_end(own: Epochs, copy: Copy) -> int:
     return 0 if shared is None else int(min(own_ends[shared], other_ends[shared]))
 
 
-def usable_end(own: Epochs, saved: LogCheckpoint, copy: Copy) -> int:
-    """Returns the offset up to which the copy may fill a gap."""
+def usable_end(own: Epochs, copy: Copy, uncommitted: range) -> int:
+    """Returns how far the copy may fill a gap. `uncommitted` runs from our watermark to our recovery point."""
     shared = shared_end(own, copy)
     end = min(shared, copy.next_offset)
     own_end = min((start for _, start in own if start >= shared), default=math.inf)
     # Only committed records are compacted, so an epoch that began above them began just where we say.
-    is_exact = (saved.high_watermark or 0) <= own_end <= (saved.recovery_point or 0)
+    is_exact = uncommitted.start <= own_end <= uncommitted.stop
     if own and own[-1][0] not in dict(copy.epochs) and not is_exact:
         # Compaction blurs where an epoch ended, so a replica that missed ours might pass off a tail that was cut.
         return min(end, copy.high_watermark)
