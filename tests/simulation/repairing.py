@@ -27,7 +27,9 @@ class Repair:
         try:
             step = False if self._log.is_abandoned else next(self._steps, False)
         except StorageError:
-            if self._node.disk.harms_to(self._index) <= self._harms:  # only new damage is an excuse
+            # The broker tries again. It needs to after new damage, or a flipped epoch that only the copy shows up.
+            harms = self._node.disk.harms_to(self._index)
+            if harms <= self._harms and all(harm.kind != "flipped" for harm in harms):
                 raise
             step = False
         if step is False:

@@ -66,3 +66,7 @@ def test_a_known_bug_of_the_repair_loses_data(put_back, story, first, monkeypatc
     put_back(monkeypatch)
     with pytest.raises(AssertionError, match=DATA_LOSS):
         all(story(seed).play() for seed in range(first, first + 100))
+
+
+def test_a_repair_from_a_compacted_copy_keeps_the_start_of_each_epoch():
+    assert WideRun(1482).play().counts["repairs"]

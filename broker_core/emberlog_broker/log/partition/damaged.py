@@ -157,6 +157,14 @@ class DamagedLog:
     def _recover(self) -> LogCheckpoint:
         context = replace(self._context, pool=FilePool(_OPEN_FILES), trash=Trash(), save_checkpoints=lambda: None)
         with closing(Log(self.path, self.partition, self._config, self.checkpoint, context, clean_stop=False)) as log:
+            # Batches show an epoch's start too late if its first ones were compacted away, so what we knew stands.
+            flushed = self.checkpoint.recovery_point or 0
+            if known := [entry for entry in self.epochs.entries if entry[1] < flushed]:
+                later = [entry for entry in log.epochs.entries if entry[1] >= flushed]
+                log.epochs.truncate_end(0)
+                for epoch, start in known + later:
+                    log.epochs.assign(epoch, start)
+                log.epochs.truncate_start(log.log_start_offset)
             run_steps(log.prepare_to_close())
         for path in self._originals:
             path.unlink(missing_ok=True)
