@@ -1,9 +1,9 @@
-"""Which kind of run a seed is. A wide one costs as much as ten narrow ones."""
+"""Which kind of run a seed is. A wide one costs as much as a dozen narrow ones."""
 
 from tests.simulation.run import Run
 from tests.simulation.wide import WideRun
 
-WIDE_EVERY = 28
+WIDE_EVERY = 40
 
 
 def play(seed):
