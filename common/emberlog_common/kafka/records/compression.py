@@ -20,6 +20,14 @@ _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
 _XERIAL_BLOCK_BYTES = 32 * 1024
 _BLOCK_LENGTH = struct.Struct(">I")
 
+# How Java and librdkafka start an lz4 frame: independent blocks of up to 64 KiB, and no checksums.
+# Each block follows its length, and a length of zero ends the frame.
+_USUAL_LZ4_HEADER = bytes.fromhex("04224d18 60 40 82")
+_LZ4_BLOCK_BYTES = 64 * 1024
+_LZ4_LENGTH = struct.Struct("<I")
+_LZ4_STORED_FLAG = 1 << 31  # in the length of a block that is not compressed
+_FEWEST_LZ4_BYTES = 2048  # a smaller frame is not worth a whole block's buffer
+
 
 class Compression(IntEnum):
     NONE = 0
@@ -48,7 +56,7 @@ def compress(codec: int, data: Buffer) -> Buffer:
         case Compression.SNAPPY:
             return _compress_snappy(memoryview(data))
         case Compression.LZ4:
-            return _compress_lz4(data)
+            return _compress_lz4(memoryview(data))
         case Compression.ZSTD:
             return bytes(cramjam.zstd.compress(data, level=3))
     raise _unknown(codec)
@@ -64,7 +72,8 @@ def decompress(codec: int, data: Buffer, limit: int = MAX_DECOMPRESSED_BYTES) ->
             case Compression.SNAPPY:
                 return _decompress_snappy(memoryview(data), limit)
             case Compression.LZ4:
-                return _decompress_stream(cramjam.lz4.decompress_into, data, limit)
+                usual = _decompress_usual_lz4(memoryview(data), limit)
+                return usual or _decompress_stream(cramjam.lz4.decompress_into, data, limit)
             case Compression.ZSTD:
                 return _decompress_stream(cramjam.zstd.decompress_into, data, limit)
     except (cramjam.DecompressionError, struct.error) as error:
@@ -72,11 +81,16 @@ def decompress(codec: int, data: Buffer, limit: int = MAX_DECOMPRESSED_BYTES) ->
     raise _unknown(codec)
 
 
-def _compress_lz4(data: Buffer) -> bytes:
-    # Java's reader refuses linked blocks.
-    compressor = cramjam.lz4.Compressor(level=0, content_checksum=False, block_linked=False)
-    compressor.compress(bytes(data))
-    return bytes(compressor.finish())
+def _compress_lz4(data: memoryview) -> bytes:
+    parts: list[Any] = [_USUAL_LZ4_HEADER]
+    for start in range(0, len(data), _LZ4_BLOCK_BYTES):
+        plain = data[start : start + _LZ4_BLOCK_BYTES]
+        block = cramjam.lz4.compress_block(plain, store_size=False)
+        if len(block) < len(plain):
+            parts += (_LZ4_LENGTH.pack(len(block)), block)
+        else:
+            parts += (_LZ4_LENGTH.pack(len(plain) | _LZ4_STORED_FLAG), plain)
+    return b"".join([*parts, _LZ4_LENGTH.pack(0)])
 
 
 def _compress_snappy(data: memoryview) -> bytes:
@@ -100,6 +114,28 @@ def _decompress_stream(decompress_into: Callable[[Any, Any], int], data: Buffer,
         if capacity >= limit:
             raise _too_large(limit)
         capacity *= 8
+
+
+def _decompress_usual_lz4(frame: memoryview, limit: int) -> memoryview | None:
+    """Goes block by block, in half the time of a stream. None leaves the frame, sound or not, to the stream."""
+    if len(frame) < _FEWEST_LZ4_BYTES or frame[: len(_USUAL_LZ4_HEADER)] != _USUAL_LZ4_HEADER:
+        return None
+    blocks, position, end_mark = [], len(_USUAL_LZ4_HEADER), len(frame) - _LZ4_LENGTH.size
+    while position <= end_mark and 0 < (size := _LZ4_LENGTH.unpack_from(frame, position)[0]) <= _LZ4_BLOCK_BYTES:
+        position += _LZ4_LENGTH.size + size
+        blocks.append(frame[position - size : position])
+    capacity = len(blocks) * _LZ4_BLOCK_BYTES
+    if position != end_mark or size or capacity > min(limit, 64 * len(frame)):
+        return None
+    output, filled = memoryview(bytearray(capacity)), 0
+    try:
+        for block in blocks:
+            # Given a bare block that is malformed, cramjam would try it again as one that follows its size.
+            sized = _LZ4_LENGTH.pack(_LZ4_BLOCK_BYTES) + block
+            filled += cramjam.lz4.decompress_block_into(sized, output[filled : filled + _LZ4_BLOCK_BYTES])
+    except cramjam.DecompressionError:
+        return None
+    return output[:filled]
 
 
 def _decompress_snappy(data: memoryview, limit: int) -> bytearray:
