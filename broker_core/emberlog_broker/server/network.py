@@ -6,8 +6,6 @@ import resource
 import socket
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
-from ipaddress import ip_address
 
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.connection import ClientConnection
@@ -45,13 +43,6 @@ def listen(endpoint: Endpoint, settings: BrokerSettings) -> socket.socket:
         raise ListenError(f"cannot listen on {endpoint}: {reason}") from None
     listener.setblocking(False)
     return listener
-
-
-def _stop_pacing(sock: socket.socket) -> None:
-    """BBR sets a timer for each packet, to spare a network that loopback does not have. Every Linux allows Reno."""
-    with suppress(AttributeError, OSError):
-        if sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).startswith(b"bbr"):
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
 
 
 class Network:
@@ -117,8 +108,6 @@ class Network:
             sock.setblocking(False)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            if ip_address(host).is_loopback:
-                _stop_pacing(sock)
             tls = self._broker.gate.listeners[listener].tls
             stream = TlsSocket(sock, tls) if tls else sock
         except OSError:  # the client has already gone
