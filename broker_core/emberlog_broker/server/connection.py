@@ -194,12 +194,12 @@ class ClientConnection:
 
     def _dispatch(self, frame: memoryview) -> None:
         began = monotonic() if (meter := self._broker.meter) else 0.0
-        key, version, correlation_id, client_id_length = REQUEST_HEADER.unpack_from(frame)
+        key, version, correlation_id, _ = REQUEST_HEADER.unpack_from(frame)
         handler, session = HANDLERS.get(key), self._session
         if session.principal is None and (session.ended or not (handler and handler.before_login)):
             raise HangUp(session.ended or f"it sent {handler.api.name if handler else key} before logging in")
         if handler is not None and handler.min_version <= version <= handler.max_version:
-            client_id, request = decode_request(handler.api, version, frame, client_id_length)
+            client_id, request = decode_request(handler.api, version, frame)
             context = Context(self._broker, version, client_id, self.host, self._listener, session)
             body = (handler.guarded if self._broker.gate.authorizer else handler.handle)(context, request)
         elif handler is not None and key == API_VERSIONS_KEY:

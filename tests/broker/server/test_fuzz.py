@@ -40,7 +40,7 @@ def test_the_parser_reads_a_damaged_request_or_calls_it_malformed():
             for _ in range(30):
                 damaged = mutated(frame[INT32.size :], rng)
                 try:
-                    decode_request(api, version, damaged, REQUEST_HEADER.unpack_from(damaged)[3])
+                    decode_request(api, version, damaged)
                     outcomes["read"] += 1
                 except MalformedMessageError:
                     outcomes["malformed"] += 1

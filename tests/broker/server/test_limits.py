@@ -5,7 +5,8 @@ import struct
 import pytest
 
 from emberlog_broker.server.handlers import produce as produce_handler
-from emberlog_common.kafka.protocol.codec import MAX_REQUEST_ITEMS, encode_request, kafka_api
+from emberlog_common.kafka.protocol.codec import encode_request, kafka_api
+from emberlog_common.kafka.protocol.codec_kernel import MAX_REQUEST_ITEMS
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.records.compression import Compression
 from tests.support.requests import (

@@ -6,57 +6,20 @@ A frame is a size, a header and a message.
 """
 
 import struct
-import sys
 from collections.abc import Mapping
 from functools import cache, cached_property, partial
 from pathlib import Path as FilePath
 from typing import Any
 
-from emberlog_common.kafka.protocol.errors import MalformedMessageError
-from emberlog_common.kafka.protocol.layout import Field, Fields, import_kio, kio_entity, kio_fields
-from emberlog_common.kafka.protocol.reader import Reader, compile_reader
-from emberlog_common.kafka.protocol.source import FindElsewhere, Path
-from emberlog_common.kafka.protocol.writer import Writer, compile_writer
+from emberlog_common.kafka.protocol.codec_kernel import Codec as Codec
+from emberlog_common.kafka.protocol.layout import Field, Fields, Path, import_kio, kio_entity, kio_fields
 
 Message = Any
 Body = dict[str, Any]
 API_VERSIONS_KEY = 18
-MAX_REQUEST_ITEMS = 100_000  # array items and tagged fields in one request
 
 INT32 = struct.Struct(">i")
 REQUEST_HEADER = struct.Struct(">hhih")  # API key, version, correlation id, length of the client id
-_RESPONSE_START = struct.Struct(">ii")
-_RESPONSE_START_WITH_TAGS = struct.Struct(">iix")
-
-
-class Codec:
-    def __init__(self, fields: Fields, *, flexible: bool, find_elsewhere: FindElsewhere = lambda path: None) -> None:
-        self.fields = fields
-        self.flexible = flexible
-        self._find_elsewhere = find_elsewhere
-
-    @cached_property
-    def _read(self) -> Reader:
-        return compile_reader(self.fields, self.flexible, self._find_elsewhere)
-
-    @cached_property
-    def write(self) -> Writer:
-        return compile_writer(self.fields, self.flexible, self._find_elsewhere)
-
-    def encode(self, message: Mapping[str, Any]) -> bytes:
-        return b"".join(self.write(message, bytearray()))
-
-    def decode(self, buffer: Any, position: int = 0, *, max_items: int = sys.maxsize) -> Message:
-        return self.read(memoryview(buffer), position, max_items)[0]
-
-    def read(self, buffer: memoryview, position: int, max_items: int = sys.maxsize) -> tuple[Message, int]:
-        """The message, and the position after it."""
-        try:
-            return self._read(buffer, position, max_items)
-        except (IndexError, struct.error):
-            raise MalformedMessageError("the message is cut short") from None
-        except UnicodeDecodeError:
-            raise MalformedMessageError("a string is not UTF-8") from None
 
 
 class Api:
@@ -118,56 +81,29 @@ def kafka_api(name: str) -> Api:
     return Api(keys[name], name)
 
 
-_TAGS = Codec((), flexible=True)
-
-
 def encode_request(api: Api, version: int, correlation_id: int, client_id: str, body: Mapping[str, Any]) -> bytes:
     codec, client = api.request(version), client_id.encode()
-    start = bytearray(4) + REQUEST_HEADER.pack(api.key, version, correlation_id, len(client)) + client
-    if codec.flexible:
-        start.append(0)
-    return b"".join(_with_size(codec.write(body, start)))
+    header = REQUEST_HEADER.pack(api.key, version, correlation_id, len(client)) + client
+    return b"".join(codec.write_frame(header, codec.flexible, body))
 
 
-def decode_request(api: Api, version: int, frame: memoryview, client_id_length: int) -> tuple[str, Message]:
+def decode_request(api: Api, version: int, frame: memoryview) -> tuple[str, Message]:
     """The client id and the request, from a frame without its size."""
-    codec = api.request(version)
-    position = REQUEST_HEADER.size + max(client_id_length, 0)
-    if position > len(frame):
-        raise MalformedMessageError("the client id is cut short")
-    client_id = str(frame[REQUEST_HEADER.size : position], "utf-8", "replace")
-    if codec.flexible:
-        position = _skip_tags(frame, position)
-    return client_id, codec.read(frame, position, MAX_REQUEST_ITEMS)[0]
+    return api.request(version).read_request(frame)
 
 
 def encode_response(api: Api, version: int, correlation_id: int, body: Mapping[str, Any]) -> list[Any]:
     """The frame in parts: buffers, and whatever stood for large `records`."""
     codec = api.response(version)
-    start = _RESPONSE_START_WITH_TAGS if _response_has_tags(api, codec) else _RESPONSE_START
-    return _with_size(codec.write(body, bytearray(start.pack(0, correlation_id))))
+    return codec.write_frame(INT32.pack(correlation_id), _response_has_tags(api, codec), body)
 
 
 def decode_response(api: Api, version: int, frame: Any) -> tuple[int, Message]:
     """The correlation id and the response, from a frame without its size."""
-    codec, view = api.response(version), memoryview(frame)
-    if len(view) < INT32.size:
-        raise MalformedMessageError("the response header is cut short")
-    position = _skip_tags(view, INT32.size) if _response_has_tags(api, codec) else INT32.size
-    return INT32.unpack_from(view)[0], codec.read(view, position)[0]
+    codec = api.response(version)
+    return codec.read_response(memoryview(frame), _response_has_tags(api, codec))
 
 
 def _response_has_tags(api: Api, codec: Codec) -> bool:
     # A client reads the ApiVersions header before it knows what the broker speaks, so that one never changed.
     return codec.flexible and api.key != API_VERSIONS_KEY
-
-
-def _skip_tags(frame: memoryview, position: int) -> int:
-    if position < len(frame) and frame[position] == 0:
-        return position + 1
-    return _TAGS.read(frame, position, MAX_REQUEST_ITEMS)[1]
-
-
-def _with_size(parts: list[Any]) -> list[Any]:
-    INT32.pack_into(parts[0], 0, sum(map(len, parts)) - INT32.size)
-    return parts

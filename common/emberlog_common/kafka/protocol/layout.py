@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import sys
 import threading
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cache
 from types import ModuleType
@@ -51,6 +52,29 @@ class Field(NamedTuple):
 
 
 Fields = tuple[Field, ...]
+Path = tuple[str, ...]
+FindElsewhere = Callable[[Path], Field | None]
+"""Looks a field up in the message's other versions."""
+
+
+def message_class(fields: Fields, path: Path, find_elsewhere: FindElsewhere) -> type:
+    """Its objects give the default for a tagged field that was left out, and for a field of another version."""
+
+    class Message:
+        def __getattr__(self, name: str) -> Any:
+            field = None if name.startswith("_") else find_elsewhere((*path, name))
+            if field is None:
+                raise AttributeError(f"no version of this message has the field {'.'.join((*path, name))}")
+            setattr(Message, name, field.absent)
+            return field.absent
+
+        def __repr__(self) -> str:
+            return repr(vars(self))
+
+    for field in fields:
+        if field.tag is not None:
+            setattr(Message, field.name, field.absent)
+    return Message
 
 
 def kio_entity(name: str, version: int, kind: str) -> Any:
