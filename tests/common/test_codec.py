@@ -83,6 +83,16 @@ def test_the_budget_counts_items_at_every_depth():
         codec.decode(encoded, max_items=7)
 
 
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+def test_an_integer_is_written_whole_or_refused(bits):
+    codec, bound = Codec((Field("number", f"int{bits}"),), flexible=False), 2 ** (bits - 1)
+    for number in (-bound, -1, bound - 1):
+        assert codec.decode(codec.encode({"number": number})).number == number
+    for number in (-bound - 1, bound):
+        with pytest.raises(OverflowError):
+            codec.encode({"number": number})
+
+
 def test_unknown_tags_are_skipped():
     newer = Codec((Field("a", "int8"), Field("b", "string", tag=0), Field("c", "int32", tag=5)), flexible=True)
     older = Codec((Field("a", "int8"), Field("c", "int32", tag=5)), flexible=True)

@@ -1,5 +1,6 @@
 import random
 
+import cramjam
 import pytest
 import snappy
 from hypothesis import given
@@ -11,6 +12,7 @@ from emberlog_common.kafka.records.compression import Compression, compress, dec
 from emberlog_common.kafka.records.errors import CorruptBatchError, RecordTooLargeError, UnsupportedCompressionError
 from emberlog_common.kafka.records.record import Marker, Record, build_batch, build_marker, iter_records, read_marker
 from tests.support.batches import codecs, peer_decode, peer_encode, record_lists
+from tests.support.fuzzing import FUZZ_FACTOR
 
 COMPRESSED = list(Compression)[1:]
 
@@ -85,6 +87,36 @@ def test_snappy_without_framing_as_librdkafka_sends_it():
 
 def test_lz4_blocks_are_independent_as_java_requires():
     assert compress(Compression.LZ4, bytes(500_000))[4] & 0x20
+
+
+@pytest.mark.parametrize("noise", [0, 100_000], ids=["compressed blocks", "stored blocks too"])
+def test_lz4_of_several_blocks_reads_back_up_to_the_limit(noise):
+    data = random.Random(1).randbytes(noise) + random.Random(2).randbytes(5000) * 30
+    frame = compress(Compression.LZ4, data)
+    assert decompress(Compression.LZ4, frame) == decompress(Compression.LZ4, frame, len(data)) == data
+    assert peer_codec.lz4_decode(frame) == data
+    with pytest.raises(RecordTooLargeError):
+        decompress(Compression.LZ4, frame, len(data) - 1)
+
+
+def test_damaged_lz4_is_read_by_blocks_just_as_by_a_stream():
+    rng, refused = random.Random(3), []
+    sound = compress(Compression.LZ4, b"".join(b"click %d," % rng.randrange(500) for _ in range(9000)))
+    for _ in range(300 * FUZZ_FACTOR):
+        frame = bytearray(sound)
+        frame[rng.choice([rng.randrange(16), rng.randrange(len(frame)), -rng.randrange(1, 12)])] ^= 1 << rng.randrange(
+            8
+        )
+        try:
+            expected = bytes(cramjam.lz4.decompress(frame))
+        except cramjam.DecompressionError:
+            refused.append(frame)
+        else:
+            assert decompress(Compression.LZ4, frame) == expected
+    assert refused
+    for frame in refused:
+        with pytest.raises(CorruptBatchError):
+            decompress(Compression.LZ4, frame)
 
 
 @pytest.mark.parametrize("codec", COMPRESSED)

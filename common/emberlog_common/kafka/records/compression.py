@@ -117,7 +117,7 @@ def _decompress_stream(decompress_into: Callable[[Any, Any], int], data: Buffer,
 
 
 def _decompress_usual_lz4(frame: memoryview, limit: int) -> memoryview | None:
-    """Goes block by block, in half the time of a stream. None leaves the frame, sound or not, to the stream."""
+    """Goes block by block, which spares the buffers of a stream. None leaves the frame, sound or not, to the stream."""
     if len(frame) < _FEWEST_LZ4_BYTES or frame[: len(_USUAL_LZ4_HEADER)] != _USUAL_LZ4_HEADER:
         return None
     blocks, position, end_mark = [], len(_USUAL_LZ4_HEADER), len(frame) - _LZ4_LENGTH.size

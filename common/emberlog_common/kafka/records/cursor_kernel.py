@@ -96,19 +96,7 @@ def _zigzag(number: int64_t) -> uint64_t:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _unzigzag(zigzag: uint64_t) -> int64_t:
-    return cython.cast(int64_t, zigzag >> 1) ^ -cython.cast(int64_t, zigzag & 1)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def _read_varint(cursor: cython.pointer[Cursor], number: cython.pointer[int64_t], max_bits: cython.int) -> cython.bint:
-    if cursor.position < cursor.end and cursor.position[0] < 0x80:
-        number[0] = _unzigzag(cursor.position[0])
-        cursor.position += 1
-        return True
     zigzag: uint64_t = 0
     shift: cython.int = 0
     while cursor.position < cursor.end and shift < max_bits:
@@ -116,7 +104,7 @@ def _read_varint(cursor: cython.pointer[Cursor], number: cython.pointer[int64_t]
         cursor.position += 1
         zigzag |= cython.cast(uint64_t, byte & 0x7F) << shift
         if byte < 0x80:
-            number[0] = _unzigzag(zigzag)
+            number[0] = cython.cast(int64_t, zigzag >> 1) ^ -cython.cast(int64_t, zigzag & 1)
             return True
         shift += 7
     return False
