@@ -23,6 +23,8 @@ from benchmarks.sides import SIDES
 # Those that start Spark in this process come last, so that no idle JVM runs beside them.
 BENCHMARKS = {
     "broker": "broker:single",
+    "clients": "clients:clients",
+    "heap": "broker:smallest_heap",
     "cluster": "broker:replicated",
     "startup": "starting:startup",
     "partitions": "scaling:partitions",

@@ -14,6 +14,8 @@ from emberlog_common.kafka.records.compression import Compression
 _SIZES = {"100 B": 100, "1 KiB": 1024}
 _CODECS = {"plain": Compression.NONE, "lz4": Compression.LZ4}
 _READS = 3  # of what was written: one is over too soon to time
+_HEAPS = (64, 128, 256, 512, 1024)  # MiB, up to the default
+_HELD_SHARE = 0.9  # of a rate
 
 
 class Turn(NamedTuple):
@@ -23,11 +25,30 @@ class Turn(NamedTuple):
 
 
 def single(rig: Rig) -> Iterator[Comparison]:
-    return _compare(rig, 1, "1 replica", rig.size(2400, quick=120))
+    return _compare(rig, 1, "1 replica", rig.size(2400, quick=120), target=1.1)
 
 
 def replicated(rig: Rig) -> Iterator[Comparison]:
-    return _compare(rig, 3, "3 replicas", rig.size(1200, quick=60))
+    return _compare(rig, 3, "3 replicas", rig.size(1200, quick=60), target=1)
+
+
+def smallest_heap(rig: Rig) -> Iterator[Comparison]:
+    """Memory beside the first of ever larger heaps with which Kafka holds the rates that it has with its default."""
+    load = partial(throughput, payload=payload(1024), batches=rig.size(2400, quick=120))
+    with rig.emberlog() as ours, rig.kafka() as default:
+        _warm_up(rig, ours, default)
+        for heap in _HEAPS:
+            with rig.kafka(heap_megabytes=heap) as small:
+                _warm_up(rig, small)
+                ways = [partial(load, each) for each in (ours, small, default)]
+                our_turns, small_turns, default_turns = in_turns(ways, rig.repeats, rig.warm_ups)
+            held, wanted = (
+                Turn(*map(statistics.median, zip(*each, strict=True))) for each in (small_turns, default_turns)
+            )
+            if min(held.produced / wanted.produced, held.consumed / wanted.consumed) >= _HELD_SHARE:
+                break
+    sides = ([turn.megabytes for turn in side] for side in (our_turns, small_turns))
+    yield Comparison(f"Resident memory, beside a heap of {heap} MiB", "MB", *sides, KAFKA, "lower", None)
 
 
 def throughput(servers: Servers, payload: Payload, batches: int, partitions: int = CLIENTS) -> Turn:
@@ -45,10 +66,15 @@ def _p99(servers: Servers, payload: Payload, batches: int, rate: float) -> float
         return percentile(load.latencies(batches, rate), 99)
 
 
-def _compare(rig: Rig, nodes: int, replicas: str, batches: int) -> Iterator[Comparison]:
+def _warm_up(rig: Rig, *sides: Servers) -> None:
+    """The JVM compiles a request's path only after thousands of them."""
+    for servers in sides:
+        _p99(servers, payload(100, batch_bytes=1000), rig.size(20_000, quick=200), 30_000)
+
+
+def _compare(rig: Rig, nodes: int, replicas: str, batches: int, *, target: float) -> Iterator[Comparison]:
     with rig.emberlog(nodes) as ours, rig.kafka(nodes) as theirs:
-        for each in (ours, theirs):  # the JVM compiles a request's path only after thousands of them
-            _p99(each, payload(100, batch_bytes=1000), rig.size(20_000, quick=200), 30_000)
+        _warm_up(rig, ours, theirs)
         cases: dict[tuple[str, str], list[list[Turn]]] = {}
         for size, codec in ((size, codec) for size in _SIZES for codec in _CODECS):
             ways = [
@@ -57,7 +83,7 @@ def _compare(rig: Rig, nodes: int, replicas: str, batches: int) -> Iterator[Comp
             turns = cases[size, codec] = in_turns(ways, rig.repeats, rig.warm_ups)
             for verb, rate in (("Produce", "produced"), ("Consume", "consumed")):
                 sides = ([getattr(turn, rate) / 1e6 for turn in side] for side in turns)
-                yield Comparison(f"{verb} {size}, {codec}, {replicas}", "M records/s", *sides, KAFKA, "higher", 1)
+                yield Comparison(f"{verb} {size}, {codec}, {replicas}", "M records/s", *sides, KAFKA, "higher", target)
 
         sides = ([turn.megabytes for turns in cases.values() for turn in turns[side]] for side in (0, 1))
         yield Comparison(f"Resident memory under load, {replicas}", "MB", *sides, KAFKA, "lower", 0.2)

@@ -52,8 +52,8 @@ class Rig:
     def emberlog(self, nodes: int = 1) -> Servers:
         return EmberlogServers(self.new_folder(), nodes)
 
-    def kafka(self, nodes: int = 1) -> Servers:
-        return KafkaServers(self.new_folder(), nodes)
+    def kafka(self, nodes: int = 1, heap_megabytes: int | None = None) -> Servers:
+        return KafkaServers(self.new_folder(), nodes, heap_megabytes)
 
     def spark(self, conf: dict[str, str] | None = None) -> "SparkSession":
         """A new session, with new Python workers and no state loaded, in the one JVM that all benchmarks keep warm."""

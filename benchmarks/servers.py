@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic, PartitionMetadata
 
-from benchmarks.peers.kafka import Kafka, KafkaCluster
+from benchmarks.peers.kafka import SERVER_JVM, Kafka, KafkaCluster
 from emberlog.stack.cluster import LocalZooKeeper
 from emberlog_common.children import Child
 from tests.support.cluster import lasting_port
@@ -31,8 +31,8 @@ EAGER_CLIENT = {
     "retry.backoff.ms": 20,
     "retry.backoff.max.ms": 100,
 }
-# So that a deleted topic is off the disk before the next turn.
-_PROMPT_DELETION = {"log.segment.delete.delay.ms": "100"}
+# So that a deleted topic is off the disk before the next turn, and a new group starts to read at once.
+_BOTH = {"log.segment.delete.delay.ms": "100", "group.initial.rebalance.delay.ms": "0"}
 # Kafka's advice for throughput: the kernel sizes the socket buffers, as it does Emberlog's.
 _KAFKA_BUFFERS = {f"{name}.buffer.bytes": "-1" for name in ("socket.send", "socket.receive", "replica.socket.receive")}
 _topics = count()
@@ -141,7 +141,7 @@ class EmberlogServers(Servers):
     def __init__(self, folder: Path, nodes: int) -> None:
         super().__init__(folder)
         self.addresses = {node_id: f"127.0.0.1:{lasting_port()}" for node_id in range(1, nodes + 1)}
-        self._settings = dict(_PROMPT_DELETION)
+        self._settings = dict(_BOTH)
 
     def prepare(self) -> None:
         if len(self.addresses) > 1:
@@ -156,10 +156,16 @@ class EmberlogServers(Servers):
 
 
 class KafkaServers(Servers):
-    def __init__(self, folder: Path, nodes: int) -> None:
+    def __init__(self, folder: Path, nodes: int, heap_megabytes: int | None = None) -> None:
         super().__init__(folder)
-        settings = _PROMPT_DELETION | {"log.initial.task.delay.ms": "100"} | _KAFKA_BUFFERS
-        self._nodes = KafkaCluster(folder, settings).nodes if nodes > 1 else {1: Kafka(folder / "node-1", settings)}
+        settings, jvm = _BOTH | {"log.initial.task.delay.ms": "100"} | _KAFKA_BUFFERS, SERVER_JVM
+        if heap_megabytes:  # the cleaner's buffer alone would take 128 MiB of it
+            settings["log.cleaner.dedupe.buffer.size"] = str(2 << 20)
+            jvm = (*jvm, f"-Xms{heap_megabytes}m", f"-Xmx{heap_megabytes}m")
+        if nodes > 1:
+            self._nodes = KafkaCluster(folder, settings, jvm).nodes
+        else:
+            self._nodes = {1: Kafka(folder / "node-1", settings, jvm)}
         self.addresses = {node_id: node.address for node_id, node in self._nodes.items()}
 
     def prepare(self) -> None:
