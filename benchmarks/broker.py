@@ -15,7 +15,7 @@ _SIZES = {"100 B": 100, "1 KiB": 1024}
 _CODECS = {"plain": Compression.NONE, "lz4": Compression.LZ4}
 _READS = 3  # of what was written: one is over too soon to time
 _HEAPS = (64, 128, 256, 512, 1024)  # MiB, up to the default
-_HELD_SHARE = 0.9  # of a rate
+_HELD_SHARE = 0.9  # of the best rate
 
 
 class Turn(NamedTuple):
@@ -35,19 +35,17 @@ def replicated(rig: Rig) -> Iterator[Comparison]:
 def smallest_heap(rig: Rig) -> Iterator[Comparison]:
     """Memory beside the first of ever larger heaps with which Kafka holds the rates that it has with its default."""
     load = partial(throughput, payload=payload(1024), batches=rig.size(2400, quick=120))
-    with rig.emberlog() as ours, rig.kafka() as default:
-        _warm_up(rig, ours, default)
-        for heap in _HEAPS:
-            with rig.kafka(heap_megabytes=heap) as small:
-                _warm_up(rig, small)
-                ways = [partial(load, each) for each in (ours, small, default)]
-                our_turns, small_turns, default_turns = in_turns(ways, rig.repeats, rig.warm_ups)
-            held, wanted = (
-                Turn(*map(statistics.median, zip(*each, strict=True))) for each in (small_turns, default_turns)
-            )
-            if min(held.produced / wanted.produced, held.consumed / wanted.consumed) >= _HELD_SHARE:
-                break
-    sides = ([turn.megabytes for turn in side] for side in (our_turns, small_turns))
+    for heap in _HEAPS:
+        # Both start anew, or the older JVM would have compiled more.
+        with rig.kafka(heap_megabytes=heap) as small, rig.kafka() as default:
+            _warm_up(rig, small, default)
+            turns = in_turns([partial(load, small), partial(load, default)], rig.repeats, rig.warm_ups)
+        held, wanted = (Turn(*map(max, zip(*side, strict=True))) for side in turns)
+        if min(held.produced / wanted.produced, held.consumed / wanted.consumed) >= _HELD_SHARE:
+            break
+    with rig.emberlog() as ours:
+        (our_turns,) = in_turns([partial(load, ours)], rig.repeats, rig.warm_ups)
+    sides = ([turn.megabytes for turn in side] for side in (our_turns, turns[0]))
     yield Comparison(f"Resident memory, beside a heap of {heap} MiB", "MB", *sides, KAFKA, "lower", None)
 
 
