@@ -8,7 +8,7 @@ Large `records` values are not copied: they go into the list of parts as they ar
 
 # Cython checks the C types, which mypy cannot read.
 # mypy: disable-error-code="import-untyped, untyped-decorator, valid-type"
-# mypy: disable-error-code="attr-defined, no-any-return, type-arg"
+# mypy: disable-error-code="assignment, attr-defined, call-arg, no-any-return, type-arg"
 
 import sys
 from collections.abc import Callable, Mapping
