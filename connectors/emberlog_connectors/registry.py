@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from emberlog_common.kafka.connection import Connection
-from emberlog_registry.client import RegistryClient
+from emberlog_registry.client import RegistryClient, ResolvedSchema
 
 
 @cache
@@ -17,18 +17,17 @@ def registry_client(connection: Connection) -> RegistryClient:
 class StoredSchema(NamedTuple):
     type: str
     document: Any  # parsed JSON; None for a type that is not JSON
-    references: dict[str, Any]  # by name, with their own references. An Avro schema has them inlined
+    references: dict[str, Any]  # of a JSON Schema, parsed, by name. An Avro schema has them inlined
+    resolved: ResolvedSchema  # the texts, the metadata and the rule set
 
 
 @cache
-def stored_schema(connection: Connection, schema_id: int) -> StoredSchema:
-    registry = registry_client(connection)
-    source = registry.source_by_id(schema_id)
-    references: dict[str, Any] = {}
-    for reference in source.references if source.type == "JSON" else ():
-        inner = stored_schema(connection, registry.version(reference.subject, reference.version).id)
-        references |= inner.references | {reference.name: inner.document}
-    return StoredSchema(source.type, json.loads(source.text) if source.type in ("AVRO", "JSON") else None, references)
+def stored_schema(connection: Connection, schema_id: int | str, subject: str | None = None) -> StoredSchema:
+    """Takes an id or a GUID. The subject of the record says which context an id belongs to."""
+    found = registry_client(connection).resolve(schema_id, subject)
+    kind = found.schema_type
+    references = {name: json.loads(text) for name, text in found.referenced.items()} if kind == "JSON" else {}
+    return StoredSchema(kind, found.schema if kind in ("AVRO", "JSON") else None, references, found)
 
 
 def value_subject(topic: str) -> str:

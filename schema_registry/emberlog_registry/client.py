@@ -1,64 +1,84 @@
 """A small client for any registry with Confluent's REST API."""
 
 import json
-import re
-import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-import httpx
+import msgspec
 
-from emberlog_common.kafka.client.broker_socket import HOW_TO_SET, speaks_tls, tls_refusal
-from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.connection import Connection
-from emberlog_registry.errors import Code, NotFoundError, RegistryError, RegistryUnavailableError
-from emberlog_registry.model import Reference, Schema
+from emberlog_registry import contexts
+from emberlog_registry.endpoint import Endpoint, split_urls, without_password
+from emberlog_registry.errors import Code, InvalidSchemaError, NotFoundError, RegistryError, RegistryUnavailableError
+from emberlog_registry.formats import avro_names
+from emberlog_registry.formats.document import dump
+from emberlog_registry.model import Reference, Schema, SchemaFields
 
-__all__ = ["NotFoundError", "RegisteredSchema", "RegistryClient", "RegistryError", "RegistryUnavailableError"]
-
-_REQUEST_TIMEOUT = 60.0  # seconds; longer than the registry waits for its broker
-_RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
+__all__ = [
+    "NotFoundError",
+    "RegisteredSchema",
+    "RegistryClient",
+    "RegistryError",
+    "RegistryUnavailableError",
+    "ResolvedSchema",
+    "without_password",
+]
 
 
 @dataclass(frozen=True)
-class RegisteredSchema:
-    subject: str
-    version: int
-    id: int
-    schema_type: str
-    text: str
+class ResolvedSchema:
+    """A schema with all that it takes to read its records."""
+
+    source: Schema  # as registered: its text, type, references, metadata and rule set
+    referenced: Mapping[str, str]  # the texts of its references and of theirs, by name, the nearest first
+
+    @property
+    def schema_type(self) -> str:
+        return self.source.type
+
+    @cached_property
+    def text(self) -> str:
+        """An Avro schema has its references inlined. Any other is as registered."""
+        if self.schema_type != "AVRO" or not self.referenced:
+            return self.source.text
+        try:
+            referenced = [json.loads(text) for text in self.referenced.values()]
+            return dump(avro_names.inlined(json.loads(self.source.text), referenced[::-1]))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise InvalidSchemaError(f"the schema or one of its references is not Avro: {error!r}") from None
 
     @property
     def schema(self) -> Any:
-        return json.loads(self.text)
+        """The text as parsed JSON."""
+        try:
+            return json.loads(self.text)
+        except ValueError:
+            raise InvalidSchemaError(f"the {self.schema_type} schema is not JSON") from None
+
+
+@dataclass(frozen=True)
+class RegisteredSchema(ResolvedSchema):
+    subject: str
+    version: int
+    id: int
+    guid: str | None  # not every registry has them
 
 
 class RegistryClient:
-    """Retries through an outage for `patience` seconds. Avro schemas arrive with their references inlined."""
+    """Retries through an outage for `patience` seconds, and follows references itself.
+
+    The connection's URL may be several, parted by commas. One that ends in `/contexts/NAME` works in that context.
+    """
 
     def __init__(self, connection: Connection, patience: float = 30.0) -> None:
-        url, security = connection.registry_url, connection.credentials.registry
         self._connection, self._patience = connection, patience
-        self._by_id: dict[int, Any] = {}
-        try:
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError
-            if "@" in parts.path + parts.query + parts.fragment:  # a password's start would pass for a port
-                raise RegistryError("the registry's URL has a password with / ? or #: put it in basic.auth.user.info")
-            # Loading the certificate store is the slowest part of making a client.
-            verify = security.tls.context() if parts.scheme == "https" else False
-            self._http = httpx.Client(base_url=url, timeout=_REQUEST_TIMEOUT, verify=verify)
-        except (ValueError, httpx.InvalidURL):
-            shown = without_password(url)
-            raise RegistryError(f"the registry's URL must look like http://HOST:PORT, not {shown!r}") from None
-        if security.user_info and parts.username is None:
-            self._http.auth = httpx.BasicAuth(*security.user_info.split(":", 1))
-        self._address = parts.netloc.rpartition("@")[2]  # with no password, for messages
+        self._endpoints = [Endpoint(url, connection) for url in split_urls(connection.registry_url)]
+        self._resolved: dict[tuple[int | str, str | None], ResolvedSchema] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._connection, self._patience)
@@ -70,12 +90,14 @@ class RegistryClient:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        for endpoint in self._endpoints:
+            endpoint.close()
 
     def check_access(self) -> None:
         """Raises AccessError if TLS or the login fails. A registry that is down is left for the caller to find."""
-        with suppress(RegistryError):
-            self._call_once("GET", "/schemas/types", None)
+        for endpoint in self._endpoints:
+            with suppress(RegistryError):
+                endpoint.call("GET", "/schemas/types", None)
 
     def register(
         self, subject: str, schema_text: str, schema_type: str = "AVRO", references: Sequence[Reference] = ()
@@ -91,34 +113,38 @@ class RegistryClient:
         verdict = self._call("POST", f"/compatibility/subjects/{_escaped(subject)}/versions?verbose=true", body)
         return [] if verdict["is_compatible"] else verdict.get("messages") or ["the registry gave no reason"]
 
+    def resolve(self, schema_id: int | str, subject: str | None = None) -> ResolvedSchema:
+        """Takes an id, or a GUID as text. The record's subject says which context an id belongs to."""
+        if (schema_id, subject) not in self._resolved:
+            if isinstance(schema_id, str):
+                path = f"/schemas/guids/{_escaped(schema_id)}"
+            else:
+                path = f"/schemas/ids/{schema_id}" + (f"?subject={_escaped(subject)}" if subject else "")
+            found = self._fetch(path)
+            if isinstance(schema_id, str) and found.references and not found.subject:
+                context = self._call("GET", f"{path}/ids")[0]["context"]
+            else:
+                context = contexts.context_of(found.subject or subject or "")
+            self._resolved[schema_id, subject] = ResolvedSchema(found.as_schema(), self._referenced(found, context))
+        return self._resolved[schema_id, subject]
+
     def schema_by_id(self, schema_id: int) -> Any:
         """Parsed JSON."""
-        if schema_id not in self._by_id:
-            text = self._call("GET", f"/schemas/ids/{schema_id}?format=resolved")["schema"]
-            try:
-                self._by_id[schema_id] = json.loads(text)
-            except ValueError:
-                raise RegistryError(
-                    f"schema {schema_id} is neither Avro nor JSON Schema", Code.INVALID_SCHEMA
-                ) from None
-        return self._by_id[schema_id]
+        return self.resolve(schema_id).schema
 
     def source_by_id(self, schema_id: int) -> Schema:
-        """The text with its type and references. Not cached."""
-        found = self._call("GET", f"/schemas/ids/{schema_id}?format=resolved")
-        references = tuple(
-            Reference(one["name"], one["subject"], one["version"]) for one in found.get("references", ())
-        )
-        return Schema(found["schema"], found.get("schemaType", "AVRO"), references)
+        """The schema as registered, but that an Avro text has its references inlined."""
+        found = self.resolve(schema_id)
+        return msgspec.structs.replace(found.source, text=found.text)
 
     def latest(self, subject: str) -> RegisteredSchema:
         return self.version(subject, "latest")
 
-    def version(self, subject: str, version: int | str) -> RegisteredSchema:
-        found = self._call("GET", f"/subjects/{_escaped(subject)}/versions/{_escaped(str(version))}?format=resolved")
-        return RegisteredSchema(
-            subject, found["version"], found["id"], found.get("schemaType", "AVRO"), found["schema"]
-        )
+    def version(self, subject: str, version: int | str, *, deleted: bool = False) -> RegisteredSchema:
+        """With `deleted`, a soft-deleted version is found too."""
+        found = self._fetch_version(subject, version, deleted=deleted)
+        referenced = self._referenced(found, contexts.context_of(found.subject or subject))
+        return RegisteredSchema(found.as_schema(), referenced, subject, found.version or 0, found.id or 0, found.guid)
 
     def subjects(self) -> list[str]:
         return list(self._call("GET", "/subjects"))
@@ -138,6 +164,31 @@ class RegistryClient:
     def set_compatibility(self, level: str, subject: str | None = None) -> None:
         self._call("PUT", _config_path(subject), {"compatibility": level})
 
+    def _referenced(self, schema: SchemaFields, context: str) -> dict[str, str]:
+        """Where two references share a name, the nearer one counts."""
+        texts: dict[str, str] = {}
+        pending = [reference.within(context) for reference in schema.references or ()]
+        for reference in pending:
+            if reference.name in texts:
+                continue
+            try:
+                target = self._fetch_version(reference.subject, reference.version, deleted=True)
+            except NotFoundError as error:
+                raise InvalidSchemaError(f"the reference {reference.name!r} leads nowhere: {error}") from None
+            texts[reference.name] = target.schema
+            pending += [inner.within(contexts.context_of(reference.subject)) for inner in target.references or ()]
+        return texts
+
+    def _fetch_version(self, subject: str, version: int | str, *, deleted: bool) -> SchemaFields:
+        path = f"/subjects/{_escaped(subject)}/versions/{_escaped(str(version))}"
+        return self._fetch(path + ("?deleted=true" if deleted else ""))
+
+    def _fetch(self, path: str) -> SchemaFields:
+        try:
+            return msgspec.convert(self._call("GET", path), SchemaFields)
+        except msgspec.ValidationError as error:
+            raise InvalidSchemaError(f"the registry's answer to {path} is not understood: {error}") from None
+
     def _call(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
         deadline, pause = time.monotonic() + self._patience, 0.05
         while True:
@@ -150,53 +201,15 @@ class RegistryClient:
             pause = min(2 * pause, 1.0)
 
     def _call_once(self, method: str, path: str, body: dict[str, Any] | None) -> Any:
-        try:
-            response = self._http.request(method, path, json=body)
-        except httpx.RequestError as error:
-            raise self._refusal(error) or RegistryUnavailableError(
-                f"can't reach the schema registry at {self._address}: {error}"
-            ) from None
-        if response.status_code in (401, 403):
-            raise AccessError(f"the schema registry at {self._address} {self._denial(response)}")
-        try:
-            answer = response.json()
-            if response.is_success:
-                return answer
-            code, message = int(answer["error_code"]), str(answer["message"])
-        except (ValueError, LookupError, TypeError):
-            # A proxy's 404 says nothing about the schema, so it must not pass for "not found".
-            raise RegistryUnavailableError(
-                f"{self._address} answered HTTP {response.status_code}, and not as a schema registry"
-            ) from None
-        if response.status_code in _RETRIED_STATUSES:
-            raise RegistryUnavailableError(f"the schema registry at {self._address} failed: {message}", code)
-        if code == Code.NO_SUCH_ROUTE:
-            raise RegistryUnavailableError(f"the schema registry at {self._address} has no route {response.url.path}")
-        raise (NotFoundError if response.status_code == 404 else RegistryError)(message, code)
-
-    def _denial(self, response: httpx.Response) -> str:
-        if response.status_code == 403:
-            return f"does not allow this client to {response.request.method} {response.url.path}"
-        if "authorization" in response.request.headers:
-            return "refused the login: the user or the password is wrong"
-        return f"wants a login: set basic.auth.user.info {HOW_TO_SET}"
-
-    def _refusal(self, error: httpx.RequestError) -> AccessError | None:
-        """None for a failure that may pass."""
-        peer, url = f"the schema registry at {self._address}", self._http.base_url
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, ssl.SSLError):
-            cause = cause.__cause__ or cause.__context__
-        if getattr(cause, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
-            return AccessError(f"{peer} does not speak TLS: its URL starts with http://")
-        hung_up = isinstance(error, httpx.ReadError | httpx.RemoteProtocolError)
-        if hung_up and url.scheme == "http" and speaks_tls((url.host, url.port or 80)):
-            return AccessError(f"{peer} speaks TLS: its URL starts with https://")
-        return tls_refusal(cause, peer, "schema.registry.")
-
-
-def without_password(url: str) -> str:
-    return re.sub(r"(?s)^(\w+://)?.*@", r"\1", url)
+        """Tries each address, and the one that answers is tried first from then on."""
+        endpoints, outages = self._endpoints, []
+        for index, endpoint in enumerate(endpoints):
+            try:
+                return endpoint.call(method, path, body)
+            except RegistryUnavailableError as outage:
+                outages.append(outage)
+                self._endpoints = endpoints[index + 1 :] + endpoints[: index + 1]
+        raise RegistryUnavailableError("; ".join(map(str, outages)), outages[-1].code)
 
 
 def _config_path(subject: str | None) -> str:
