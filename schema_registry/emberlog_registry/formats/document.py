@@ -10,11 +10,15 @@ MAX_SCHEMA_BYTES = 512 * 1024
 MAX_NESTING = 100  # JSON objects and arrays; an Avro record inside a record takes three
 
 
-def load(text: str) -> Any:
+def check_size(text: str) -> None:
     if (size := len(text.encode(errors="replace"))) > MAX_SCHEMA_BYTES:
         raise InvalidSchemaError(
             f"the schema has {size:,} bytes, and the limit is {MAX_SCHEMA_BYTES:,}", Code.SCHEMA_TOO_LARGE
         )
+
+
+def load(text: str) -> Any:
+    check_size(text)
     try:
         document = json.loads(text, parse_constant=_refuse_number, parse_float=_finite)
         check_nesting(document)
