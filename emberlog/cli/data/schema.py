@@ -14,7 +14,7 @@ import typer
 from emberlog.cli.options import AsJson, Registry, find_connection
 from emberlog.cli.output import print_json, printable_json
 from emberlog_common.defaults import INTERACTIVE_PATIENCE
-from emberlog_registry.errors import Code, RegistryError, RegistryUnavailableError
+from emberlog_registry.errors import Code, RegistryError
 from emberlog_registry.model import CompatibilityLevel, Reference, Schema
 
 if TYPE_CHECKING:
@@ -26,15 +26,22 @@ app = typer.Typer(no_args_is_help=True, help="Register, check, list, show and de
 class SchemaType(StrEnum):
     AVRO = "AVRO"
     JSON = "JSON"
+    PROTOBUF = "PROTOBUF"
 
 
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT")]
-Target = Annotated[str, typer.Argument(metavar="SUBJECT|FOLDER", help="A subject, or a folder of SUBJECT.avsc files.")]
+Target = Annotated[
+    str, typer.Argument(metavar="SUBJECT|FOLDER", help="A subject, or a folder of files named for theirs.")
+]
 File = Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The subject's schema.")]
 Type = Annotated[SchemaType | None, typer.Option("--type", case_sensitive=False, help="Default: told from the file.")]
 References = Annotated[
     list[str] | None,
     typer.Option("--reference", metavar="NAME=SUBJECT[:VERSION]", help="A registered schema that this one uses."),
+]
+ImportPaths = Annotated[
+    list[Path] | None,
+    typer.Option("--import-path", metavar="FOLDER", help="Where .proto imports are. Default: beside the file."),
 ]
 
 
@@ -44,16 +51,16 @@ def register(
     file: File = None,
     schema_type: Type = None,
     references: References = None,
+    import_paths: ImportPaths = None,
     url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Register a schema, or a folder of them. If one would be refused, none is registered."""
-    schemas = _read(target, file, schema_type, references)
+    from emberlog_registry.file_sets import register_all
+
+    schemas = _read(target, file, schema_type, references, import_paths)
     with _client(url) as client:
-        for subject, schema in schemas.items():
-            if len(schemas) > 1 and (problems := _problems(client, subject, schema)):
-                raise RegistryError(f"nothing registered, because {subject!r} would be refused: {'; '.join(problems)}")
-        ids = {subject: client.register(subject, s.text, s.type, s.references) for subject, s in schemas.items()}
+        ids = register_all(client, schemas)
     rows = [{"subject": subject, "id": schema_id} for subject, schema_id in ids.items()]
     _print(rows if as_json else [f"Registered {row['subject']} with id {row['id']}" for row in rows], as_json)
 
@@ -64,13 +71,16 @@ def check(
     file: File = None,
     schema_type: Type = None,
     references: References = None,
+    import_paths: ImportPaths = None,
     url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether `register` would succeed, and change nothing. Exits with 1 if it would not."""
-    schemas = _read(target, file, schema_type, references)
+    from emberlog_registry import file_sets
+
+    schemas = _read(target, file, schema_type, references, import_paths)
     with _client(url) as client:
-        found = {subject: _problems(client, subject, schema) for subject, schema in schemas.items()}
+        found = {subject: file_sets.problems(client, subject, schemas) for subject in schemas}
     rows = [
         {"subject": subject, "compatible": not problems, "problems": problems} for subject, problems in found.items()
     ]
@@ -194,30 +204,22 @@ def _client(url: str | None) -> Iterator["RegistryClient"]:
             raise type(error)(printable_json(str(error)), error.code) from None
 
 
-def _read(target: str, file: Path | None, schema_type: str | None, references: list[str] | None) -> dict[str, Schema]:
-    from emberlog_registry.files import read_schema, subjects_in
+def _read(
+    target: str, file: Path | None, schema_type: str | None, references: list[str] | None, roots: list[Path] | None
+) -> dict[str, Schema]:
+    from emberlog_registry.files import read_schemas, subjects_in
 
     if file is None and not Path(target).is_dir():
         raise typer.BadParameter(f"{target!r} is not a folder: give SUBJECT FILE, or FOLDER")
-    parsed = tuple(_reference(reference) for reference in references or ())
+    parsed = [_reference(reference) for reference in references or ()]
     paths = {target: file} if file else subjects_in(Path(target))
-    schemas = {subject: read_schema(path, schema_type) for subject, path in paths.items()}
-    return {subject: Schema(schema.text, schema.type, parsed) for subject, schema in schemas.items()}
+    return read_schemas(paths, schema_type, parsed, roots or [file.parent if file else Path(target)])
 
 
 def _reference(text: str) -> Reference:
-    if not (match := re.fullmatch(r"(.+?)=(.+?)(?::([0-9]{1,9}))?", text)):
+    if not (match := re.fullmatch(r"(.+?)=(.+?)(?::([1-9][0-9]{0,8}))?", text)):
         raise typer.BadParameter(f"a reference looks like NAME=SUBJECT[:VERSION], not {text!r}")
     return Reference(match[1], match[2], int(match[3] or -1))
-
-
-def _problems(client: "RegistryClient", subject: str, schema: Schema) -> list[str]:
-    try:
-        return client.problems(subject, schema.text, schema.type, schema.references)
-    except RegistryUnavailableError:
-        raise
-    except RegistryError as refusal:
-        return [str(refusal)]
 
 
 def _summary(version: "RegisteredSchema") -> dict[str, Any]:

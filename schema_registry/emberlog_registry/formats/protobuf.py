@@ -88,6 +88,18 @@ def normalized(file: FileDescriptor) -> str:
     return to_text(file, sort=True)
 
 
+def is_same(one: FileDescriptor, other: FileDescriptor) -> bool:
+    """Tells whether two schemas, and all that they import, differ only in their spelling."""
+
+    def texts(root: FileDescriptor) -> dict[str, str]:
+        files = [root]
+        for file in files:
+            files += [imported for imported in file.dependencies if imported not in files]
+        return {file.name: normalized(file) for file in files}
+
+    return normalized(one) == normalized(other) and texts(one) == texts(other)
+
+
 def serialized(file: FileDescriptor) -> str:
     return base64.b64encode(file.serialized_pb).decode()
 
