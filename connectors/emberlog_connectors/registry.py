@@ -18,13 +18,13 @@ class StoredSchema(NamedTuple):
     type: str
     document: Any  # parsed JSON; None for a type that is not JSON
     references: dict[str, Any]  # of a JSON Schema, parsed, by name. An Avro schema has them inlined
-    resolved: ResolvedSchema  # the texts, the metadata and the rule set
+    resolved: ResolvedSchema  # the texts (Protobuf's serialized), the metadata and the rule set
 
 
 @cache
 def stored_schema(connection: Connection, schema_id: int | str, subject: str | None = None) -> StoredSchema:
     """Takes an id or a GUID. The subject of the record says which context an id belongs to."""
-    found = registry_client(connection).resolve(schema_id, subject)
+    found = registry_client(connection).resolve(schema_id, subject, serialized=True)
     kind = found.schema_type
     references = {name: json.loads(text) for name, text in found.referenced.items()} if kind == "JSON" else {}
     return StoredSchema(kind, found.schema if kind in ("AVRO", "JSON") else None, references, found)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -78,7 +78,7 @@ class RegistryClient:
     def __init__(self, connection: Connection, patience: float = 30.0) -> None:
         self._connection, self._patience = connection, patience
         self._endpoints = [Endpoint(url, connection) for url in split_urls(connection.registry_url)]
-        self._resolved: dict[tuple[int | str, str | None], ResolvedSchema] = {}
+        self._resolved: dict[tuple[int | str, str | None, bool], ResolvedSchema] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._connection, self._patience)
@@ -113,20 +113,21 @@ class RegistryClient:
         verdict = self._call("POST", f"/compatibility/subjects/{_escaped(subject)}/versions?verbose=true", body)
         return [] if verdict["is_compatible"] else verdict.get("messages") or ["the registry gave no reason"]
 
-    def resolve(self, schema_id: int | str, subject: str | None = None) -> ResolvedSchema:
-        """Takes an id, or a GUID as text. The record's subject says which context an id belongs to."""
-        if (schema_id, subject) not in self._resolved:
-            if isinstance(schema_id, str):
-                path = f"/schemas/guids/{_escaped(schema_id)}"
-            else:
-                path = f"/schemas/ids/{schema_id}" + (f"?subject={_escaped(subject)}" if subject else "")
-            found = self._fetch(path)
-            if isinstance(schema_id, str) and found.references and not found.subject:
+    def resolve(self, schema_id: int | str, subject: str | None = None, *, serialized: bool = False) -> ResolvedSchema:
+        """Takes an id, or a GUID as text. The record's subject says which context an id belongs to.
+
+        With `serialized`, Protobuf texts are asked for as descriptors in base64, which are read with no compiler.
+        """
+        if (key := (schema_id, subject, serialized)) not in self._resolved:
+            is_guid = isinstance(schema_id, str)
+            path = f"/schemas/{'guids' if is_guid else 'ids'}/{_escaped(str(schema_id))}"
+            found = self._fetch(path, {"subject": subject} if subject and not is_guid else {}, serialized)
+            if is_guid and found.references and not found.subject:
                 context = self._call("GET", f"{path}/ids")[0]["context"]
             else:
                 context = contexts.context_of(found.subject or subject or "")
-            self._resolved[schema_id, subject] = ResolvedSchema(found.as_schema(), self._referenced(found, context))
-        return self._resolved[schema_id, subject]
+            self._resolved[key] = ResolvedSchema(found.as_schema(), self._referenced(found, context, serialized))
+        return self._resolved[key]
 
     def schema_by_id(self, schema_id: int) -> Any:
         """Parsed JSON."""
@@ -142,7 +143,7 @@ class RegistryClient:
 
     def version(self, subject: str, version: int | str, *, deleted: bool = False) -> RegisteredSchema:
         """With `deleted`, a soft-deleted version is found too."""
-        found = self._fetch_version(subject, version, deleted=deleted)
+        found = self._fetch(_version_path(subject, version), {"deleted": "true"} if deleted else {})
         referenced = self._referenced(found, contexts.context_of(found.subject or subject))
         return RegisteredSchema(found.as_schema(), referenced, subject, found.version or 0, found.id or 0, found.guid)
 
@@ -164,7 +165,7 @@ class RegistryClient:
     def set_compatibility(self, level: str, subject: str | None = None) -> None:
         self._call("PUT", _config_path(subject), {"compatibility": level})
 
-    def _referenced(self, schema: SchemaFields, context: str) -> dict[str, str]:
+    def _referenced(self, schema: SchemaFields, context: str, serialized: bool = False) -> dict[str, str]:
         """Where two references share a name, the nearer one counts."""
         texts: dict[str, str] = {}
         pending = [reference.within(context) for reference in schema.references or ()]
@@ -172,20 +173,21 @@ class RegistryClient:
             if reference.name in texts:
                 continue
             try:
-                target = self._fetch_version(reference.subject, reference.version, deleted=True)
+                target = self._fetch(
+                    _version_path(reference.subject, reference.version), {"deleted": "true"}, serialized
+                )
             except NotFoundError as error:
                 raise InvalidSchemaError(f"the reference {reference.name!r} leads nowhere: {error}") from None
             texts[reference.name] = target.schema
             pending += [inner.within(contexts.context_of(reference.subject)) for inner in target.references or ()]
         return texts
 
-    def _fetch_version(self, subject: str, version: int | str, *, deleted: bool) -> SchemaFields:
-        path = f"/subjects/{_escaped(subject)}/versions/{_escaped(str(version))}"
-        return self._fetch(path + ("?deleted=true" if deleted else ""))
-
-    def _fetch(self, path: str) -> SchemaFields:
+    def _fetch(self, path: str, query: dict[str, str], serialized: bool = False) -> SchemaFields:
+        answer = self._call("GET", f"{path}?{urlencode(query)}".removesuffix("?"))
+        if serialized and answer.get("schemaType") == "PROTOBUF":  # a registry may refuse the format for other types
+            return self._fetch(path, query | {"format": "serialized"})
         try:
-            return msgspec.convert(self._call("GET", path), SchemaFields)
+            return msgspec.convert(answer, SchemaFields)
         except msgspec.ValidationError as error:
             raise InvalidSchemaError(f"the registry's answer to {path} is not understood: {error}") from None
 
@@ -210,6 +212,10 @@ class RegistryClient:
                 outages.append(outage)
                 self._endpoints = endpoints[index + 1 :] + endpoints[: index + 1]
         raise RegistryUnavailableError("; ".join(map(str, outages)), outages[-1].code)
+
+
+def _version_path(subject: str, version: int | str) -> str:
+    return f"/subjects/{_escaped(subject)}/versions/{_escaped(str(version))}"
 
 
 def _config_path(subject: str | None) -> str:

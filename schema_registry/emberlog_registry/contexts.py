@@ -5,6 +5,7 @@ A name with no such prefix is in the default context, `.`.
 """
 
 DEFAULT = "."
+SHARED = ":.__GLOBAL:"  # where Confluent keeps the settings that all contexts fall back on
 EVERY = ":*:"  # in place of a context, where a listing takes a prefix
 
 
@@ -31,3 +32,9 @@ def has_prefix(subject: str, prefix: str) -> bool:
     context, name = split(subject)
     wanted, start = (context, prefix.removeprefix(EVERY)) if prefix.startswith(EVERY) else split(prefix)
     return context == wanted and name.startswith(start)
+
+
+def scopes(subject: str | None) -> list[str | None]:
+    """Returns where a subject's settings come from, the narrowest first. None is the whole registry."""
+    own = [] if subject is None else [subject, qualified("", context_of(subject))]
+    return [*own, None, SHARED]

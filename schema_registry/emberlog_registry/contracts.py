@@ -1,7 +1,7 @@
 """What a data contract adds to a schema: metadata and rules. The registry keeps them, and clients run the rules."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -120,3 +120,16 @@ class RuleSet(JsonObject, frozen=True):
                     + ", ".join(_MIGRATION_MODES)
                 )
             names.add(rule.name)
+
+
+def dropped_fields(given: Any, kept: Any, path: str = "") -> Iterator[str]:
+    """Names what some JSON said, and lost on its way through our types. Without it a rule would be another rule."""
+    if isinstance(given, dict):
+        for name, value in given.items():
+            if name in kept:
+                yield from dropped_fields(value, kept[name], f"{path}{name}.")
+            elif value:
+                yield path + name
+    elif isinstance(given, list):
+        for item, kept_item in zip(given, kept, strict=True):
+            yield from dropped_fields(item, kept_item, path)

@@ -1,12 +1,14 @@
 """The registry's vocabulary."""
 
+import hashlib
+import uuid
 from enum import StrEnum
 from typing import Any
 
 import msgspec
 
 from emberlog_registry import contexts
-from emberlog_registry.contracts import Metadata, RuleSet
+from emberlog_registry.contracts import JsonObject, Metadata, RuleSet, dropped_fields
 
 MAX_ID = 2**31 - 1  # ids travel as 32-bit integers; version numbers share the bound
 
@@ -28,6 +30,21 @@ class Mode(StrEnum):
     IMPORT = "IMPORT"
 
 
+class Config(JsonObject, frozen=True):
+    """The settings of a subject, a context or the registry. One that is None is left to the wider scope."""
+
+    compatibility_level: CompatibilityLevel | None = None
+    compatibility_group: str | None = None  # a metadata property; only versions that agree on it are compared
+    normalize: bool | None = None
+    default_metadata: Metadata | None = None
+    override_metadata: Metadata | None = None
+    default_rule_set: RuleSet | None = None
+    override_rule_set: RuleSet | None = None
+
+    def fields(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
+
+
 class Reference(msgspec.Struct, frozen=True, order=True):
     """Says which registered version stands behind a name that a schema uses."""
 
@@ -40,6 +57,10 @@ class Reference(msgspec.Struct, frozen=True, order=True):
         if self.subject.startswith(":."):
             return self
         return Reference(self.name, contexts.qualified(self.subject, context), self.version)
+
+    def explicit(self) -> "Reference":
+        """Names even the default context, so that the reference means the same from within any other."""
+        return Reference(self.name, ":{}:{}".format(*contexts.split(self.subject)), self.version)
 
 
 class Schema(msgspec.Struct, frozen=True):
@@ -62,6 +83,20 @@ class Schema(msgspec.Struct, frozen=True):
             fields["ruleSet"] = msgspec.to_builtins(self.rule_set)
         return fields | {"schema": self.text}
 
+    @property
+    def properties(self) -> dict[str, str]:
+        return (self.metadata.properties if self.metadata else None) or {}
+
+    def guid(self) -> str:
+        """Returns the GUID that Confluent gives this very text: an MD5 of all its parts but the type."""
+        digest = hashlib.md5(self.text.encode(), usedforsecurity=False)
+        for reference in self.references:
+            digest.update((reference.name + reference.subject).encode() + (reference.version % 2**32).to_bytes(4))
+        for part in (self.metadata, self.rule_set):
+            if part is not None:
+                digest.update("".join(("\1", *part.hashed())).encode())
+        return str(uuid.UUID(bytes=digest.digest()))
+
 
 class SchemaFields(msgspec.Struct, rename="camel"):
     """Reads what `Schema.fields` and `Version.fields` write."""
@@ -79,13 +114,33 @@ class SchemaFields(msgspec.Struct, rename="camel"):
     def as_schema(self) -> Schema:
         return Schema(self.schema, self.schema_type or "AVRO", self.references or (), self.metadata, self.rule_set)
 
+    def unknown_fields(self, source: bytes) -> list[str]:
+        """Returns the fields of the metadata and the rules that were lost when this was read from `source`."""
+        if self.metadata is None and self.rule_set is None:
+            return []
+        given = msgspec.json.decode(source)
+        return list(
+            dropped_fields({name: given.get(name) for name in ("metadata", "ruleSet")}, self.as_schema().fields())
+        )
+
 
 class Version(msgspec.Struct, frozen=True):
     subject: str
     number: int
     id: int
-    schema: Schema
+    guid: str
+    schema: Schema  # outside the default context, each of its references names a context
     deleted: bool = False
+    global_id: bool = False  # written before there were contexts, so its id is found from the default context too
+
+    @property
+    def context(self) -> str:
+        return contexts.context_of(self.subject)
 
     def fields(self) -> dict[str, Any]:
-        return {"subject": self.subject, "version": self.number, "id": self.id} | self.schema.fields()
+        return {
+            "subject": self.subject,
+            "version": self.number,
+            "id": self.id,
+            "guid": self.guid,
+        } | self.schema.fields()

@@ -1,5 +1,7 @@
 """Builds the registry's HTTP app, turns its failures into answers, and serves it on a thread."""
 
+import logging
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -17,10 +19,13 @@ from emberlog_common.http.server import WebServer
 from emberlog_common.http.serving import Serving
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.errors import Code, RegistryError, RegistryUnavailableError
+from emberlog_registry.rest import routes, settings
 from emberlog_registry.rest.requests import MAX_BODY_BYTES, MEDIA_TYPE
-from emberlog_registry.rest.routes import router
+from emberlog_registry.store.catalog import Catalog
 from emberlog_registry.store.store import RegistryStore
 from emberlog_registry.store.topic import SchemasTopic
+
+logger = logging.getLogger(__name__)
 
 
 class RegistryThread:
@@ -36,6 +41,7 @@ class RegistryThread:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._store = RegistryStore(stack.enter_context(closing(SchemasTopic(self._broker))))
+            self._store.remembered(_warn_of_missing_keys)
             self._app = build_app(self._store)
             self.server = stack.enter_context(self.listener(self._serving, self._port))
             self.url = self.server.url
@@ -71,6 +77,20 @@ class RegistryThread:
         yield gauge("emberlog_registry_versions", "Their versions.", versions)
 
 
+def _warn_of_missing_keys(catalog: Catalog) -> None:
+    """The rule itself is served, so a client that finds no key fails, and writes no plain text."""
+    encrypting = {
+        version.subject
+        for version in catalog.all_versions(deleted=True)
+        if version.schema.rule_set and any("ENCRYPT" in (rule.type or "") for rule in version.schema.rule_set.rules)
+    }
+    if encrypting:
+        logger.warning(
+            "this registry has no /dek-registry, so clients can't get keys from it for the encryption rules of %s",
+            ", ".join(sorted(encrypting)),
+        )
+
+
 class _Answer(JSONResponse):
     media_type = MEDIA_TYPE
 
@@ -79,7 +99,8 @@ def build_app(store: RegistryStore) -> ASGIApp:
     """Gathers the routes, and gives every failure Confluent's shape: an `error_code` and a `message`."""
     app = FastAPI(default_response_class=_Answer, openapi_url=None, redirect_slashes=False)
     app.state.store = store
-    app.include_router(router)
+    app.include_router(routes.router)
+    app.include_router(settings.router)
 
     @app.get("/")
     def root() -> Any:
@@ -100,8 +121,11 @@ def build_app(store: RegistryStore) -> ASGIApp:
         return _failure(RegistryError(f"{first['loc'][-1]}: {first['msg']}", code))
 
     async def routed_before_unescaping(scope: Scope, receive: Receive, send: Send) -> None:
-        """A subject may hold a slash, sent as %2F."""
-        scope["path"] = scope["raw_path"].decode("latin-1").rstrip("/") or "/"
+        """A subject may hold a slash, sent as %2F. Any route may follow `/contexts/NAME`."""
+        path = scope["raw_path"].decode("latin-1").rstrip("/")
+        if within := re.fullmatch(r"/contexts/([^/]+)(/.+)", path):
+            scope["context"], path = within.groups()
+        scope["path"] = path or "/"
         await app(scope, receive, send)
 
     return routed_before_unescaping

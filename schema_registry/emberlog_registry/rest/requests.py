@@ -1,14 +1,16 @@
 """What the routes take from a request: bodies, path parts and paging."""
 
+import uuid
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import unquote
 
 import msgspec
 from fastapi import Depends, Query, Request
 
+from emberlog_registry import contexts
 from emberlog_registry.errors import Code, InvalidSchemaError, RegistryError
-from emberlog_registry.model import MAX_ID, Reference, Schema
+from emberlog_registry.model import MAX_ID, SchemaFields
 from emberlog_registry.store.store import RegistryStore
 
 T = TypeVar("T")
@@ -17,23 +19,6 @@ MAX_BODY_BYTES = 2 * 1024 * 1024
 MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 # A web page may post forms and plain text to any address without asking, so those types stay out.
 _BODY_TYPES = (MEDIA_TYPE, "application/vnd.schemaregistry+json", "application/json", "application/octet-stream")
-
-
-class SchemaRequest(msgspec.Struct, rename="camel"):
-    schema: str = ""
-    schema_type: str | None = None
-    references: tuple[Reference, ...] | None = None
-    id: int | None = None
-    version: int | None = None
-    metadata: dict[str, Any] | None = None
-    rule_set: dict[str, Any] | None = None
-
-    def as_schema(self) -> Schema:
-        if any((self.metadata or {}).values()) or any((self.rule_set or {}).values()):
-            raise InvalidSchemaError("'metadata' and 'ruleSet' are not supported")
-        if not self.schema:
-            raise InvalidSchemaError("the request has no 'schema'")
-        return Schema(self.schema, self.schema_type or "AVRO", self.references or ())
 
 
 @dataclass
@@ -65,8 +50,16 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
-async def _schema_request(request: Request) -> SchemaRequest:
-    return decode(await _body(request), SchemaRequest)
+async def _schema_request(request: Request) -> SchemaFields:
+    body = await _body(request)
+    sent = decode(body, SchemaFields)
+    if unknown := sent.unknown_fields(body):
+        raise InvalidSchemaError(f"the field {unknown[0]!r} is not supported")
+    try:
+        sent.guid = str(uuid.UUID(sent.guid)) if sent.guid else None
+    except ValueError:
+        raise InvalidSchemaError("the 'guid' is not a UUID") from None
+    return sent
 
 
 async def _store(request: Request) -> RegistryStore:
@@ -74,10 +67,30 @@ async def _store(request: Request) -> RegistryStore:
     return store
 
 
-async def _subject(request: Request) -> str | None:
-    escaped = request.path_params.get("subject")
+async def _context(request: Request) -> str:
+    """The context that the URL starts with, as `/contexts/.staging` or with no dot."""
+    name = _unescaped(request.scope.get("context", "")).strip(":").removeprefix(".")
+    if ":" in name:
+        raise RegistryError("a context's name has no colon in it", Code.INVALID_SUBJECT)
+    return f".{name}"
+
+
+async def _subject(request: Request) -> str:
+    """Where the path has no subject, this is the context, and empty for the default one."""
+    return contexts.qualified(_unescaped(request.path_params.get("subject", "")), await _context(request))
+
+
+async def _scope(request: Request) -> str | None:
+    return await _subject(request) or None
+
+
+async def _subject_of_id(request: Request, subject: str = "") -> str:
+    return contexts.qualified(subject, await _context(request))
+
+
+def _unescaped(part: str) -> str:
     try:
-        return None if escaped is None else unquote(escaped, errors="strict")
+        return unquote(part, errors="strict")
     except UnicodeError:
         raise RegistryError("the subject is not UTF-8", Code.INVALID_SUBJECT) from None
 
@@ -91,9 +104,11 @@ async def _version(version: str) -> int | None:
 
 
 Body = Annotated[bytes, Depends(_body)]
-SchemaBody = Annotated[SchemaRequest, Depends(_schema_request)]
+SchemaBody = Annotated[SchemaFields, Depends(_schema_request)]
 TheStore = Annotated[RegistryStore, Depends(_store)]
 Subject = Annotated[str, Depends(_subject)]
-SubjectOrAll = Annotated[str | None, Depends(_subject)]
+SubjectOrAll = Annotated[str | None, Depends(_scope)]
+SubjectOfId = Annotated[str, Depends(_subject_of_id)]
+Context = Annotated[str, Depends(_context)]
 VersionOrLatest = Annotated[int | None, Depends(_version)]
 Page = Annotated[Paging, Depends()]

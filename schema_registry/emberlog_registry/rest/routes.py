@@ -1,25 +1,24 @@
-"""The routes: /schemas, /subjects, /compatibility, and /config and /mode for the registry or for one subject."""
+"""The routes /contexts, /schemas, /subjects and /compatibility."""
 
-from enum import StrEnum
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
+from urllib.parse import unquote
 
 from fastapi import APIRouter, Query, Response
+from msgspec.structs import replace
 
-from emberlog_registry import changes
+from emberlog_registry import changes, contexts, parsing, registration
 from emberlog_registry.errors import Code, NotFoundError, RegistryError
-from emberlog_registry.formats.document import dump
 from emberlog_registry.formats.table import FORMATS
-from emberlog_registry.model import CompatibilityLevel, Mode, Schema, Version
+from emberlog_registry.model import Schema, Version
 from emberlog_registry.rest.requests import (
     MEDIA_TYPE,
-    Body,
+    Context,
     Page,
     SchemaBody,
     Subject,
-    SubjectOrAll,
+    SubjectOfId,
     TheStore,
     VersionOrLatest,
-    decode,
 )
 from emberlog_registry.store.catalog import Catalog
 from emberlog_registry.store.store import Change
@@ -27,31 +26,43 @@ from emberlog_registry.store.store import Change
 router = APIRouter()
 
 DeletedOnly = Annotated[bool, Query(alias="deletedOnly")]
-
-Choice = TypeVar("Choice", bound=StrEnum)
-
-OrGlobal = Annotated[bool, Query(alias="defaultToGlobal")]
+Prefix = Annotated[str, Query(alias="subjectPrefix")]
+Repeated = Annotated[list[str], Query(default_factory=list)]
 
 
-def _formatted(catalog: Catalog, schema: Schema, format: str) -> Schema:
-    """The format `resolved` inlines an Avro schema's references."""
-    if format == "resolved" and schema.type == "AVRO" and schema.references:
-        return Schema(dump(changes.parsed(catalog, schema)), schema.type, schema.references)
-    return schema
+def _served(catalog: Catalog, version: Version, context: str, format: str) -> Version:
+    """A client whose URL names a context would look there for a reference that names none."""
+    schema = parsing.formatted(catalog, version.schema, format)
+    if context != contexts.DEFAULT:
+        schema = replace(schema, references=tuple(reference.explicit() for reference in schema.references))
+    return replace(version, schema=schema)
+
+
+def _is_listed(subject: str, prefix: str, context: str) -> bool:
+    if context != contexts.DEFAULT:
+        prefix = contexts.qualified(prefix.removeprefix(contexts.EVERY), context)
+    return contexts.has_prefix(subject, prefix)
+
+
+@router.get("/contexts")
+def list_contexts(store: TheStore, page: Page) -> Any:
+    subjects = store.query(lambda catalog: catalog.subjects(deleted=True))
+    return page.of(sorted({contexts.DEFAULT, *map(contexts.context_of, subjects)}))
 
 
 @router.get("/schemas")
 def list_schemas(
     store: TheStore,
     page: Page,
-    prefix: Annotated[str, Query(alias="subjectPrefix")] = "",
+    context: Context,
+    prefix: Prefix = "",
     latest_only: Annotated[bool, Query(alias="latestOnly")] = False,
     deleted: bool = False,
 ) -> Any:
     versions = store.query(lambda catalog: list(catalog.all_versions(deleted=deleted)))
     if latest_only:
         versions = list({version.subject: version for version in versions}.values())
-    return page.of([version.fields() for version in versions if version.subject.startswith(prefix)])
+    return page.of([version.fields() for version in versions if _is_listed(version.subject, prefix, context)])
 
 
 @router.get("/schemas/types")
@@ -60,40 +71,70 @@ def list_types() -> Any:
 
 
 @router.get("/schemas/ids/{schema_id}")
-def get_schema(store: TheStore, schema_id: int, format: str = "") -> Any:
-    return _schema(store, schema_id, format).fields()
+def get_schema(store: TheStore, schema_id: int, subject: SubjectOfId, context: Context, format: str = "") -> Any:
+    def question(catalog: Catalog) -> Version:
+        return _served(catalog, catalog.uses(schema_id, subject)[0], context, format)
+
+    # For a subject with no context, a later record may change where the id is found.
+    version = store.query(question, immutable=not subject or subject.startswith(":."))
+    return {"guid": version.guid} | version.schema.fields()
 
 
 @router.get("/schemas/ids/{schema_id}/schema")
-def get_schema_text(store: TheStore, schema_id: int, format: str = "") -> Response:
-    return Response(_schema(store, schema_id, format).text, media_type=MEDIA_TYPE)
+def get_schema_text(
+    store: TheStore, schema_id: int, subject: SubjectOfId, context: Context, format: str = ""
+) -> Response:
+    return Response(get_schema(store, schema_id, subject, context, format)["schema"], media_type=MEDIA_TYPE)
 
 
 @router.get("/schemas/ids/{schema_id}/subjects")
-def list_subjects_of_schema(store: TheStore, page: Page, schema_id: int, deleted: bool = False) -> Any:
-    return page.of(sorted({version.subject for version in _uses(store, schema_id, deleted)}))
+def list_subjects_of_schema(
+    store: TheStore, page: Page, schema_id: int, subject: SubjectOfId, deleted: bool = False
+) -> Any:
+    return page.of(sorted({version.subject for version in _uses(store, schema_id, subject, deleted)}))
 
 
 @router.get("/schemas/ids/{schema_id}/versions")
-def list_versions_of_schema(store: TheStore, page: Page, schema_id: int, deleted: bool = False) -> Any:
-    return page.of([{"subject": use.subject, "version": use.number} for use in _uses(store, schema_id, deleted)])
+def list_versions_of_schema(
+    store: TheStore, page: Page, schema_id: int, subject: SubjectOfId, deleted: bool = False
+) -> Any:
+    uses = _uses(store, schema_id, subject, deleted)
+    return page.of([{"subject": use.subject, "version": use.number} for use in uses])
 
 
-def _schema(store: TheStore, schema_id: int, format: str) -> Schema:
-    return store.query(lambda catalog: _formatted(catalog, catalog.uses(schema_id)[0].schema, format), immutable=True)
+def _uses(store: TheStore, schema_id: int, subject: str, deleted: bool) -> list[Version]:
+    uses = store.query(lambda catalog: catalog.uses(schema_id, subject))
+    return [version for version in uses if deleted or not version.deleted]
 
 
-def _uses(store: TheStore, schema_id: int, deleted: bool) -> list[Version]:
-    return [
-        version for version in store.query(lambda catalog: catalog.uses(schema_id)) if deleted or not version.deleted
-    ]
+@router.get("/schemas/guids/{guid}")
+def get_schema_by_guid(store: TheStore, guid: str, context: Context, format: str = "") -> Any:
+    def question(catalog: Catalog) -> Version:
+        version = min(_with_guid(catalog, guid), key=lambda version: version.context != context)
+        return _served(catalog, version, context, format)
+
+    version = store.query(question, immutable=True)
+    return {"guid": version.guid} | version.schema.fields()
+
+
+@router.get("/schemas/guids/{guid}/ids")
+def list_ids_of_guid(store: TheStore, guid: str) -> Any:
+    ids = {(version.context, version.id) for version in store.query(lambda catalog: _with_guid(catalog, guid))}
+    return [{"context": context, "id": schema_id} for context, schema_id in sorted(ids)]
+
+
+def _with_guid(catalog: Catalog, guid: str) -> list[Version]:
+    if found := catalog.with_guid(guid.lower()):
+        return found
+    raise NotFoundError(f"Schema {guid[:40]!r} not found.", Code.SCHEMA_NOT_FOUND)
 
 
 @router.get("/subjects")
 def list_subjects(
     store: TheStore,
     page: Page,
-    prefix: Annotated[str, Query(alias="subjectPrefix")] = "",
+    context: Context,
+    prefix: Prefix = contexts.EVERY,
     deleted: bool = False,
     deleted_only: DeletedOnly = False,
 ) -> Any:
@@ -101,16 +142,46 @@ def list_subjects(
         subjects = catalog.subjects(deleted=deleted or deleted_only)
         return [subject for subject in subjects if not (deleted_only and catalog.history(subject))]
 
-    return page.of([subject for subject in store.query(question) if subject.startswith(prefix)])
+    return page.of([subject for subject in store.query(question) if _is_listed(subject, prefix, context)])
 
 
 @router.post("/subjects/{subject}")
-def look_up(store: TheStore, name: Subject, body: SchemaBody, deleted: bool = False) -> Any:
+def look_up(
+    store: TheStore, name: Subject, context: Context, body: SchemaBody, deleted: bool = False, format: str = ""
+) -> Any:
     def question(catalog: Catalog) -> Version:
         catalog.versions(name, deleted=deleted)
-        if found := catalog.find(name, changes.prepared(catalog, body.as_schema(), deleted=True), deleted=deleted):
-            return found
+        schema = parsing.prepared(catalog, name, body.as_schema(), deleted=True)
+        if found := registration.find(catalog, name, schema, deleted=deleted):
+            return _served(catalog, found, context, format)
         raise NotFoundError(f"Schema not found under subject {name!r}.", Code.SCHEMA_NOT_FOUND)
+
+    return store.query(question).fields()
+
+
+@router.get("/subjects/{subject}/metadata")
+def get_latest_with_metadata(
+    store: TheStore,
+    name: Subject,
+    context: Context,
+    key: Repeated,
+    value: Repeated,
+    deleted: bool = False,
+    format: str = "",
+) -> Any:
+    if len(key) != len(value):
+        raise RegistryError("give one 'value' for each 'key'")
+
+    def question(catalog: Catalog) -> Version:
+        # confluent-kafka escapes them twice.
+        for wanted in (
+            dict(zip(key, value, strict=True)),
+            dict(zip(map(unquote, key), map(unquote, value), strict=True)),
+        ):
+            for version in reversed(catalog.versions(name, deleted=deleted)):
+                if wanted.items() <= version.schema.properties.items():
+                    return _served(catalog, version, context, format)
+        raise NotFoundError(f"No version of subject {name!r} has that metadata.", Code.SCHEMA_NOT_FOUND)
 
     return store.query(question).fields()
 
@@ -135,28 +206,26 @@ def register(store: TheStore, name: Subject, body: SchemaBody, normalize: bool =
     number = body.version if body.version is not None and body.version > 0 else None
 
     def decide(catalog: Catalog, seq: int) -> Change[Version]:
-        schema = changes.prepared(catalog, body.as_schema(), normalize=normalize)
-        return changes.register(catalog, seq, name, schema, schema_id, number)
+        sent = body.as_schema()
+        return registration.register(catalog, seq, name, sent, schema_id, number, body.guid, normalize=normalize)
 
-    return {"id": store.change(decide).id}
+    return store.change(decide).fields()
 
 
 @router.get("/subjects/{subject}/versions/{version}")
 def get_version(
-    store: TheStore, name: Subject, number: VersionOrLatest, deleted: bool = False, format: str = ""
+    store: TheStore, name: Subject, number: VersionOrLatest, context: Context, deleted: bool = False, format: str = ""
 ) -> Any:
-    def question(catalog: Catalog) -> dict[str, Any]:
-        version = catalog.version(name, number, deleted=deleted)
-        return version.fields() | _formatted(catalog, version.schema, format).fields()
-
-    return store.query(question)
+    return store.query(
+        lambda catalog: _served(catalog, catalog.version(name, number, deleted=deleted), context, format)
+    ).fields()
 
 
 @router.get("/subjects/{subject}/versions/{version}/schema")
 def get_version_text(
-    store: TheStore, name: Subject, number: VersionOrLatest, deleted: bool = False, format: str = ""
+    store: TheStore, name: Subject, number: VersionOrLatest, context: Context, deleted: bool = False, format: str = ""
 ) -> Response:
-    return Response(get_version(store, name, number, deleted, format)["schema"], media_type=MEDIA_TYPE)
+    return Response(get_version(store, name, number, context, deleted, format)["schema"], media_type=MEDIA_TYPE)
 
 
 @router.get("/subjects/{subject}/versions/{version}/referencedby")
@@ -173,9 +242,10 @@ def delete_version(store: TheStore, name: Subject, number: VersionOrLatest, perm
 @router.post("/compatibility/subjects/{subject}/versions")
 def check_as_registering(store: TheStore, name: Subject, body: SchemaBody, verbose: bool = False) -> Any:
     def question(catalog: Catalog) -> list[str]:
-        schema = changes.prepared(catalog, body.as_schema())
-        earlier = changes.versions_to_check(catalog.history(name), catalog.level(name))
-        return [] if catalog.find(name, schema) else _problems(catalog, name, schema, list(earlier))
+        schema = parsing.prepared(catalog, name, body.as_schema())
+        return (
+            [] if registration.find(catalog, name, schema) else _problems(catalog, name, schema, catalog.history(name))
+        )
 
     return _verdict(store.query(question), verbose)
 
@@ -185,75 +255,20 @@ def check_against_version(
     store: TheStore, name: Subject, number: VersionOrLatest, body: SchemaBody, verbose: bool = False
 ) -> Any:
     def question(catalog: Catalog) -> list[str]:
-        earlier = catalog.history(name)[-1:] if number is None else [catalog.version(name, number)]
-        return _problems(catalog, name, changes.prepared(catalog, body.as_schema()), earlier)
+        history = catalog.history(name)
+        earlier = history[-1:] if number is None else [version for version in history if version.number == number]
+        if number is not None and not earlier:
+            raise NotFoundError(f"Version {number} of subject {name!r} not found.", Code.VERSION_NOT_FOUND)
+        return _problems(catalog, name, parsing.prepared(catalog, name, body.as_schema()), earlier)
 
     return _verdict(store.query(question), verbose)
 
 
 def _problems(catalog: Catalog, subject: str, schema: Schema, earlier: list[Version]) -> list[str]:
-    return changes.problems(catalog, schema, earlier, catalog.level(subject))
+    schema = registration.completed(catalog, subject, schema)
+    registration.check_new(catalog, schema)
+    return parsing.problems(catalog, subject, schema, earlier)
 
 
 def _verdict(problems: list[str], verbose: bool) -> dict[str, Any]:
     return {"is_compatible": not problems} | ({"messages": problems} if verbose else {})
-
-
-@router.get("/config")
-@router.get("/config/{subject}")
-def get_level(store: TheStore, name: SubjectOrAll, or_global: OrGlobal = False) -> Any:
-    def question(catalog: Catalog) -> CompatibilityLevel:
-        if name is None or or_global or name in catalog.levels:
-            return catalog.level(name)
-        raise NotFoundError(f"Subject {name!r} has no compatibility level of its own.", Code.SUBJECT_LEVEL_NOT_SET)
-
-    return {"compatibilityLevel": store.query(question)}
-
-
-@router.put("/config")
-@router.put("/config/{subject}")
-def set_level(store: TheStore, name: SubjectOrAll, body: Body) -> Any:
-    level = _choice(body, "compatibility", CompatibilityLevel, Code.INVALID_LEVEL)
-    store.change(lambda catalog, _: changes.set_level(catalog, name, level))
-    return {"compatibility": level}
-
-
-@router.delete("/config")
-@router.delete("/config/{subject}")
-def reset_level(store: TheStore, name: SubjectOrAll) -> Any:
-    return {"compatibilityLevel": store.change(lambda catalog, _: changes.set_level(catalog, name, None))}
-
-
-@router.get("/mode")
-@router.get("/mode/{subject}")
-def get_mode(store: TheStore, name: SubjectOrAll, or_global: OrGlobal = False) -> Any:
-    def question(catalog: Catalog) -> Mode:
-        if name is None or or_global or name in catalog.modes:
-            return catalog.mode(name)
-        raise NotFoundError(f"Subject {name!r} has no mode of its own.", Code.SUBJECT_MODE_NOT_SET)
-
-    return {"mode": store.query(question)}
-
-
-@router.put("/mode")
-@router.put("/mode/{subject}")
-def set_mode(store: TheStore, name: SubjectOrAll, body: Body, force: bool = False) -> Any:
-    mode = _choice(body, "mode", Mode, Code.INVALID_MODE)
-    store.change(lambda catalog, _: changes.set_mode(catalog, name, mode, force=force))
-    return {"mode": mode}
-
-
-@router.delete("/mode")
-@router.delete("/mode/{subject}")
-def reset_mode(store: TheStore, name: SubjectOrAll) -> Any:
-    return {"mode": store.change(lambda catalog, _: changes.set_mode(catalog, name, None))}
-
-
-def _choice(body: bytes, field: str, choices: type[Choice], code: Code) -> Choice:
-    fields = decode(body, dict[str, Any])
-    if unsupported := [name for name, value in fields.items() if value and name != field]:
-        raise RegistryError(f"the setting {unsupported[0]!r} is not supported, only {field!r}", Code.INVALID_REQUEST)
-    try:
-        return choices(str(fields.get(field)).upper())
-    except ValueError:
-        raise RegistryError(f"{field!r} must be one of {', '.join(choices)}", code) from None

@@ -1,29 +1,33 @@
 """Everything that is registered, and the questions that can be asked of it. No I/O."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
+import msgspec
+
+from emberlog_registry import contexts
+from emberlog_registry.contracts import Metadata, RuleSet
 from emberlog_registry.errors import Code, InvalidSchemaError, NotFoundError
 from emberlog_registry.formats.table import format_of
-from emberlog_registry.model import CompatibilityLevel, Mode, Reference, Schema, Version
+from emberlog_registry.model import CompatibilityLevel, Config, Mode, Schema, Version
 
-_Identity = tuple[str, str, tuple[Reference, ...]]
+_DEFAULT_LEVEL = CompatibilityLevel.BACKWARD
 
 
 class Catalog:
     def __init__(self) -> None:
-        self.max_id = 0  # the highest ever given, whether or not its schema is still here
-        self.levels: dict[str | None, CompatibilityLevel] = {}  # by subject; None is the whole registry
+        # The highest id ever given in any context, whether or not its schema is still here. With one count for all,
+        # a reader that looks in the wrong context finds nothing, where it might have found another schema.
+        self.max_id = 0
+        self.configs: dict[str | None, Config] = {}  # by subject or `:.context:`; None is the whole registry
         self.modes: dict[str | None, Mode] = {}
         self._subjects: dict[str, dict[int, Version]] = {}
-        self._uses: dict[int, dict[tuple[str, int], Version]] = {}
-        self._ids: dict[_Identity, set[int]] = {}  # only an import gives one schema several
+        self._index: dict[Hashable, dict[tuple[str, int], Version]] = {}  # by each of `_keys`
 
     def put(self, version: Version) -> None:
         self.remove(version.subject, version.number)
         self._subjects.setdefault(version.subject, {})[version.number] = version
-        self._uses.setdefault(version.id, {})[version.subject, version.number] = version
-        self._ids.setdefault(_identity(version.schema), set()).add(version.id)
+        for key in _keys(version):
+            self._index.setdefault(key, {})[version.subject, version.number] = version
         self.max_id = max(self.max_id, version.id)
 
     def remove(self, subject: str, number: int) -> None:
@@ -32,10 +36,10 @@ class Catalog:
             return
         if not self._subjects[subject]:
             del self._subjects[subject]
-        del self._uses[version.id][subject, number]
-        if not self._uses[version.id]:
-            del self._uses[version.id]
-            self._ids[_identity(version.schema)].discard(version.id)
+        for key in _keys(version):
+            del self._index[key][subject, number]
+            if not self._index[key]:
+                del self._index[key]
 
     def subjects(self, *, deleted: bool = False) -> list[str]:
         return sorted(subject for subject in self._subjects if self.history(subject, deleted=deleted))
@@ -61,43 +65,77 @@ class Catalog:
         for subject in sorted(self._subjects):
             yield from self.history(subject, deleted=deleted)
 
-    def has_id(self, schema_id: int) -> bool:
-        return schema_id in self._uses
-
-    def uses(self, schema_id: int) -> list[Version]:
+    def with_id(self, schema_id: int, context: str) -> list[Version]:
         """Soft-deleted versions too: their ids are still in people's topics."""
-        if schema_id not in self._uses:
-            raise NotFoundError(f"Schema {schema_id} not found.", Code.SCHEMA_NOT_FOUND)
-        return list(self._uses[schema_id].values())
+        every = self._indexed(schema_id)
+        own = [version for version in every if version.context == context]
+        return own or [version for version in every if version.global_id and context == contexts.DEFAULT]
 
-    def ids_of(self, schema: Schema) -> set[int]:
-        return self._ids.get(_identity(schema), set())
+    def with_guid(self, guid: str) -> list[Version]:
+        """Those of the default context come first."""
+        return sorted(self._indexed(guid), key=lambda version: version.context)
 
-    def find(self, subject: str, schema: Schema, *, deleted: bool = False) -> Version | None:
-        ids = self.ids_of(schema)
-        return next(
-            (version for version in reversed(self.history(subject, deleted=deleted)) if version.id in ids), None
-        )
+    def with_schema(self, schema: Schema) -> list[Version]:
+        """In any context, and in any spelling."""
+        return self._indexed(identity(schema))
+
+    def has_text(self, schema: Schema) -> bool:
+        return identity(schema)[:2] in self._index
+
+    def uses(self, schema_id: int, subject: str = "") -> list[Version]:
+        """Looks in the subject's context.
+
+        As in Confluent's registry, a subject that names none also stands for its namesake in another context, if only
+        that one has the id.
+        """
+        context, name = contexts.split(subject)
+        if context == contexts.DEFAULT:
+            namesakes = (use.context for use in self._indexed(schema_id) if contexts.split(use.subject)[1] == name)
+            context = min(namesakes, default=context)
+        if found := self.with_id(schema_id, context):
+            return found
+        raise NotFoundError(f"Schema {schema_id} not found.", Code.SCHEMA_NOT_FOUND)
 
     def referrers(self, target: Version, *, deleted: bool = False) -> list[Version]:
         wanted = (target.subject, target.number)
         return [
             version
             for version in self.all_versions(deleted=deleted)
-            if any((reference.subject, reference.version) == wanted for reference in version.schema.references)
+            if any((contexts.qualified(one.subject), one.version) == wanted for one in version.schema.references)
         ]
 
+    def config(self, subject: str | None) -> Config:
+        """Each setting comes from the narrowest scope that has it."""
+        settings: dict[str, object] = {"compatibility_level": _DEFAULT_LEVEL}
+        for scope in reversed(contexts.scopes(subject)):
+            own = msgspec.structs.asdict(self.configs.get(scope, Config()))
+            settings |= {name: value for name, value in own.items() if value is not None}
+        return msgspec.structs.replace(Config(), **settings)
+
     def level(self, subject: str | None) -> CompatibilityLevel:
-        return self.levels.get(subject) or self.levels.get(None, CompatibilityLevel.BACKWARD)
+        return self.config(subject).compatibility_level or _DEFAULT_LEVEL
 
     def mode(self, subject: str | None) -> Mode:
-        overall = self.modes.get(None, Mode.READWRITE)
-        return overall if overall is Mode.READONLY_OVERRIDE else self.modes.get(subject, overall)
+        modes = [self.modes[scope] for scope in contexts.scopes(subject) if scope in self.modes]
+        return Mode.READONLY_OVERRIDE if Mode.READONLY_OVERRIDE in modes else next(iter(modes), Mode.READWRITE)
+
+    def _indexed(self, key: Hashable) -> list[Version]:
+        return list(self._index.get(key, {}).values())
 
 
-def _identity(schema: Schema) -> _Identity:
+def identity(schema: Schema) -> tuple[str, str, bytes]:
+    """Returns the type, the text and the rest, each equal for all spellings of one schema."""
     try:
-        text = format_of(schema.type).normalized(json.loads(schema.text))
-    except (InvalidSchemaError, ValueError, LookupError, TypeError, RecursionError):
+        rules = format_of(schema.type)
+        text = rules.normalized(rules.load(schema.text))
+    except (InvalidSchemaError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         text = schema.text  # another registry wrote it, in a form that we serve but don't understand
-    return schema.type, text, tuple(sorted(schema.references))
+    metadata = None if schema.metadata is None else Metadata().merged(schema.metadata)
+    rule_set = None if schema.rule_set is None else RuleSet().merged(schema.rule_set)
+    references = sorted(reference.explicit() for reference in schema.references)
+    return schema.type, text, msgspec.json.encode((references, metadata, rule_set))
+
+
+def _keys(version: Version) -> tuple[Hashable, ...]:
+    whole = identity(version.schema)
+    return version.id, version.guid, whole, whole[:2]

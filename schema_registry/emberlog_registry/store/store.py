@@ -10,7 +10,8 @@ from typing import Generic, Protocol, TypeVar
 from emberlog_registry.errors import NotFoundError, RegistryUnavailableError
 from emberlog_registry.model import Version
 from emberlog_registry.store.catalog import Catalog
-from emberlog_registry.store.records import Replay, SchemasRecord
+from emberlog_registry.store.records import SchemasRecord
+from emberlog_registry.store.replay import Replay
 
 T = TypeVar("T")
 

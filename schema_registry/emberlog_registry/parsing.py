@@ -1,0 +1,120 @@
+"""Reads a schema together with its references, and compares it with a subject's versions. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from emberlog_registry import contexts
+from emberlog_registry.errors import Code, InvalidSchemaError, NotFoundError
+from emberlog_registry.formats import document, protobuf
+from emberlog_registry.formats.problem import Direction
+from emberlog_registry.formats.table import format_of
+from emberlog_registry.model import CompatibilityLevel, Reference, Schema, Version
+from emberlog_registry.store.catalog import Catalog, identity
+
+MAX_REFERENCES = 200  # direct and indirect together
+MAX_REFERENCED_BYTES = 4 * 1024 * 1024
+
+
+def prepared(
+    catalog: Catalog, subject: str, schema: Schema, *, normalize: bool = False, deleted: bool = False
+) -> Schema:
+    """The schema as the subject would store it, if it has a meaning. A reference to version -1 gets the latest."""
+    if not schema.text:
+        raise InvalidSchemaError("the request has no 'schema'")
+    if len(schema.references) > MAX_REFERENCES:
+        raise _too_many_references()
+    normalize = normalize or bool(catalog.config(subject).normalize)
+    references = [reference.within(contexts.context_of(subject)) for reference in schema.references]
+    references = [replace(one, version=_target(catalog, one, deleted=deleted).number) for one in references]
+    schema = replace(schema, references=tuple(sorted(set(references)) if normalize else references))
+    text = format_of(schema.type).stored(schema.text, _referenced(catalog, schema), normalize=normalize)
+    return replace(schema, text=text)
+
+
+def parsed(catalog: Catalog, schema: Schema) -> Any:
+    rules = format_of(schema.type)
+    return rules.parse(rules.load(schema.text), _referenced(catalog, schema))
+
+
+def formatted(catalog: Catalog, schema: Schema, format: str) -> Schema:
+    if not format:
+        return schema
+    return replace(schema, text=format_of(schema.type).formatted(schema.text, _referenced(catalog, schema), format))
+
+
+def is_same(catalog: Catalog, schema: Schema, stored: Schema) -> bool:
+    """Another registry lays Protobuf out in its own way, which only the compiler sees through."""
+    if identity(schema) == identity(stored):
+        return True
+    if schema.type == "PROTOBUF" and identity(replace(schema, text=stored.text)) == identity(stored):
+        with suppress(InvalidSchemaError):
+            return protobuf.is_same(parsed(catalog, schema), parsed(catalog, stored))
+    return False
+
+
+def problems(catalog: Catalog, subject: str, schema: Schema, earlier: Sequence[Version]) -> list[str]:
+    """Why `schema` may not follow `earlier` under the subject's settings; empty when it may."""
+    level = catalog.level(subject)
+    if group := catalog.config(subject).compatibility_group:
+        earlier = [one for one in earlier if one.schema.properties.get(group) == schema.properties.get(group)]
+    if level is CompatibilityLevel.NONE:
+        return []
+    new = parsed(catalog, schema)
+    for version in reversed(earlier if level.endswith("_TRANSITIVE") else earlier[-1:]):
+        if version.schema.type != schema.type:
+            found = [f"the type changes from {version.schema.type} to {schema.type}: use a new subject"]
+        else:
+            try:
+                found = list(_compare(schema.type, new, parsed(catalog, version.schema), level))
+            except RecursionError:
+                raise document.too_deep() from None
+        if found:
+            return [f"against version {version.number}, {problem}" for problem in dict.fromkeys(found)]
+    return []
+
+
+def _compare(schema_type: str, new: Any, old: Any, level: CompatibilityLevel) -> Iterator[str]:
+    compare = format_of(schema_type).problems
+    if level.startswith(("BACKWARD", "FULL")):
+        yield from compare(new, old, Direction(new_reads=True))
+    if level.startswith(("FORWARD", "FULL")):
+        yield from compare(old, new, Direction(new_reads=False))
+
+
+def _referenced(catalog: Catalog, schema: Schema) -> dict[str, Any]:
+    """Where two references share a name, the nearer one counts."""
+    texts: dict[str, str] = {}
+    pending = list(schema.references)
+    for reference in pending:
+        if reference.name in texts:
+            continue
+        target = _target(catalog, reference, deleted=True).schema
+        if target.type != schema.type:
+            raise InvalidSchemaError(f"the reference {reference.name!r} is of type {target.type}, not {schema.type}")
+        texts[reference.name] = target.text
+        pending += target.references
+        if len(texts) > MAX_REFERENCES:
+            raise _too_many_references()
+    if sum(map(len, texts.values())) > MAX_REFERENCED_BYTES:
+        raise InvalidSchemaError(
+            f"the referenced schemas exceed the limit of {MAX_REFERENCED_BYTES:,} bytes", Code.SCHEMA_TOO_LARGE
+        )
+    return {name: format_of(schema.type).load(text) for name, text in reversed(texts.items())}
+
+
+def _target(catalog: Catalog, reference: Reference, *, deleted: bool) -> Version:
+    try:
+        return catalog.version(
+            contexts.qualified(reference.subject),
+            None if reference.version == -1 else reference.version,
+            deleted=deleted,
+        )
+    except NotFoundError as error:
+        raise InvalidSchemaError(f"the reference {reference.name!r} leads nowhere: {error}") from None
+
+
+def _too_many_references() -> InvalidSchemaError:
+    return InvalidSchemaError(f"the schema has more than the limit of {MAX_REFERENCES} references")
