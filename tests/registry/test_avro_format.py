@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from emberlog_registry.errors import Code, InvalidSchemaError
 from emberlog_registry.formats import document
-from emberlog_registry.formats.avro import normalized, parse
+from emberlog_registry.formats.avro import check_new, normalized, parse
 from emberlog_registry.formats.avro_resolution import problems
 from emberlog_registry.formats.problem import Direction
 from tests.support.schemas import field, record
@@ -95,22 +95,60 @@ def test_verdicts_agree_with_apache_avros_checker(schemas):
 @pytest.mark.parametrize(
     ("schema", "reason"),
     [
-        ("strnig", "'strnig' is not defined"),
+        ("strnig", "unknown type 'strnig'"),
         (7, "has 7 for a type"),
         ({"type": "record", "name": "R"}, "needs a valid 'fields'"),
         (record(field("a"), field("a")), "field 'a' twice"),
-        (record(field("a-b")), "'a-b' is not a name"),
         (record({"name": "a"}), "needs a 'name' and a 'type'"),
-        (record(field("a", "int", default="x")), "Default value"),
         (record(field("a", ["int", "int"])), "the type 'int' twice"),
         (record(field("a", [["int"]])), "union directly inside a union"),
-        (record(field("a", record())), "redefined"),
-        (enum("X", "X"), "unique"),
+        (record(field("a", record())), "defined twice"),
     ],
 )
 def test_invalid_schemas(schema, reason):
     with pytest.raises(InvalidSchemaError, match=reason):
         parse(schema, {})
+
+
+@pytest.mark.parametrize(
+    ("schema", "reason"),
+    [
+        (record(field("a", default=None)), "the default of field 'a' is not a valid string"),
+        (record(field("a", "int", default="x")), "not a valid int"),
+        (record(field("a", "Order", default={})), "not a valid record Order"),
+        (record(field("a-b")), "'a-b' is not a name"),
+        (enum("X", "1"), "'1' is not a name"),
+        (enum("X", "X"), "the symbol 'X' twice"),
+        (enum("X", default="Y"), "not one of its symbols"),
+        (record(field("a", enum("X")), field("b", enum("X"))), "defined twice"),
+        (record(field("a", enum("X")), field("b", {"type": "Kind"})), "no object around it"),
+        (record(field("a", {"type": {"type": "array", "items": "int"}})), "no object around it"),
+        (record(field("a", {"type": "string", "personal": "a"})), "belongs on a field"),
+    ],
+)
+def test_what_only_a_new_schema_is_refused_for(schema, reason):
+    assert backward(schema, schema) == []
+    with pytest.raises(InvalidSchemaError, match=reason):
+        check_new(parse(schema, {}))
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        *(record(field("a", {"type": kind}, default=0)) for kind in ("int", "long", "float", "double")),
+        record(field("a", ["null", {"type": "double"}], default="NaN")),
+        *(decimal(*digits) for digits in [(2, 10), (0, 0), (-1, -1), ("9", "2"), (1.5, None)]),
+        {"type": "bytes", "logicalType": "decimal"},
+        {"type": "fixed", "name": "F", "size": 1, "logicalType": "decimal", "precision": 9},
+        {"type": "string", "logicalType": "date"},
+        {"type": "long", "logicalType": ["date"]},
+    ],
+)
+def test_a_whole_number_is_a_default_for_a_real_and_an_invalid_logical_type_is_ignored(schema):
+    check_new(parse(schema, {}))
+    if "logicalType" in schema:
+        plain = {key: value for key, value in schema.items() if key != "logicalType"}
+        assert backward(schema, plain) == backward(plain, schema) == []
 
 
 WORDS = st.sampled_from(["record", "enum", "fixed", "array", "map", "int", "bytes", "decimal", "A", "a.B", ""])

@@ -1,4 +1,4 @@
-"""Framed Avro records to one Arrow array, by Avro's schema resolution.
+"""Framed Avro records to one Arrow array, by the rules of resolution that the registry approves changes by.
 
 A writer's and a reader's schema are compiled into the decode kernel's steps. A mismatch becomes a step that refuses
 the record, so a union's other branches and an empty array still read. The steps fill columns, which become arrays
@@ -14,23 +14,12 @@ import pyarrow as pa
 
 from emberlog_connectors.avro import decode_kernel as kernel
 from emberlog_connectors.avro.decode_kernel import Column, Step
-from emberlog_connectors.avro.schema import (
-    CLOCKS,
-    MAX_TYPES,
-    NO_DEFAULT,
-    AvroError,
-    AvroField,
-    Node,
-    at,
-    default_bytes,
-    depth_for,
-    join,
-    parse,
-    varint,
-)
-from emberlog_connectors.avro.type_mapping import MAX_PRECISION, column_type, has_member_columns, whole
+from emberlog_connectors.avro.schema import MAX_TYPES, AvroError, AvroField, Node, at, depth_for, join, parse
+from emberlog_connectors.avro.type_mapping import column_type, has_member_columns, whole
 from emberlog_registry.client import NotFoundError
-from emberlog_registry.formats.avro_names import PROMOTIONS, short_name
+from emberlog_registry.formats.avro_defaults import varint
+from emberlog_registry.formats.avro_resolution import branch_for, default_fault, field_targets, symbol_for
+from emberlog_registry.formats.avro_types import CLOCKS, MAX_PRECISION
 
 MAX_STEPS = 25 * MAX_TYPES
 
@@ -105,7 +94,7 @@ class _Resolver:
             return self._into_union(writer, reader, column, path)
         if "cut" in (writer.kind, reader.kind):
             return kernel.Refuse(path, _TOO_DEEP)
-        if not _matches(writer, reader):
+        if not branch_for(writer, reader):
             return _mismatch(writer, reader, path)
         if reader.kind == "record":
             return self._record(writer, reader, column, path)
@@ -122,10 +111,9 @@ class _Resolver:
 
     def _into_union(self, writer: Node, reader: Node, column: Column, path: str) -> Step:
         self._count(len(reader.children))
-        fitting = [branch for branch in reader.children if _matches(writer, branch)]
-        if not fitting:
+        branch = branch_for(writer, reader)
+        if branch is None:
             return _mismatch(writer, reader, path)
-        branch = min(fitting, key=lambda branch: (branch.kind != writer.kind, branch.name != writer.name))
         if branch.kind == "null" or not has_member_columns(reader):
             return self.read(writer, branch, column, path)
         steps = [
@@ -135,25 +123,23 @@ class _Resolver:
         return kernel.Struct(column, steps)
 
     def _record(self, writer: Node, reader: Node, column: Column, path: str) -> Step:
-        unread = {field.name: (field, child) for field, child in zip(reader.fields, column.children, strict=True)}
-        written = {field.name for field in writer.fields}
-        renamed = {alias: field.name for field in reader.fields if field.name not in written for alias in field.aliases}
+        unread, targets = dict(zip(reader.fields, column.children, strict=True)), field_targets(writer, reader)
         steps = []
         for source in writer.fields:
-            if target := unread.pop(source.name, None) or unread.pop(renamed.get(source.name, ""), None):
-                field, child = target
-                steps.append(self.read(source.type, field.type, child, join(path, field.name)))
+            if field := targets.get(source.name):
+                steps.append(self.read(source.type, field.type, unread.pop(field), join(path, field.name)))
             else:
                 steps.append(self._skip(source.type, join(path, source.name)))
-        steps += [self._default(field, child, join(path, field.name)) for field, child in unread.values()]
+        steps += [self._default(field, child, join(path, field.name)) for field, child in unread.items()]
         return kernel.Struct(column, steps)
 
     def _default(self, field: AvroField, column: Column, path: str) -> Step:
-        if field.default is NO_DEFAULT:
-            return kernel.Refuse(path, "the writer's schema lacks it and the reader's gives no default")
-        encoded = default_bytes(field, path)
-        self._work += len(encoded)
-        return kernel.Constant(self.read(field.type, field.type, column, path), encoded)
+        if fault := default_fault(field):
+            return kernel.Refuse(path, f"the writer's schema lacks it and the reader's gives {fault}")
+        if field.encoded_default is None:
+            return Step(path, column)
+        self._work += len(field.encoded_default)
+        return kernel.Constant(self.read(field.type, field.type, column, path), field.encoded_default)
 
     def _collection(self, writer: Node, reader: Node, column: Column, path: str) -> Step:
         work_before = self._work
@@ -171,11 +157,10 @@ class _Resolver:
     def _enum(self, writer: Node, reader: Node, column: Column, path: str) -> Step:
         self._count(len(writer.symbols) + len(reader.symbols))
         self._work += max(map(len, reader.symbols), default=0)
-        known, text = set(reader.symbols), kernel.Bytes(path, column, kernel.SIZED, False)
+        text = kernel.Bytes(path, column, kernel.SIZED, False)
         steps: list[Step] = []
         for written in writer.symbols:
-            symbol = written if written in known else reader.default_symbol
-            if isinstance(symbol, str) and symbol in known:
+            if (symbol := symbol_for(written, reader)) is not None:
                 steps.append(kernel.Constant(text, varint(len(symbol.encode())) + symbol.encode()))
             else:
                 steps.append(kernel.Refuse(path, f"the reader's {reader} has no symbol {written!r} and no default"))
@@ -214,19 +199,6 @@ class _Resolver:
                 item = kernel.Struct(None, [kernel.Skip(path, kernel.SIZED), item])
             return kernel.Blocks(path, None, item, self._work - work_before)
         return kernel.Skip(path, node.size if node.kind == "fixed" else _SKIPPED_SIZES.get(node.kind))
-
-
-def _matches(writer: Node, reader: Node) -> bool:
-    if reader.logical == "decimal" and writer.logical != "decimal":
-        return False  # nothing says where the writer's point was
-    clocks = {CLOCKS[node.logical].measures for node in (writer, reader) if node.logical in CLOCKS}
-    if len(clocks) > 1:
-        return False
-    if writer.name:
-        names = {short_name(name) for name in (reader.name, *reader.aliases)}
-        same_kind = writer.kind == reader.kind or {writer.kind, reader.kind} == {"record", "cut"}
-        return same_kind and writer.size == reader.size and short_name(writer.name) in names
-    return writer.kind == reader.kind or reader.kind in PROMOTIONS.get(writer.kind, ())
 
 
 def _mismatch(writer: Node, reader: Node, path: str) -> Step:

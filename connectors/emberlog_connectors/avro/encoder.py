@@ -13,18 +13,9 @@ from numpy.typing import NDArray
 
 from emberlog_connectors.avro import encode_kernel as kernel
 from emberlog_connectors.avro.encode_kernel import Step
-from emberlog_connectors.avro.schema import (
-    CLOCKS,
-    NO_DEFAULT,
-    AvroError,
-    AvroField,
-    Node,
-    at,
-    default_bytes,
-    join,
-    parse,
-)
+from emberlog_connectors.avro.schema import NO_DEFAULT, AvroError, AvroField, Node, at, default_bytes, join, parse
 from emberlog_connectors.avro.type_mapping import column_type, has_member_columns, is_list, items_of, whole
+from emberlog_registry.formats.avro_types import CLOCKS
 
 _NULL = "it is null, and the schema allows no null there"
 

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from emberlog_connectors.avro.schema import AvroError, Node, at, join, parse
 from emberlog_registry.formats.avro_names import NAME
-
-MAX_PRECISION = 38
+from emberlog_registry.formats.avro_types import MAX_PRECISION
 
 _PLAIN = {
     "null": pa.null(),

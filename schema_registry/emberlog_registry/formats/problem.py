@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from emberlog_registry.errors import InvalidSchemaError
 
 MAX_COMPARISON_STEPS = 200_000
+MOST_PROBLEMS = 1_000  # that one comparison reports
 
 
 @dataclass(frozen=True)
@@ -41,4 +42,5 @@ class StepBudget:
 
 
 def child(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
+    """Every step keeps its path for messages, so only the end of a long one is kept."""
+    return f"{path}.{name}"[-200:] if path else name

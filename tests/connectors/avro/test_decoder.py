@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from emberlog_connectors.avro import AvroDecoder, arrow_type
-from emberlog_connectors.avro.schema import varint
 from emberlog_registry.client import NotFoundError, RegistryUnavailableError
+from emberlog_registry.formats.avro_defaults import varint
 from tests.support.avro import HEADER, UUID, array, decimal, decode, enum, frame, logical, record
 
 ORDER = record(id="string", lines=array(record("Line", sku="string", quantity="int")))
