@@ -17,5 +17,6 @@ from .api.verdicts import passing as passing
 from .api.verdicts import warn as warn
 from .api.windows import Window as Window
 from .app import App as App
+from .contracts.validator import Contract as Contract
 from .quality.validator import ExpectationValidator as ExpectationValidator
 from .state.pools import Table as Table

@@ -85,6 +85,14 @@ class Validator(Check, ABC):
         """Judges `record`, a read-only object with the schema's fields. An exception is an ERROR verdict."""
 
 
+class BytesValidator(Validator, ABC):
+    """Judges a record by its bytes in the log. Not public: it is the base of `Contract`."""
+
+    @abstractmethod
+    def prepare(self, value: bytes, timestamp: int, /) -> Any:
+        """Returns what `check` gets, or an exception for an ERROR verdict. An exception that it raises fails the batch."""
+
+
 class ColumnValidator(Check, ABC):
     """Judges with a Spark expression, so the records stay in the JVM.
 

@@ -24,6 +24,8 @@ from emberlog_pipelines.api.validators import (
     Validator,
     is_async,
 )
+from emberlog_pipelines.contracts.sources import Source
+from emberlog_pipelines.contracts.validator import Contract
 from emberlog_pipelines.planning.declarations import check_attributes, check_key, check_stays_personal, check_validator
 from emberlog_pipelines.planning.plan import ENRICH, Enrichment, InputTopic, Lane, Plan, TopicNames
 from emberlog_pipelines.planning.requirements import requirements
@@ -86,6 +88,11 @@ class Validation:
             raise DefinitionError(f"no check is named {unknown[0]}; there are {', '.join(known)}")
         kept = tuple(each for each in self.validators if each.name not in names)
         return replace(self, validators=kept, taken_as_passed=frozenset(names))
+
+    def with_contracts(self, source: Callable[[], Source]) -> "Validation":
+        """Tells each `Contract` where its rules are."""
+        bound = (each.reading_from(source()) if isinstance(each, Contract) else each for each in self.validators)
+        return replace(self, validators=tuple(bound))
 
     def declared_formats(self) -> dict[str, Format]:
         feeds = {feed.topic: format_of(feed) for validator in self.validators if (feed := _feed(validator))}

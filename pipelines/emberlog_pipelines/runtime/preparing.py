@@ -16,6 +16,7 @@ from emberlog_common.kafka.topics import BROKER_DEFAULT, ensure_topics, partitio
 from emberlog_connectors.registry import registry_client, value_subject
 from emberlog_pipelines.api.keys import key_name, paths_of
 from emberlog_pipelines.api.lookups import lookups_of
+from emberlog_pipelines.contracts.sources import Subject
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.planning.settings import AppSettings
 from emberlog_pipelines.planning.validation import Planned, Validation
@@ -30,7 +31,11 @@ class Prepared(NamedTuple):
 
 def plan_against(validation: Validation, settings: AppSettings) -> Planned:
     """Makes the plan, with the registry's schemas for those that were not given. It writes nothing."""
-    return validation.plan(lambda topic, format: format.resolve([topic], settings.connection))
+    connection, topic = settings.connection, validation.topic
+    bound = validation.with_contracts(
+        lambda: Subject.of(topic, validation.format.resolve([topic], connection), connection)
+    )
+    return bound.plan(lambda topic, format: format.resolve([topic], connection))
 
 
 def prepare(validation: Validation, settings: AppSettings) -> Prepared:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from emberlog_pipelines.api.records import to_frame
-from emberlog_pipelines.api.validators import FrameValidator
+from emberlog_pipelines.api.validators import BytesValidator, FrameValidator
 from emberlog_pipelines.api.verdicts import PASS, finding
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.calling_kernel import Caller
@@ -37,6 +37,8 @@ class Judge:
         for index, lane in enumerate(plan.lanes):
             for each in lane.stateless:
                 step = partial(_check_each, None if each.name in gated else index, space.caller(each, each.check), None)
+                if isinstance(each, BytesValidator):
+                    step = partial(_check_bytes, each, step)
                 gated.get(each.name, self.steps).append(step)
             for keyed in lane.keyed:
                 pages = PagedMap(space.store, keyed_map(keyed.name), space.clock, keyed.ttl)
@@ -105,6 +107,12 @@ def _check_ready(
             their_objects.append(decoded)
     for step in steps if ready else ():
         step(ready, their_objects)
+
+
+def _check_bytes(validator: BytesValidator, step: Step, records: Sequence[AdmittedRecord], _: object) -> None:
+    for record in records:
+        if validator.name not in record.skipped:
+            step([record], [validator.prepare(record.value, record.first_read.timestamp)])
 
 
 def _check_each(

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from emberlog_pipelines.api.validators import BytesValidator
 from emberlog_pipelines.api.verdicts import DEADLINE, Finding, finding, merged, milliseconds, status_of, weighed
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.case import Answer, Case, Wait
@@ -24,7 +25,7 @@ class Advancing:
         self._circling = plan.circling
         elsewhere = {*self._waiting, *self._circling, *(each.name for each in plan.reserving)}
         self._inline = {
-            name: [space.caller(each, each.check) for each in plan.lanes[0].stateless if each.name == name]
+            name: [(each, space.caller(each, each.check)) for each in plan.lanes[0].stateless if each.name == name]
             for name in plan.check_names
             if name not in elsewhere
         }
@@ -85,8 +86,11 @@ class Advancing:
                 return [name for name in ready if case.is_decided or plan.severities.get(name) != "shadow"]
             for name in inline:
                 case.start(name, record.findings)
-                for caller in self._inline[name]:
-                    caller.alone(decoded, record.findings)
+                for validator, caller in self._inline[name]:
+                    if isinstance(validator, BytesValidator):
+                        caller.alone(validator.prepare(record.value, record.first_read.timestamp), record.findings)
+                    else:
+                        caller.alone(decoded, record.findings)
 
     def _start_waits(self, record: AdmittedRecord, case: Case, ready: list[str]) -> None:
         now = case.time
