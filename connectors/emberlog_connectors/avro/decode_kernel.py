@@ -1,195 +1,30 @@
 # cython: boundscheck=True, wraparound=False, cdivision=True
-# mypy: disable-error-code="import-untyped, untyped-decorator, valid-type"
-"""Runs a tree of steps over Avro bytes and appends to Arrow-layout columns.
+# mypy: disable-error-code="import-untyped, untyped-decorator, valid-type, misc"
+"""The steps that read Avro's bytes into columns. framed/columns_kernel.py runs them, and says what a step must do."""
 
-Every read goes through `Source.take` or `Source.number`, and every write through `Buffer.claim`: those check the
-bounds. A step appends exactly one value to its column or raises BadRecordError, and the record is then cut off again.
-"""
-
-from collections.abc import Callable
 from typing import Any
 
 import cython
-from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_Resize
-from cython.cimports.libc.string import memcpy, memset
+from cython.cimports.emberlog_connectors.framed.columns_kernel import Column, Source, Step
+from cython.cimports.libc.string import memcpy
 
-EXPANSION = cython.declare(cython.longlong, 1024)  # bytes of array items that one byte of a record may decode to
+from emberlog_connectors.framed.columns_kernel import BadRecordError
+
 MAX_OFFSET = cython.declare(cython.longlong, 2**31 - 1)
 MAX_DECIMAL_SIZE = cython.declare(cython.longlong, 64)
 SIZED, REST = -1, -2  # in place of a fixed size: a length comes first; the value runs to the record's end
 
 
-class BadRecordError(Exception):
-    """Its arguments are the field's path and the problem."""
-
-
-@cython.final
-@cython.cclass
-class Buffer:
-    storage: bytearray
-    start: cython.p_char
-    size: cython.longlong
-    capacity: cython.longlong
-
-    def __init__(self) -> None:
-        self.storage = bytearray()
-        self.grow()
-
-    @cython.cfunc
-    def grow(self) -> cython.void:
-        PyByteArray_Resize(self.storage, 2 * self.size + 64)
-        self.start, self.capacity = PyByteArray_AS_STRING(self.storage), len(self.storage)
-
-    @cython.cfunc
-    @cython.inline
-    def claim(self, count: cython.longlong) -> cython.p_char:
-        self.size += count
-        if self.size > self.capacity:
-            self.grow()
-        return self.start + self.size - count
-
-    def release(self) -> bytearray:
-        filled, self.storage = self.storage, bytearray()
-        PyByteArray_Resize(filled, self.size)
-        self.size = 0
-        self.grow()
-        return filled
-
-
-@cython.final
-@cython.cclass
-class Column:
-    """Values of `width` bytes each; or, with `has_offsets`, the end of each value in `data` or in the one child."""
-
-    width: cython.longlong
-    has_offsets: cython.bint
-    children = cython.declare(list, visibility="readonly")
-    length: cython.longlong
-    values: Buffer
-    data: Buffer
-    nulls: Buffer  # a byte for each value, up to the last null
-
-    def __init__(self, width: int = 0, has_offsets: bool = False, children: Any = ()) -> None:
-        self.width, self.has_offsets, self.children = 4 if has_offsets else width, has_offsets, list(children)
-        self.values, self.data, self.nulls = Buffer(), Buffer(), Buffer()
-        self.release()
-
-    def release(self) -> tuple[int, bytearray, bytearray, bytearray]:
-        """Hand over the length, the null flags, the values or offsets and the data, and start again empty."""
-        filled = self.length, self.nulls.release(), self.values.release(), self.data.release()
-        self.length = 0
-        if self.has_offsets:
-            memset(self.values.claim(4), 0, 4)
-        return filled
-
-    @cython.cfunc
-    @cython.inline
-    def append(self) -> cython.p_char:
-        self.length += 1
-        return self.values.claim(self.width)
-
-    @cython.cfunc
-    @cython.exceptval(-1)
-    def append_offset(self) -> cython.int:
-        end: cython.longlong = cython.cast(Column, self.children[0]).length if self.children else self.data.size
-        if end > MAX_OFFSET:
-            raise OverflowError
-        cython.cast(cython.p_int, self.append())[0] = cython.cast(cython.int, end)
-        return 0
-
-    @cython.cfunc
-    @cython.exceptval(-1)
-    def append_bytes(self, start: cython.p_const_uchar, size: cython.longlong) -> cython.int:
-        memcpy(self.data.claim(size), start, size)
-        return self.append_offset()
-
-    @cython.cfunc
-    @cython.exceptval(-1)
-    def append_null(self) -> cython.int:
-        gap: cython.longlong = self.length - self.nulls.size
-        memset(self.nulls.claim(gap), 0, gap)
-        self.nulls.claim(1)[0] = 1
-        if self.has_offsets:
-            return self.append_offset()
-        memset(self.append(), 0, self.width)
-        child: Column
-        for child in self.children:
-            child.append_null()
-        return 0
-
-    @cython.ccall
-    def truncate(self, length: cython.longlong) -> cython.void:
-        self.length = length = min(length, self.length)
-        self.nulls.size = min(self.nulls.size, length)
-        self.values.size = (length + self.has_offsets) * self.width
-        if self.has_offsets:
-            length = cython.cast(cython.p_int, self.values.start)[length]
-            self.data.size = min(self.data.size, length)
-        child: Column
-        for child in self.children:
-            child.truncate(length)
-
-
-@cython.final
-@cython.cclass
-class Source:
-    position: cython.p_const_uchar
-    left: cython.longlong
-    budget: cython.longlong
-
-    @cython.cfunc
-    @cython.inline
-    def take(self, count: cython.longlong, path: str) -> cython.p_const_uchar:
-        if count < 0 or count > self.left:
-            raise BadRecordError(path, f"truncated: it needs {count} bytes and {self.left} are left")
-        self.left -= count
-        self.position += count
-        return self.position - count
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(-1, check=True)
-    def number(self, path: str) -> cython.longlong:
-        bits: cython.ulonglong = 0
-        byte: cython.ulonglong
-        index: cython.int
-        for index in range(10):
-            if index >= self.left:
-                raise BadRecordError(path, "truncated: the record ends before this value does")
-            byte = self.position[index]
-            bits |= (byte & 0x7F) << (7 * index)
-            if byte < (0x80 if index < 9 else 2):
-                self.left -= index + 1
-                self.position += index + 1
-                return cython.cast(cython.longlong, bits >> 1) ^ -cython.cast(cython.longlong, bits & 1)
-        raise BadRecordError(path, "a number is longer than 64 bits")
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(-1)
-    def size(self, declared: cython.longlong, path: str) -> cython.longlong:
-        if declared != -1:
-            return declared if declared >= 0 else self.left
-        declared = self.number(path)
-        if declared < 0:
-            raise BadRecordError(path, f"the length {declared} is negative")
-        return declared
-
-
-@cython.cclass
-class Step:
-    """Appends a null. The other steps are its subclasses."""
-
-    path: str
-    column: Column
-
-    def __init__(self, path: str, column: Column) -> None:
-        self.path, self.column = path, column
-
-    @cython.cfunc
-    @cython.exceptval(-1)
-    def run(self, source: Source) -> cython.int:
-        return self.column.append_null()
+@cython.cfunc
+@cython.inline
+@cython.exceptval(-1)
+def _size(source: Source, declared: cython.longlong, path: str) -> cython.longlong:
+    if declared != -1:
+        return declared if declared >= 0 else source.left
+    declared = source.number(path)
+    if declared < 0:
+        raise BadRecordError(path, f"the length {declared} is negative")
+    return declared
 
 
 @cython.cclass
@@ -221,7 +56,7 @@ class Skip(Step):
         if self.is_number:
             source.number(self.path)
         else:
-            source.take(source.size(self.size, self.path), self.path)
+            source.take(_size(source, self.size, self.path), self.path)
         return 0
 
 
@@ -304,18 +139,8 @@ class Bytes(Step):
     @cython.cfunc
     @cython.exceptval(-1)
     def run(self, source: Source) -> cython.int:
-        size: cython.longlong = source.size(self.size, self.path)
-        start: cython.p_const_uchar = source.take(size, self.path)
-        seen: cython.uchar = 0
-        index: cython.longlong
-        if self.is_text:
-            for index in range(size):
-                seen |= start[index]
-        if seen > 0x7F:
-            try:
-                start[:size].decode("utf-8")
-            except UnicodeDecodeError:
-                raise BadRecordError(self.path, "the string is not valid UTF-8") from None
+        size: cython.longlong = _size(source, self.size, self.path)
+        start: cython.p_const_uchar = source.take_text(size, self.path) if self.is_text else source.take(size, self.path)
         return self.column.append_bytes(start, size)
 
 
@@ -342,7 +167,7 @@ class Decimal(Step):
     @cython.cfunc
     @cython.exceptval(-1)
     def run(self, source: Source) -> cython.int:
-        size: cython.longlong = source.size(self.size, self.path)
+        size: cython.longlong = _size(source, self.size, self.path)
         start: cython.p_const_uchar = source.take(size, self.path)
         while size > 8 and start[0] == (0xFF if start[1] > 0x7F else 0):
             start += 1
@@ -380,8 +205,7 @@ class Constant(Step):
     @cython.cfunc
     @cython.exceptval(-1)
     def run(self, source: Source) -> cython.int:
-        self.source.position, self.source.left = self.encoded, len(self.encoded)
-        self.source.budget = EXPANSION * self.source.left
+        self.source.open(self.encoded, len(self.encoded))
         return self.step.run(self.source)
 
 
@@ -448,42 +272,3 @@ class Blocks(Step):
                 count -= 1
             count = source.number(self.path)
         return 0 if self.column is None else self.column.append_offset()
-
-
-def decode(
-    data: cython.const[cython.uchar][::1],
-    offsets: cython.const[cython.longlong][::1],
-    present: cython.const[cython.uchar][::1],
-    root: Column,
-    step_by_id: Callable[[int], Step],
-) -> dict[int, tuple[str, str]]:
-    """Append a value or a null to `root` for each record, and return the path and problem of each bad one."""
-    problems = {}
-    source: Source = Source()
-    step: Step = Refuse("", "")
-    last_id: cython.longlong = -1
-    row: cython.Py_ssize_t
-    for row in range(len(present)):
-        if not present[row]:
-            root.append_null()
-            continue
-        if not 0 <= offsets[row] <= offsets[row + 1] <= len(data):
-            raise ValueError("the binary array's offsets lie outside its data")
-        try:
-            source.left = offsets[row + 1] - offsets[row]
-            if source.left < 5 or data[offsets[row]] != 0:
-                raise BadRecordError("", "bad framing: a record starts with a zero byte and a 4-byte schema id")
-            source.position, source.budget = cython.address(data[offsets[row]]), EXPANSION * source.left
-            frame: cython.p_const_uchar = source.take(5, "")
-            schema_id: cython.longlong = frame[1]
-            schema_id = schema_id << 24 | frame[2] << 16 | frame[3] << 8 | frame[4]
-            if schema_id != last_id:
-                step, last_id = step_by_id(schema_id), schema_id
-            step.run(source)
-            if source.left:
-                raise BadRecordError("", f"{source.left} bytes follow the end of the value")
-        except BadRecordError as error:
-            problems[row] = error.args
-            root.truncate(row)
-            root.append_null()
-    return problems

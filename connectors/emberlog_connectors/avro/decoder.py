@@ -6,14 +6,11 @@ with no copy.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from emberlog_connectors.avro import decode_kernel as kernel
-from emberlog_connectors.avro.decode_kernel import Column, Step
 from emberlog_connectors.avro.schema import (
     CLOCKS,
     MAX_TYPES,
@@ -21,14 +18,16 @@ from emberlog_connectors.avro.schema import (
     AvroError,
     AvroField,
     Node,
-    at,
     default_bytes,
     depth_for,
     join,
     parse,
     varint,
 )
-from emberlog_connectors.avro.type_mapping import MAX_PRECISION, column_type, has_member_columns, whole
+from emberlog_connectors.avro.type_mapping import MAX_PRECISION, column_type, has_member_columns
+from emberlog_connectors.framed.columns import TOO_LARGE, decode_records, new_column, null_size
+from emberlog_connectors.framed.columns_kernel import Column, Step
+from emberlog_connectors.framed.frames import SchemaId
 from emberlog_registry.client import NotFoundError
 from emberlog_registry.formats.avro_names import PROMOTIONS, short_name
 
@@ -47,37 +46,23 @@ class AvroDecoder:
     """
 
     def __init__(
-        self, reader_schema: Any, writer_by_id: Callable[[int], Any], *, recursion_depth: int | None = None
+        self, reader_schema: Any, writer_by_id: Callable[[Any], Any], *, recursion_depth: int | None = None
     ) -> None:
         self._recursion_depth = depth_for(reader_schema) if recursion_depth is None else recursion_depth
         self._reader = parse(reader_schema, self._recursion_depth)
         self._writer_by_id = writer_by_id
         self.type = column_type(self._reader)
         self._root = new_column(self.type)
-        self._steps: dict[int, kernel.Step] = {}
+        self._steps: dict[SchemaId, Step] = {}
 
     def decode(self, records: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
         """Return the values and the errors, row for row. A bad record is a null value with a reason."""
-        records = whole(records.cast(pa.large_binary()))
-        _, offset_buffer, data = records.buffers()
-        offsets = np.frombuffer(offset_buffer or b"", np.int64)[records.offset :]
-        present = records.is_valid().to_numpy(zero_copy_only=False).view(np.uint8)
         try:
-            # An unknown id is remembered for this batch only: it may be registered before the next.
-            problems = kernel.decode(
-                np.frombuffer(data or b"", np.uint8), offsets, present, self._root, cache(self._step)
-            )
-            values = release(self._root, self.type)
+            return decode_records(records, self._root, self.type, self._step)
         except OverflowError:
-            raise AvroError("a column of this batch decodes to more than 2 GiB: use smaller batches") from None
-        finally:
-            self._root.truncate(0)
-        if not problems:
-            return values, pa.nulls(len(records), pa.string())
-        reasons = [at(*problems[row]) if row in problems else None for row in range(len(records))]
-        return values, pa.array(reasons, pa.string())
+            raise AvroError(TOO_LARGE) from None
 
-    def _step(self, schema_id: int) -> kernel.Step:
+    def _step(self, schema_id: SchemaId) -> Step:
         if schema_id not in self._steps:
             try:
                 schema = self._writer_by_id(schema_id)
@@ -241,45 +226,3 @@ def _integer(writer: Node, reader: Node, column: Column, path: str) -> Step:
         multiplier, divisor = max(stored // written, 1), max(written // stored, 1)
     limit = min(2**31 - 1 if writer.kind == "int" else 2**63, (2**63 - 1) // multiplier)
     return kernel.Integer(path, column, limit, multiplier, divisor, reader.kind in ("float", "double"))
-
-
-def new_column(kind: pa.DataType) -> Column:
-    children = [new_column(kind.field(index).type) for index in range(kind.num_fields)]
-    if pa.types.is_struct(kind) or pa.types.is_null(kind):
-        return Column(0, False, children)
-    if _has_offsets(kind):
-        return Column(0, True, children)
-    return Column(max(kind.bit_width // 8, 1))
-
-
-def null_size(kind: pa.DataType) -> int:
-    """Returns how many bytes one value takes before its text or items."""
-    if pa.types.is_struct(kind) or pa.types.is_null(kind):
-        return 1 + sum(null_size(kind.field(index).type) for index in range(kind.num_fields))
-    return 4 if _has_offsets(kind) else max(int(kind.bit_width) // 8, 1)
-
-
-def release(column: Column, kind: pa.DataType) -> pa.Array:
-    """Turn what the column holds into an array, and leave it empty."""
-    children = [release(child, kind.field(index).type) for index, child in enumerate(column.children)]
-    length, nulls, values, data = column.release()
-    if pa.types.is_null(kind):
-        return pa.nulls(length)
-    validity = None
-    if nulls:
-        validity = _bitmap(~np.frombuffer(nulls.ljust(length, b"\0"), np.bool_))
-    if pa.types.is_struct(kind):
-        return pa.Array.from_buffers(kind, length, [validity], children=children)
-    if pa.types.is_boolean(kind):
-        return pa.Array.from_buffers(kind, length, [validity, _bitmap(np.frombuffer(values, np.bool_))])
-    if kind in (pa.string(), pa.binary()):
-        return pa.Array.from_buffers(kind, length, [validity, pa.py_buffer(values), pa.py_buffer(data)])
-    return pa.Array.from_buffers(kind, length, [validity, pa.py_buffer(values)], children=children or None)
-
-
-def _has_offsets(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_map(kind) or kind in (pa.string(), pa.binary()))
-
-
-def _bitmap(flags: np.typing.NDArray[np.bool_]) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))

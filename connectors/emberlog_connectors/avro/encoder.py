@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from emberlog_connectors.avro import encode_kernel as kernel
-from emberlog_connectors.avro.encode_kernel import Step
 from emberlog_connectors.avro.schema import (
     CLOCKS,
     NO_DEFAULT,
@@ -25,6 +22,9 @@ from emberlog_connectors.avro.schema import (
     parse,
 )
 from emberlog_connectors.avro.type_mapping import column_type, has_member_columns, is_list, items_of, whole
+from emberlog_connectors.framed import encode_kernel as kernel
+from emberlog_connectors.framed.columns import encode_records, presence, rows_of, spans_of
+from emberlog_connectors.framed.encode_kernel import Step
 
 _NULL = "it is null, and the schema allows no null there"
 
@@ -47,14 +47,11 @@ class AvroEncoder:
             body = _bind_scalar(self._node, values, "", kernel.REST)
         else:
             body = _bind(self._node, values, "")
-        present, offsets = _present(values), np.zeros(len(values) + 1, np.int32)
         try:
-            data = kernel.encode(kernel.Sequence([self._frame, body]), present.view(np.uint8), offsets)
+            return encode_records(kernel.Sequence([self._frame, body]), values)
         except kernel.BadValueError as error:
             path, problem, row = error.args
             raise AvroError(f"{at(path, problem)} (row {row} of the batch)") from None
-        validity = pa.py_buffer(np.packbits(present, bitorder="little")) if values.null_count else None
-        return pa.Array.from_buffers(pa.binary(), len(values), [validity, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def _bind(node: Node, array: pa.Array, path: str) -> Step:
@@ -64,7 +61,7 @@ def _bind(node: Node, array: pa.Array, path: str) -> Step:
         return _bind_union(node, array, path)
     null = Step(b"") if node.kind == "null" else kernel.Refuse(path, _NULL)
     step = _bind_present(node, array, path)
-    return kernel.Choice(_present(array).astype(np.int32), [null, step], False) if array.null_count else step
+    return kernel.Choice(presence(array).astype(np.int32), [null, step], False) if array.null_count else step
 
 
 def _bind_present(node: Node, array: pa.Array, path: str) -> Step:
@@ -120,7 +117,7 @@ def _bind_union(node: Node, array: pa.Array, path: str) -> Step:
     steps = [Step(b"")] * len(kinds) + [kernel.Refuse(path, _NULL), kernel.Refuse(path, "two members are set")]
     taken = np.zeros(len(array), np.bool_)
     for branch, column, step in _bind_branches(node, array, path):
-        index, present = node.children.index(branch), _present(column)
+        index, present = node.children.index(branch), presence(column)
         steps[index] = step
         choices[present] = index
         choices[present & taken] = len(kinds) + 1
@@ -147,7 +144,7 @@ def _bind_branches(node: Node, array: pa.Array, path: str) -> list[tuple[Node, p
 def _bind_scalar(node: Node, array: pa.Array, path: str, size: int) -> Step:
     array = cast_scalars(array, node, path)
     if node.logical == "decimal":
-        return kernel.Decimal(path, _rows(array, 16), size)
+        return kernel.Decimal(path, rows_of(array, 16), size)
     if node.kind == "enum":
         indices = pc.index_in(array, pa.array(node.symbols, array.type))
         if indices.null_count > array.null_count:
@@ -155,23 +152,11 @@ def _bind_scalar(node: Node, array: pa.Array, path: str, size: int) -> Step:
             raise AvroError(at(path, f"{symbol[:100]!r} is not a symbol of {node}"))
         array = indices
     if node.kind in ("int", "long", "enum"):
-        return kernel.Integer(_rows(array.cast(pa.int64()), 8).reshape(-1).view(np.int64))
+        return kernel.Integer(rows_of(array.cast(pa.int64()), 8).reshape(-1).view(np.int64))
     if node.kind in ("boolean", "float", "double"):
         array = array.cast(pa.uint8()) if node.kind == "boolean" else array
-        return kernel.Verbatim(_rows(array, array.type.byte_width))
-    _, offsets, data = array.buffers()
-    return kernel.Bytes(
-        path, np.frombuffer(offsets or b"", np.int64)[array.offset :], np.frombuffer(data or b"", np.uint8), size
-    )
-
-
-def _present(array: pa.Array) -> NDArray[np.bool_]:
-    return np.asarray(array.is_valid().to_numpy(zero_copy_only=False))
-
-
-def _rows(array: pa.Array, width: int) -> NDArray[np.uint8]:
-    data = np.frombuffer(array.buffers()[1] or b"", np.uint8)
-    return data[array.offset * width : (array.offset + len(array)) * width].reshape(-1, width)
+        return kernel.Verbatim(rows_of(array, array.type.byte_width))
+    return kernel.Bytes(path, *spans_of(array), size)
 
 
 def mismatch(node: Node, array: pa.Array, path: str) -> AvroError:

@@ -1,13 +1,13 @@
 # cython: boundscheck=True, wraparound=False
 # mypy: disable-error-code="import-untyped, untyped-decorator, valid-type"
-"""Runs a tree of steps over Arrow-layout buffers and writes Avro bytes.
+"""Runs a tree of steps over Arrow-layout buffers and writes Avro or Protobuf bytes.
 
 Reads go through bounds-checked views, and writes through `Output.reserve`.
 """
 
 import cython
 from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_Resize
-from cython.cimports.libc.string import memcpy
+from cython.cimports.libc.string import memcpy, memmove
 
 SIZED, REST = -1, -2  # in place of a fixed size: a length comes first; the value runs to the record's end
 
@@ -40,7 +40,12 @@ class Output:
     @cython.inline
     @cython.exceptval(-1)
     def number(self, value: cython.longlong) -> cython.int:
-        bits: cython.ulonglong = (cython.cast(cython.ulonglong, value) << 1) ^ (value >> 63)
+        return self.varint((cython.cast(cython.ulonglong, value) << 1) ^ (value >> 63))
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(-1)
+    def varint(self, bits: cython.ulonglong) -> cython.int:
         target: cython.p_char = self.reserve(10)
         used: cython.int = 0
         while bits > 0x7F:
@@ -92,19 +97,20 @@ class Refuse(Step):
 @cython.cclass
 class Integer(Step):
     values: cython.const[cython.longlong][::1]
+    is_zigzag: cython.bint
 
-    def __init__(self, values: cython.const[cython.longlong][::1]) -> None:
-        self.values = values
+    def __init__(self, values: cython.const[cython.longlong][::1], is_zigzag: bool = True) -> None:
+        self.values, self.is_zigzag = values, is_zigzag
 
     @cython.cfunc
     @cython.exceptval(-1)
     def run(self, output: Output, row: cython.Py_ssize_t) -> cython.int:
-        return output.number(self.values[row])
+        return output.number(self.values[row]) if self.is_zigzag else output.varint(self.values[row])
 
 
 @cython.cclass
 class Verbatim(Step):
-    """A boolean or a real, whose bytes are the same in Arrow and in Avro. `values` has a row for each."""
+    """A value of a fixed size, whose bytes are written as Arrow has them. `values` has a row for each."""
 
     values: cython.const[cython.uchar][:, ::1]
 
@@ -212,21 +218,52 @@ class Sequence(Step):
 
 @cython.cclass
 class Block(Step):
+    """A row's items. Avro has their count before them and a zero after them, and Protobuf has neither."""
+
     offsets: cython.const[cython.longlong][::1]
     item: Step
+    is_counted: cython.bint
 
-    def __init__(self, offsets: cython.const[cython.longlong][::1], item: Step) -> None:
-        self.offsets, self.item = offsets, item
+    def __init__(self, offsets: cython.const[cython.longlong][::1], item: Step, is_counted: bool = True) -> None:
+        self.offsets, self.item, self.is_counted = offsets, item, is_counted
 
     @cython.cfunc
     @cython.exceptval(-1)
     def run(self, output: Output, row: cython.Py_ssize_t) -> cython.int:
         index: cython.Py_ssize_t
-        if self.offsets[row + 1] > self.offsets[row]:
+        if self.is_counted and self.offsets[row + 1] > self.offsets[row]:
             output.number(self.offsets[row + 1] - self.offsets[row])
-            for index in range(self.offsets[row], self.offsets[row + 1]):
-                self.item.run(output, index)
-        return output.number(0)
+        for index in range(self.offsets[row], self.offsets[row + 1]):
+            self.item.run(output, index)
+        return output.number(0) if self.is_counted else 0
+
+
+@cython.cclass
+class Delimited(Step):
+    """Puts the length of what a step writes before it, as Protobuf does."""
+
+    body: Step
+
+    def __init__(self, body: Step) -> None:
+        self.body = body
+
+    @cython.cfunc
+    @cython.exceptval(-1)
+    def run(self, output: Output, row: cython.Py_ssize_t) -> cython.int:
+        start: cython.longlong = output.size
+        output.varint(0)  # most lengths take one byte, and then the body stays where it is
+        self.body.run(output, row)
+        length: cython.longlong = output.size - start - 1
+        width: cython.longlong = 1
+        while length >> 7 * width:
+            width += 1
+        if width > 1:
+            output.reserve(width)
+            memmove(output.start + start + width, output.start + start + 1, length)
+        output.size = start
+        output.varint(length)
+        output.size += length
+        return 0
 
 
 def encode(step: Step, present: cython.const[cython.uchar][::1], offsets: cython.int[::1]) -> bytearray:

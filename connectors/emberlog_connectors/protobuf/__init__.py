@@ -1,0 +1,1 @@
+"""Confluent-framed Protobuf to and from Arrow. docs/formats.md has the type mapping."""
