@@ -10,21 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emberlog_connectors.avro.schema import (
-    CLOCKS,
-    NO_DEFAULT,
-    AvroError,
-    AvroField,
-    Node,
-    at,
-    default_bytes,
-    join,
-    parse,
-)
+from emberlog_connectors.avro.schema import NO_DEFAULT, AvroError, AvroField, Node, at, default_bytes, join, parse
 from emberlog_connectors.avro.type_mapping import column_type, has_member_columns, is_list, items_of, whole
 from emberlog_connectors.framed import encode_kernel as kernel
 from emberlog_connectors.framed.columns import encode_records, presence, rows_of, spans_of
 from emberlog_connectors.framed.encode_kernel import Step
+from emberlog_registry.formats.avro_types import CLOCKS
 
 _NULL = "it is null, and the schema allows no null there"
 

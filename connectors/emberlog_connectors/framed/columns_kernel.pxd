@@ -41,4 +41,4 @@ cdef class Source:
 cdef class Step:
     cdef str path
     cdef Column column
-    cdef int run(self, Source source) except -1
+    cdef int run(self, Source source) except? -1

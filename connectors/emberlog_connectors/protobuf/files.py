@@ -11,10 +11,10 @@ from google.protobuf.descriptor import Descriptor, FileDescriptor
 from google.protobuf.message import DecodeError, EncodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from emberlog_connectors.avro.schema import varint
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.framed.frames import frame_size
 from emberlog_registry.errors import InvalidSchemaError
+from emberlog_registry.formats.avro_defaults import varint
 from emberlog_registry.formats.protobuf import parse
 
 # A custom option called `personal`, or that word as a key among Confluent's parameters.
