@@ -97,6 +97,10 @@ class Schema(msgspec.Struct, frozen=True):
                 digest.update("".join(("\1", *part.hashed())).encode())
         return str(uuid.UUID(bytes=digest.digest()))
 
+    def distinct_guid(self) -> str:
+        """For where that one may be another schema's: it also leaves out where one part ends and the next begins."""
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, msgspec.json.encode(self.fields(), order="sorted").decode()))
+
 
 class SchemaFields(msgspec.Struct, rename="camel"):
     """Reads what `Schema.fields` and `Version.fields` write."""

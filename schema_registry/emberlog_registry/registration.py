@@ -4,12 +4,9 @@ A new version that gives no metadata or no rules inherits those of the latest. T
 and its overrides on top.
 """
 
-import hashlib
-import uuid
 from functools import reduce
 from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from emberlog_registry import contexts, parsing
@@ -44,7 +41,8 @@ def register(
     if not contexts.split(subject)[1]:
         raise RegistryError(f"{subject!r} names a context, and no subject in it", Code.INVALID_SUBJECT)
     importing = catalog.mode(subject) is Mode.IMPORT
-    if not sent.text and (live := catalog.history(subject)):  # only the metadata or the rules change
+    only_contract = not sent.text and (sent.metadata, sent.rule_set) != (None, None)
+    if only_contract and (live := catalog.history(subject)):
         sent = replace(live[-1].schema, metadata=sent.metadata, rule_set=sent.rule_set)
     schema = parsing.prepared(catalog, subject, sent, normalize=normalize, deleted=importing)
     existing = None if importing and schema_id is not None else find(catalog, subject, schema)
@@ -137,8 +135,7 @@ def _names_for(catalog: Catalog, subject: str, schema: Schema) -> tuple[int, str
             return version.id, version.guid
     guid = same[0].guid if same else schema.guid()
     if any(version not in same for version in catalog.with_guid(guid)):
-        # Confluent's hash leaves out the type, and where one part ends and the next begins.
-        guid = str(uuid.UUID(bytes=hashlib.sha256(msgspec.json.encode(identity(schema))).digest()[:16]))
+        guid = schema.distinct_guid()
     return catalog.max_id + 1, guid
 
 

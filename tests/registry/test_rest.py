@@ -1,13 +1,13 @@
+import hashlib
 import json
+import uuid
 
 import pytest
-from starlette.testclient import TestClient
 
 from emberlog_registry.model import CompatibilityLevel
 from emberlog_registry.rest.requests import MAX_BODY_BYTES, MEDIA_TYPE
-from emberlog_registry.server import build_app
-from emberlog_registry.store.store import RegistryStore
-from tests.support.schemas import MemoryLog, field, record, record_text
+from tests.support.registry import Api
+from tests.support.schemas import field, record, record_text
 
 V1 = record_text(field("a"))
 V2 = record_text(field("a"), field("b", default=""))
@@ -18,29 +18,9 @@ PRICED = {
 }
 
 
-class Api:
-    def __init__(self, http):
-        self.http = http
-
-    def __call__(self, route, **body):
-        """The answer, or the error code."""
-        method, path = route.split(" ")
-        response = self.http.request(method, path, json=body or None)
-        assert response.headers["content-type"] == MEDIA_TYPE
-        if response.is_success:
-            return response.json()
-        self.message, code = response.json()["message"], response.json()["error_code"]
-        assert str(code).startswith(str(response.status_code))
-        return code
-
-    def register(self, subject, schema, **body):
-        answer = self(f"POST /subjects/{subject}/versions", schema=schema, **body)
-        return answer["id"] if isinstance(answer, dict) else answer
-
-
 @pytest.fixture
 def api():
-    return Api(TestClient(build_app(RegistryStore(MemoryLog().reader()))))
+    return Api()
 
 
 def test_register_and_fetch(api):
@@ -49,11 +29,12 @@ def test_register_and_fetch(api):
     assert api("GET /subjects") == ["s", "t"]
     assert api("GET /subjects?offset=1&limit=1") == api("GET /subjects?subjectPrefix=t") == ["t"]
     assert api("GET /subjects/s/versions") == [1, 2]
-    assert api("GET /schemas/ids/2") == {"schema": compact}
+    guid = str(uuid.UUID(hashlib.md5(compact.encode()).hexdigest()))
+    assert api("GET /schemas/ids/2") == api(f"GET /schemas/guids/{guid}") == {"guid": guid, "schema": compact}
     assert api("GET /schemas/ids/2/schema") == api("GET /subjects/s/versions/2/schema") == json.loads(V2)
     assert api("GET /schemas/ids/2/subjects") == ["s", "t"]
     assert api("GET /schemas/ids/2/versions") == [{"subject": "s", "version": 2}, {"subject": "t", "version": 1}]
-    latest = {"subject": "s", "version": 2, "id": 2, "schema": compact}
+    latest = {"subject": "s", "version": 2, "id": 2, "guid": guid, "schema": compact}
     assert api("GET /subjects/s/versions/latest") == api("POST /subjects/s", schema=V2) == latest
     assert api("GET /schemas?latestOnly=true&subjectPrefix=s") == [latest]
 
@@ -144,6 +125,7 @@ def test_a_check_against_one_version(api):
     assert api("POST /compatibility/subjects/s/versions/latest", schema=WITH) == {"is_compatible": True}
     assert api("POST /compatibility/subjects/s/versions/1", schema=WITH) == {"is_compatible": False}
     assert api("POST /compatibility/subjects/s/versions/3", schema=WITH) == 40402
+    assert api("POST /compatibility/subjects/unknown/versions/1", schema=WITH) == 40402
 
 
 def test_config(api):

@@ -4,20 +4,21 @@ from contextlib import suppress
 
 import pytest
 
-from emberlog_registry import changes
+from emberlog_registry import changes, registration
 from emberlog_registry.errors import NotFoundError, RegistryError, RegistryUnavailableError
 from emberlog_registry.model import CompatibilityLevel, Schema
 from emberlog_registry.store.records import SchemasRecord
 from emberlog_registry.store.store import RegistryStore
-from tests.support.schemas import MemoryLog, field, record_text
+from tests.support.registry import confluent, confluent_schema
+from tests.support.schemas import MemoryLog, field, record
 
 
 def schema(name):
-    return Schema(record_text(field(name, default="")))
+    return Schema(json.dumps(record(field(name, default="")), separators=(",", ":")))
 
 
 def register(store, subject, what):
-    return store.change(lambda catalog, seq: changes.register(catalog, seq, subject, what)).id
+    return store.change(lambda catalog, seq: registration.register(catalog, seq, subject, what)).id
 
 
 def delete(store, subject, permanent=False):
@@ -69,7 +70,7 @@ def test_an_id_is_not_reused_after_a_permanent_delete_and_compaction():
 
     compacted = log.compacted()
 
-    assert not any(b"secret" in record.value for record in compacted.records)
+    assert not any(b"secret" in one.value for one in compacted.records)
     assert register(RegistryStore(compacted.reader()), "s", schema("other")) == 2
 
 
@@ -95,9 +96,9 @@ def test_racing_registries_agree_however_far_the_cleaner_has_come(seed):
 
     expected = everything(stores[0])
     assert everything(stores[1]) == everything(RegistryStore(log.compacted().reader())) == expected
-    newest = {record.key: index for index, record in enumerate(log.records)}
+    newest = {one.key: index for index, one in enumerate(log.records)}
     for cleaned in range(len(log.records)):
-        kept = [record for index, record in enumerate(log.records) if index >= cleaned or newest[record.key] == index]
+        kept = [one for index, one in enumerate(log.records) if index >= cleaned or newest[one.key] == index]
         assert everything(RegistryStore(MemoryLog(kept).reader())) == expected
 
 
@@ -112,15 +113,6 @@ def test_with_the_broker_away_it_answers_from_memory_but_never_not_found():
         store.query(lambda catalog: catalog.uses(2), immutable=True)
     with pytest.raises(RegistryUnavailableError):
         register(store, "s", schema("b"))
-
-
-def confluent(key, value):
-    return SchemasRecord(json.dumps(key).encode(), value and json.dumps(value).encode())
-
-
-def confluent_schema(subject, version, schema_id, text, **more):
-    slot = {"subject": subject, "version": version}
-    return confluent({"keytype": "SCHEMA", **slot, "magic": 1}, {**slot, "id": schema_id, "schema": text, **more})
 
 
 def test_it_carries_on_from_a_log_in_confluents_format():
@@ -153,6 +145,7 @@ def test_it_carries_on_from_a_log_in_confluents_format():
         "subject": "newer",
         "version": 1,
         "id": 22,
+        "guid": Schema('"bytes"').guid(),
         "schema": '"bytes"',
         "deleted": False,
     }

@@ -27,6 +27,7 @@ class SchemaRules:
     normalized: Callable[[Any], str]  # equal for all spellings of one document that `stored` gives
     problems: Callable[[Any, Any, Direction], list[str]]  # why a parsed reader can't read a parsed writer
     load: Callable[[str], Any] = document.load
+    check_new: Callable[[Any], None] = lambda parsed: None  # refuses what may be stored, but not newly registered
 
     def stored(self, text: str, references: Mapping[str, Any], *, normalize: bool = False) -> str:
         """Returns the text to store for a schema. Raises InvalidSchemaError if the schema is not valid."""
@@ -53,7 +54,7 @@ class _ProtobufRules(SchemaRules):
 
 
 FORMATS = {
-    "AVRO": _AvroRules(avro.parse, avro.normalized, avro_resolution.problems),
+    "AVRO": _AvroRules(avro.parse, avro.normalized, avro_resolution.problems, check_new=avro.check_new),
     "JSON": SchemaRules(json_schema.parse, json_schema.normalized, json_inclusion.problems),
     "PROTOBUF": _ProtobufRules(protobuf.parse, str, protobuf_resolution.problems, protobuf.load),
 }

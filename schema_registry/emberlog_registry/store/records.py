@@ -42,9 +42,10 @@ class Value(SchemaFields, rename="camel"):
 
     def as_version(self, key: Key) -> Version:
         subject, schema = key.subject or "", self.as_schema()
-        context, guid = contexts.context_of(subject), (self.guid or schema.guid()).lower()
-        # The release that stored no GUIDs knew no contexts either.
-        global_id = context != contexts.DEFAULT and (self.global_id or (isinstance(key.node, str) and not self.guid))
+        # The release that stored no GUIDs knew no contexts, and may hold one text as both Avro and JSON Schema.
+        context, early = contexts.context_of(subject), isinstance(key.node, str) and not self.guid
+        guid = (self.guid or "").lower() or (schema.distinct_guid() if early and self.schema_type else schema.guid())
+        global_id = context != contexts.DEFAULT and (self.global_id or early)
         references = tuple(one.explicit() if global_id else one.within(context) for one in schema.references)
         schema = msgspec.structs.replace(schema, references=references)
         return Version(subject, key.version, self.id or 0, guid, schema, self.deleted, global_id)
