@@ -17,6 +17,7 @@ from emberlog_pipelines.api.records import EPOCH
 from emberlog_pipelines.api.validators import Check, ReservingValidator, is_async
 from emberlog_pipelines.api.verdicts import Verdict, milliseconds, values_of
 from emberlog_pipelines.app import App
+from emberlog_pipelines.contracts.sources import Given
 from emberlog_pipelines.planning.declarations import checked_validators
 from emberlog_pipelines.planning.plan import TopicNames
 from emberlog_pipelines.planning.settings import Config
@@ -85,6 +86,7 @@ class Harness:
         schema: The records' schema: Avro, or columns such as "id string, n long". By default, the App's.
         id: For a list of validators, the field that tells records apart, or several. By default, their position.
         schemas: The schemas of feeds, look-ups and enriched records that declare none, by topic.
+        contract: What a `Contract` finds in the registry: {"ruleSet": ...}, and "metadata" if its rules need tags.
         now: The log's time, with a time zone. It stands still until `advance` is called.
         spark: A session, which only a `ColumnValidator` needs.
 
@@ -99,6 +101,7 @@ class Harness:
         schema: Any = None,
         id: Fields | None = None,
         schemas: Mapping[str, Any] | None = None,
+        contract: Mapping[str, Any] | None = None,
         now: datetime | None = None,
         spark: SparkSession | None = None,
     ) -> None:
@@ -112,10 +115,12 @@ class Harness:
         self._plain: dict[str, PlainRecords] = {}
 
         def resolve(topic: str, declared: Format) -> Format:
-            self._plain[topic] = PlainRecords(topic, declared, given.get(topic))
+            self._plain[topic] = PlainRecords(topic, declared, given.get(topic), keep_format=contract is not None)
             return self._plain[topic].format
 
-        planned = self._validation.plan(resolve, columns=spark is not None)
+        topic, format = self._validation.topic, self._validation.format
+        bound = self._validation.with_contracts(lambda: Given.of(resolve(topic, format), contract))
+        planned = bound.plan(resolve, columns=spark is not None)
         decoders = Decoders({source.topic: self._plain[source.topic].decoder for source in planned.plan.inputs})
         self._run, self._topics = LocalRun(planned, decoders, spark), planned.plan.topics
         self._loops = {each.name: CallLoop(each, decoders) for each in self._validation.validators if is_async(each)}

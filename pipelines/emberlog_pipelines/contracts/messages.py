@@ -6,21 +6,21 @@ An App's own records won't do: they have the App's schema, which may lack a fiel
 import io
 import json
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import fastavro
 from confluent_kafka.schema_registry.common import avro, json_schema
 from confluent_kafka.schema_registry.common import protobuf as confluent_protobuf
-from confluent_kafka.schema_registry.serde import FieldTransformer, SchemaId
-from google.protobuf.descriptor import Descriptor
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from confluent_kafka.schema_registry.serde import FieldTransformer
 from google.protobuf.message_factory import GetMessageClass
 from referencing import Registry, Resource
 
+from emberlog_connectors.framed.frames import frame_size
+from emberlog_connectors.protobuf.files import local_name, message_at, message_named, parse_file, read_indexes
 from emberlog_registry.client import ResolvedSchema
-from emberlog_registry.formats import protobuf
 
-Reader = Callable[[bytes], Any]  # takes what follows the schema's id
+Reader = Callable[[bytes], Any]
 
 
 class Fields(NamedTuple):
@@ -32,12 +32,12 @@ def reader_of(ruling: ResolvedSchema, written: ResolvedSchema) -> Reader:
     if ruling.schema_type != written.schema_type:
         raise ValueError(f"it is {ruling.schema_type}, and the record is {written.schema_type}")
     if ruling.schema_type == "JSON":
-        return json.loads
+        return lambda value: json.loads(value[frame_size(value) :])
     if ruling.schema_type == "PROTOBUF":
         return _protobuf_reader(ruling, written)
     writer = fastavro.parse_schema(written.schema)
     reader = None if ruling is written else fastavro.parse_schema(ruling.schema)
-    return lambda body: fastavro.schemaless_reader(io.BytesIO(body), writer, reader)
+    return lambda value: fastavro.schemaless_reader(io.BytesIO(value[frame_size(value) :]), writer, reader)
 
 
 def fields_of(schema: ResolvedSchema) -> Fields:
@@ -59,11 +59,14 @@ def _resource(document: Any) -> Resource[Any]:
 
 
 def _protobuf_reader(ruling: ResolvedSchema, written: ResolvedSchema) -> Reader:
-    file, pool = protobuf.parse(written.text, written.referenced), protobuf.parse(ruling.text, ruling.referenced).pool
-    top = FileDescriptorProto.FromString(file.serialized_pb).message_type
+    writer, reader = parse_file(written.text, written.referenced), parse_file(ruling.text, ruling.referenced)
 
-    def read(body: bytes) -> Any:
-        stream = SchemaId("PROTOBUF").from_bytes(io.BytesIO(body))
-        return stream
+    @cache
+    def class_at(indexes: tuple[int, ...]) -> Any:
+        return GetMessageClass(message_named(reader, local_name(message_at(writer, indexes))))
+
+    def read(value: bytes) -> Any:
+        indexes, size = read_indexes(value)
+        return class_at(indexes).FromString(value[size:])
 
     return read

@@ -13,7 +13,7 @@ import msgspec
 from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
-from emberlog_connectors.framed.frames import frame_size, schema_id_of
+from emberlog_connectors.framed.frames import schema_id_of
 from emberlog_connectors.personal.keys import keyring
 from emberlog_connectors.personal.sealing import unseal
 from emberlog_connectors.registry import registry_client
@@ -54,9 +54,6 @@ class Subject:
             raise DefinitionError(f"the records are plain JSON, so a Contract needs {self.name} to hold JSON Schema")
         return self._label(found), found, at_least is not None
 
-    def frame_of(self, value: bytes) -> bytes:
-        return value[: frame_size(value)] if self.has_ids else b""
-
     def schemas(self, frame: bytes, at_least: int | None) -> tuple[str, ResolvedSchema, ResolvedSchema]:
         """Returns the ruling schema after its label, and then the written one."""
         client, schema_id = registry_client(self.connection), schema_id_of(frame)
@@ -91,7 +88,6 @@ class Given:
     """The one schema of a `Harness`."""
 
     schema: ResolvedSchema
-    has_ids: bool
     is_personal = False
     _label = "the Harness's contract"
 
@@ -106,13 +102,10 @@ class Given:
         if not fields.rule_set:
             raise DefinitionError('the contract has no rules: it looks like {"ruleSet": {"domainRules": [...]}}')
         fields.schema, fields.schema_type = json.dumps(format.schema), "AVRO" if format.kind == "avro" else "JSON"
-        return cls(ResolvedSchema(fields.as_schema(), {}), bool(format.frame_size))
+        return cls(ResolvedSchema(fields.as_schema(), {}))
 
     def expected(self, at_least: int | None) -> tuple[str, ResolvedSchema, bool]:
         return self._label, self.schema, True
-
-    def frame_of(self, value: bytes) -> bytes:
-        return value[: frame_size(value)] if self.has_ids else b""
 
     def schemas(self, frame: bytes, at_least: int | None) -> tuple[str, ResolvedSchema, ResolvedSchema]:
         return self._label, self.schema, self.schema

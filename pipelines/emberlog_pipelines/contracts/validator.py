@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from emberlog_common import logs
 from emberlog_common.errors import DefinitionError
+from emberlog_connectors.framed.frames import frame_size
 from emberlog_pipelines.api.validators import BytesValidator
 from emberlog_pipelines.api.verdicts import PASS, Verdict
 from emberlog_pipelines.contracts.sources import Source
@@ -72,7 +73,7 @@ class Contract(BytesValidator):
         self._by_frame: dict[bytes, tuple[Conditions, Reader] | Exception | None] = {}
 
     def prepare(self, value: bytes, timestamp: int) -> Prepared | Exception:
-        frame = self._source.frame_of(value)
+        frame = value[: frame_size(value)]  # plain JSON never starts like a frame
         if frame not in self._by_frame:
             self._by_frame[frame] = self._rules_for(frame)
         found = self._by_frame[frame]
@@ -80,7 +81,7 @@ class Contract(BytesValidator):
             return found
         conditions, reader = found
         try:
-            message = reader(value[len(frame) :])
+            message = reader(value)
         except Exception as cause:
             return ValueError(f"the record can't be read as {conditions.label}: {cause}")
         return conditions, self._source.opened(message, value), timestamp

@@ -23,13 +23,14 @@ _FRAME = bytes(5)  # the registry's framing, with the schema id 0
 class PlainRecords:
     """Validators see the same objects in any format. Avro takes Python's own types, and JSON takes any field's name."""
 
-    def __init__(self, topic: str, declared: Format, given: Any) -> None:
+    def __init__(self, topic: str, declared: Format, given: Any, *, keep_format: bool = False) -> None:
+        """With `keep_format`, records under a JSON Schema stay JSON, as a contract's rules expect them."""
         schema = given or declared.schema
         if schema is None and declared.kind not in ("string", "bytes"):
             raise DefinitionError(f"there is no registry here, so give the Harness a schema for {topic}")
         is_columns = isinstance(schema, str) and not schema.lstrip().startswith("{")
         format = Format("json" if is_columns else declared.kind, schema).resolve([topic], None)
-        if format.kind != "avro":
+        if format.kind != "avro" and (is_columns or not keep_format):
             with suppress(AvroError):
                 format = Format("avro", avro_schema(InputTopic(topic, format).record_type, "Record"))
         self._topic = topic

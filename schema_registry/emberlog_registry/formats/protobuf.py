@@ -21,7 +21,7 @@ from emberlog_registry.formats.document import check_size, too_deep
 from emberlog_registry.formats.protobuf_compiler import compile_text, imports_of, messages_of, missing_extra
 from emberlog_registry.formats.protobuf_text import to_text
 
-MAX_NAME_LENGTH = 1000  # of a full name, which a pool repeats for each member
+MAX_NAME_LENGTH = 500  # of a full name, which a pool repeats for each member
 _ROOT = "default"  # what Confluent's clients call the schema's own file
 _BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
 _WELL_KNOWN = re.compile(r"((?:google/protobuf|google/type|confluent|confluent/types?)/[a-z_]+)\.proto")
@@ -31,7 +31,7 @@ _WELL_KNOWN = re.compile(r"((?:google/protobuf|google/type|confluent|confluent/t
 class _File:
     """Compared by identity, so that it is a cheap key for the files that import it."""
 
-    proto: FileDescriptorProto
+    descriptor: bytes
     imports: tuple["_File", ...]
 
 
@@ -61,7 +61,10 @@ def parse(text: str, references: Mapping[str, str]) -> FileDescriptor:
             if source is None and (source := well_known(name)) is None:
                 raise InvalidSchemaError(f"the import {name!r} is neither a reference nor a well-known file")
             imports = tuple(resolve(other, (*importers, name)) for other in imported_names(source))
-            found[name] = _file(name, source, imports)
+            try:
+                found[name] = _file(name, source, imports)
+            except InvalidSchemaError as error:
+                raise InvalidSchemaError(f"the import {name!r}: {error}") if importers else error from None
         return found[name]
 
     try:
@@ -70,7 +73,7 @@ def parse(text: str, references: Mapping[str, str]) -> FileDescriptor:
         raise too_deep() from None
     pool = DescriptorPool()
     try:
-        added: list[FileDescriptor] = [pool.AddSerializedFile(f.proto.SerializeToString()) for f in found.values()]
+        added: list[FileDescriptor] = [pool.AddSerializedFile(f.descriptor) for f in found.values()]
     except (TypeError, ValueError) as error:
         raise InvalidSchemaError(f"the schema is not valid Protobuf: {error}") from None
     return added[-1]
@@ -133,11 +136,11 @@ def _file(name: str, text: str, imports: tuple[_File, ...]) -> _File:
         needed = list(imports)
         for file in needed:
             needed += [other for other in file.imports if other not in needed]
-        proto = compile_text(text, [file.proto for file in dict.fromkeys(needed)])
+        proto = compile_text(text, [file.descriptor for file in dict.fromkeys(needed)])
     proto.name = name
     proto.ClearField("source_code_info")
     _check_names(proto)
-    return _File(proto, imports)
+    return _File(proto.SerializeToString(), imports)
 
 
 def _decoded(text: str) -> FileDescriptorProto:

@@ -15,11 +15,12 @@ from pathlib import Path
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError
 
-from emberlog_registry.errors import InvalidSchemaError
+from emberlog_registry.errors import Code, InvalidSchemaError
 from emberlog_registry.formats.document import MAX_NESTING, too_deep
 
 MAX_MEMORY_MB = 512
 MAX_CPU_SECONDS = 5
+MAX_COMPILED_BYTES = 1024 * 1024  # a descriptor spells out each type's full name
 _PATIENCE = 30.0  # seconds on the clock, for a machine that is busy
 _ERRORS_SHOWN = 3
 
@@ -67,16 +68,22 @@ def imports_of(text: str) -> list[str]:
     return names
 
 
-def compile_text(text: str, imported: Iterable[FileDescriptorProto]) -> FileDescriptorProto:
+def compile_text(text: str, imported: Iterable[bytes]) -> FileDescriptorProto:
+    """`imported` has the descriptor of each file that the text imports, directly or not."""
     if find_spec("grpc_tools") is None:
         raise missing_extra()
     marked = _TOKEN.sub(lambda match: f'reserved "{_MAP_MARK}";' if match["map_entry"] else match[0], text)
+    known = FileDescriptorSet(file=map(FileDescriptorProto.FromString, imported))
     with tempfile.TemporaryDirectory(prefix="emberlog-proto-") as name:
         folder = Path(name)
         (folder / "source").mkdir()
         (folder / "source" / _FILE).write_bytes(marked.encode())
-        (folder / "imports").write_bytes(FileDescriptorSet(file=imported).SerializeToString())
+        (folder / "imports").write_bytes(known.SerializeToString())
         _run(folder)
+        if (folder / "compiled").stat().st_size > MAX_COMPILED_BYTES:
+            raise InvalidSchemaError(
+                f"the schema compiles to more than the limit of {MAX_COMPILED_BYTES:,} bytes", Code.SCHEMA_TOO_LARGE
+            )
         try:
             [file] = FileDescriptorSet.FromString((folder / "compiled").read_bytes()).file
         except DecodeError:
