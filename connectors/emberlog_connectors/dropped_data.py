@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.connection import Connection
@@ -48,7 +49,8 @@ class DroppedData:
             latest = registry.latest(reader.subject(topic))
         if (index, latest.id) in self._seen:
             return
-        lost = list(dict.fromkeys(_lost(reader.of_id(latest.id, self._connection), reader)))
+        named = replace(reader, record_name=reader.message().full_name) if reader.kind == "protobuf" else reader
+        lost = list(dict.fromkeys(_lost(named.of_id(latest.id, self._connection), reader)))
         self._seen.add((index, latest.id))
         if lost:
             more = f" and {len(lost) - _MOST_NAMED} more" if lost[_MOST_NAMED:] else ""
@@ -63,6 +65,10 @@ def _lost(writer: Format, reader: Format) -> Iterator[str]:
     if writer.kind == reader.kind == "avro":
         written, read = (parse(each.schema, each.recursion_depth) for each in (writer, reader))
         yield from _lost_in_avro(written, read, "")
+    elif writer.kind == reader.kind == "protobuf":
+        from emberlog_connectors.protobuf.schema import lost_fields
+
+        yield from (f"the field {path}" for path in lost_fields(writer.message(), reader.message()))
     elif writer.kind == reader.kind:
         yield from _lost_columns(writer.arrow_type(), reader.arrow_type(), "")
 

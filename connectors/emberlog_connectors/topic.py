@@ -98,6 +98,8 @@ class TopicSource(TopicEnd):
             "value.format": value.kind,
             **loss.job_options(),
         }
+        if value.record_name:
+            options["value.record.name"] = value.record_name
         if self.schema is not None:
             options["value.schema"] = value.schema if isinstance(value.schema, str) else json.dumps(value.schema)
         kind = value.arrow_type()

@@ -26,6 +26,7 @@ from emberlog.console.topic_reader import (
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import TopicPartition
+from emberlog_connectors.framed.headers import with_frames
 from emberlog_pipelines.api.keys import POSITION, key_column, position_ids
 from emberlog_pipelines.planning.plan import InputTopic, own_topic
 from emberlog_pipelines.runtime import description
@@ -200,12 +201,13 @@ def _having_id(backend: Backend, application: Application, id: str) -> Filter:
     if graph.source_format is None or graph.id_field is None:
         return lambda table: table[:0]
     decoders = Decoders.of([InputTopic(topic, graph.source_format)], backend.connection)
-    field = graph.id_field
+    field, is_framed = graph.id_field, graph.source_format.frame_size
 
     def keep(table: pa.Table) -> pa.Table:
         if field == POSITION:
             return table.filter(pc.equal(position_ids(table["partition"], table["offset"]), id))
-        records, _ = decoders.decode(topic, table["value"].combine_chunks())
+        values, headers = (table[name].combine_chunks() for name in ("value", "headers"))
+        records, _ = decoders.decode(topic, with_frames("value", values, headers) if is_framed else values)
         return table.filter(pc.equal(key_column(records, field), id))
 
     return keep

@@ -8,8 +8,9 @@ import msgspec
 
 from emberlog.console.backend import Backend
 from emberlog.console.topic_reader import Row
-from emberlog.records.codecs import RecordDecoder, schema_id_of
+from emberlog.records.codecs import RecordDecoder
 from emberlog_common.errors import EmberlogError
+from emberlog_connectors.framed.frames import schema_id_of, with_frame
 
 Payload = dict[str, Any]
 
@@ -27,19 +28,22 @@ class Presenter:
             self.problem = str(failure)
 
     def records(self, topic: str, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        # Plain keys, such as numbers, may look framed. So only the topics that have a key schema are tried.
-        typed = self._decoder is not None and f"{topic}-key" in self._decoder.subjects
-        keys = [row["key"] for row in rows]
-        parts = self.payloads(keys) if typed else map(plain, keys), self.payloads([row["value"] for row in rows])
+        keys, values = [], []
+        for row in rows:
+            headers = [(each["name"].decode(errors="replace"), each["value"]) for each in row.get("headers") or ()]
+            keys.append(self._decoder.framed_key(topic, row["key"], headers) if self._decoder else None)
+            values.append(with_frame("value", row["value"], headers))
+        parts = self.payloads([row["key"] for row in rows], keys), self.payloads([row["value"] for row in rows], values)
         return [
             {name: row[name] for name in ("partition", "offset", "timestamp")}
             | {"topic": topic, "key": key, "value": value, **_headers(row.get("headers") or [])}
             for row, key, value in zip(rows, *parts, strict=True)
         ]
 
-    def payloads(self, values: Sequence[bytes | None]) -> list[Payload]:
-        shown = list(map(plain, values))
-        framed = {index: data for index, data in enumerate(values) if data and schema_id_of(data) is not None}
+    def payloads(self, values: Sequence[bytes | None], with_frames: Sequence[bytes | None] = ()) -> list[Payload]:
+        """`with_frames` has what to decode in place of each value, or None for one that is not to be decoded."""
+        shown, tried = list(map(plain, values)), with_frames or values
+        framed = {index: data for index, data in enumerate(tried) if data and schema_id_of(data) is not None}
         for index in [index for index, data in framed.items() if len(data) > MOST_DECODED_BYTES]:
             shown[index]["problem"] = "it is over 1 MiB, so the console does not decode it"
             del framed[index]
@@ -54,8 +58,8 @@ class Presenter:
             if problem:
                 shown[index]["problem"] = problem
             else:
-                text = self._decoder.as_text(data, value)
-                shown[index] = _clipped("json", indented(text) or text, len(data)) | {"schema_id": schema_id_of(data)}
+                text, size = self._decoder.as_text(data, value), shown[index]["size"]
+                shown[index] = _clipped("json", indented(text) or text, size) | {"schema_id": schema_id_of(data)}
         return shown
 
 

@@ -4,7 +4,8 @@ import base64
 import json
 import math
 from collections.abc import Iterator, Sequence
-from datetime import date
+from contextlib import suppress
+from datetime import date, timedelta
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -20,9 +21,13 @@ from emberlog_common.text import json_bytes
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats import Decoder, Format
-from emberlog_connectors.formats.codecs import FRAME_SIZE, UNFRAMED, unframed_decoder
+from emberlog_connectors.formats.codecs import unframed_decoder
 from emberlog_connectors.formats.shape import ValueShape
+from emberlog_connectors.formats.writers import writer_file, writer_schema, written_message
+from emberlog_connectors.framed.frames import UNFRAMED, Headers, SchemaId, frame_size, schema_id_of, with_frame
 from emberlog_connectors.personal.records import seal_records
+from emberlog_connectors.protobuf.files import as_document, from_json, write_indexes
+from emberlog_connectors.transforms import refuse_transforms
 from emberlog_registry.client import NotFoundError, RegistryClient
 
 Decoded = tuple[Any, str | None]
@@ -40,7 +45,7 @@ class RecordDecoder:
 
     def decode(self, records: Sequence[bytes | None]) -> list[Decoded]:
         """A record that can't be decoded comes back as it is, with the reason."""
-        by_id: dict[int | None, dict[int, bytes]] = {}
+        by_id: dict[SchemaId | None, dict[int, bytes]] = {}
         for index, data in enumerate(records):
             if data is not None:
                 by_id.setdefault(schema_id_of(data), {})[index] = data
@@ -50,38 +55,54 @@ class RecordDecoder:
                 decoded[index] = (json_bytes(some[index]) if problem else value), problem
         return decoded
 
+    def framed_key(self, topic: str, key: bytes | None, headers: Headers) -> bytes | None:
+        """Plain keys, such as numbers, may look framed. So a key counts only with a header or a key schema."""
+        framed = with_frame("key", key, headers)
+        return framed if framed is not key or f"{topic}-key" in self.subjects else None
+
     def as_text(self, data: bytes, decoded: Any) -> str:
         """Returns a decoded record as JSON text. JSON with no personal field is given as stored, with every digit."""
-        json_shape, _ = self._codec(schema_id_of(data))
+        schema_id = schema_id_of(data) or 0
+        is_json = writer_schema(self._connection, schema_id).type == "JSON"
+        json_shape = self._codec(schema_id, None)[0] if is_json else None
         if json_shape is None or json_shape.holds_personal:
             return json.dumps(decoded, ensure_ascii=False)
-        return data[FRAME_SIZE:].decode(errors="backslashreplace")
+        return data[frame_size(data) :].decode(errors="backslashreplace")
 
-    def _decode(self, schema_id: int | None, records: list[bytes]) -> list[Decoded]:
+    def _decode(self, schema_id: SchemaId | None, records: list[bytes], message: str | None = None) -> list[Decoded]:
         if schema_id is None:
             return [(None, UNFRAMED)] * len(records)
         try:
-            json_shape, decoder = self._codec(schema_id)
+            if message is None and writer_schema(self._connection, schema_id).type == "PROTOBUF":
+                return [self._protobuf(schema_id, data) for data in records]
+            json_shape, decoder = self._codec(schema_id, message)
             values, errors = decoder.decode(pa.array(records, pa.binary()))
         except (AvroError, OptionError, NotFoundError) as error:
             return [(None, str(error))] * len(records)
         rows = zip(records, values, errors.to_pylist(), strict=True)
         return [(None, error) if error else _shown(json_shape, data, value) for data, value, error in rows]
 
-    def _new_codec(self, schema_id: int) -> tuple[ValueShape | None, Decoder]:
-        format = Format().of_id(schema_id, self._connection)
-        return None if format.kind == "avro" else format.shape(), format.decoder(self._connection)
+    def _protobuf(self, schema_id: SchemaId, data: bytes) -> Decoded:
+        """Gives Protobuf's own JSON. Where that has no form, as for an Any of an unknown type, it gives the columns."""
+        try:
+            name, size = written_message(self._connection, schema_id, data)
+        except OptionError as error:
+            return None, f"schema {schema_id}: {error}"
+        with suppress(ValueError):
+            message = writer_file(self._connection, schema_id).pool.FindMessageTypeByName(name)
+            return as_document(message, [data[size:]]), None
+        return self._decode(schema_id, [data], name)[0]
 
-
-def schema_id_of(data: bytes) -> int | None:
-    return int.from_bytes(data[1:FRAME_SIZE]) if len(data) >= FRAME_SIZE and not data[0] else None
+    def _new_codec(self, schema_id: SchemaId, message: str | None) -> tuple[ValueShape | None, Decoder]:
+        format = Format(record_name=message).of_id(schema_id, self._connection)
+        return format.shape() if format.kind == "json-schema" else None, format.decoder(self._connection)
 
 
 def _shown(json_shape: ValueShape | None, data: bytes, value: pa.Scalar) -> Decoded:
     try:
         if json_shape is None:
             return _to_json(value), None
-        return _revealed(json_shape, json.loads(data[FRAME_SIZE:]), _to_json(value)), None
+        return _revealed(json_shape, json.loads(data[frame_size(data) :]), _to_json(value)), None
     except (OverflowError, ValueError) as error:  # a date beyond Python's range
         return None, str(error)
 
@@ -114,6 +135,8 @@ def _to_json(scalar: pa.Scalar) -> Any:
             return {"base64": base64.b64encode(value).decode()}
         case date():
             return value.isoformat()
+        case timedelta():
+            return f"{Decimal(scalar.value).scaleb(-6):f}s"
         case Decimal():
             return f"{value:f}"
         case float() if not math.isfinite(value):
@@ -122,10 +145,10 @@ def _to_json(scalar: pa.Scalar) -> Any:
 
 
 def encode_lines(
-    batches: Iterator[list[InputLine]], connection: Connection, topic: str, subject: str
+    batches: Iterator[list[InputLine]], connection: Connection, topic: str, subject: str, message: str | None = None
 ) -> Iterator[list[InputLine]]:
     """Values get the subject's latest schema. Keys stay text unless the topic has a key schema."""
-    values = _Encoder.of_subject(subject, connection)
+    values = _Encoder.of_subject(subject, connection, message)
     if values is None:
         raise CommandError(f"there is no schema to encode with: emberlog schema register {subject} FILE")
     keys = _Encoder.of_subject(f"{topic}-key", connection)
@@ -150,13 +173,17 @@ class _Encoder:
         self._reader, self._encoder = unframed_decoder(format, self._shape, closed=True), format.encoder(connection)
 
     @classmethod
-    def of_subject(cls, subject: str, connection: Connection) -> "_Encoder | None":
+    def of_subject(cls, subject: str, connection: Connection, message: str | None = None) -> "_Encoder | None":
         try:
             with RegistryClient(connection, INTERACTIVE_PATIENCE) as registry:
                 schema_id = registry.latest(subject).id
         except NotFoundError:
             return None
-        return cls(Format().of_id(schema_id, connection), connection)
+        refuse_transforms(connection, subject)
+        format = Format(record_name=message).of_id(schema_id, connection)
+        if message and format.kind != "protobuf":
+            raise CommandError(f"only Protobuf has messages to choose from, and {subject} holds {format.kind}")
+        return (_ProtobufEncoder if format.kind == "protobuf" else cls)(format, connection)
 
     def encode(self, lines: list[bytes | None]) -> tuple[list[bytes | None], str | None]:
         """Returns the records up to the first line that does not fit, and what is wrong with that one."""
@@ -182,3 +209,18 @@ class _Encoder:
             lines = [None if line is None else next(sealed) for line in lines]
         frame = (self._format.schema_id or 0).to_bytes(self._format.frame_size)
         return [None if line is None else frame + line.strip() for line in lines]
+
+
+class _ProtobufEncoder(_Encoder):
+    """Takes Protobuf's own JSON."""
+
+    def __init__(self, format: Format, connection: Connection) -> None:
+        format.encoder(connection)  # it refuses a schema with personal fields
+        self._message = format.message()
+        self._frame = (format.schema_id or 0).to_bytes(format.frame_size) + write_indexes(self._message)
+
+    def _all(self, lines: list[bytes | None]) -> list[bytes | None]:
+        try:
+            return [None if line is None else self._frame + from_json(self._message, line) for line in lines]
+        except ValueError as error:
+            raise BadDataError(str(error)) from None

@@ -133,8 +133,9 @@ class App:
                 its position, as `partition/offset`.
             validators: Instances of any kind of validator, each with a name of its own.
             into: The compacted topic that gets each record's status.
-            schema: The records' schema: Avro, JSON Schema or Spark's DDL. By default, the registry's latest.
-            format: "registry" (the default), "avro", "json-schema", "json", "csv", "string" or "bytes".
+            schema: The records' schema: Avro, JSON Schema, Protobuf or Spark's DDL. By default, the registry's latest.
+            format: "registry" (the default), "avro", "json-schema", "protobuf", "json", "csv", "string" or "bytes".
+                "protobuf:NAME" chooses a message other than the schema's first.
             verdicts: The topic for each check's verdict. By default, `<topic>-verdicts`.
             dead_letters: The topic for records that can't be judged. By default, `<topic>-dead-letters`.
             passed: A topic that gets each VALIDATED record itself.
@@ -143,7 +144,7 @@ class App:
             max_error_rate: The job stops when validators raise for more than this share of recent records.
             enrich: A function of a record and of each check's `passing` values, by name, but for the reserving
                 ones'. It returns a dict of the fields to set in the record for `passed`.
-            passed_schema: The enriched records' schema, in Avro or JSON Schema. By default, the registry's latest.
+            passed_schema: The enriched records' schema: Avro, JSON Schema or Protobuf. By default, the registry's latest.
 
         Raises:
             EmberlogError: An argument or a validator is not valid, or the App already validates a topic.

@@ -11,7 +11,7 @@ from emberlog_connectors.source.progress import Offsets
 from emberlog_connectors.source.tasks import OffsetRange
 from emberlog_pipelines import schemas
 from emberlog_pipelines.app import App
-from emberlog_pipelines.planning.plan import Plan
+from emberlog_pipelines.planning.plan import Plan, framed_topics
 from emberlog_pipelines.runtime.deciding import NoListingError, waiting_records
 from emberlog_pipelines.runtime.history import History
 from emberlog_pipelines.runtime.local import LocalRun
@@ -61,7 +61,8 @@ def backtest(app: App, show_progress: Callable[[int, int], None], skip: Sequence
 
 def _outputs(run: LocalRun, connection: Connection, show_progress: Callable[[int, int], None]) -> Iterator[RoundOutput]:
     plan, now = run.plan, wall_clock_ms()
-    inputs = TopicSnapshot(connection, [*(source.topic for source in plan.inputs), plan.topics.answers])
+    topics = [*(source.topic for source in plan.inputs), plan.topics.answers]
+    inputs = TopicSnapshot(connection, topics, framed_topics(plan.inputs))
     total = sum(end - inputs.starts[each] for each, end in inputs.ends.items())
     # A record that circles must be back before the next round, which may hold its answer.
     least = 0 if any(plan.requires.get(name) for name in plan.circling) else _BATCH

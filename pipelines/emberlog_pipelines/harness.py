@@ -82,7 +82,7 @@ class Harness:
 
     Args:
         subject: An App that validates a topic, or a list of validators.
-        schema: The records' schema: Avro, or columns such as "id string, n long". By default, the App's.
+        schema: The records' schema: Avro, Protobuf, or columns such as "id string, n long". By default, the App's.
         id: For a list of validators, the field that tells records apart, or several. By default, their position.
         schemas: The schemas of feeds, look-ups and enriched records that declare none, by topic.
         now: The log's time, with a time zone. It stands still until `advance` is called.

@@ -140,7 +140,9 @@ class Bytes(Step):
     @cython.exceptval(-1)
     def run(self, source: Source) -> cython.int:
         size: cython.longlong = _size(source, self.size, self.path)
-        start: cython.p_const_uchar = source.take_text(size, self.path) if self.is_text else source.take(size, self.path)
+        start: cython.p_const_uchar = (
+            source.take_text(size, self.path) if self.is_text else source.take(size, self.path)
+        )
         return self.column.append_bytes(start, size)
 
 

@@ -17,17 +17,16 @@ from emberlog_connectors.formats.format import Decoder, Encoder, Format, is_avro
 from emberlog_connectors.formats.json_schema import SchemaValidator, json_schema_shape
 from emberlog_connectors.formats.json_text import JsonBatch, JsonDecoder, to_json
 from emberlog_connectors.formats.scalars import cast_each
-from emberlog_connectors.formats.shape import ValueShape, avro_shape, ddl_shape, struct_type_shape
+from emberlog_connectors.formats.shape import ValueShape, arrow_shape, avro_shape, ddl_shape, struct_type_shape
 from emberlog_connectors.formats.spans import Mask, faults_of, mask_of
+from emberlog_connectors.formats.writers import writer_file, writer_schema
+from emberlog_connectors.framed.frames import UNFRAMED, SchemaId, schema_id_of
+from emberlog_connectors.framed.headers import bodies_of, frames_in
 from emberlog_connectors.personal.columns import OpeningDecoder, SealingEncoder, check_marks
 from emberlog_connectors.personal.keys import Location
-from emberlog_connectors.registry import stored_schema
 from emberlog_registry.client import NotFoundError
 
 _BARE = {"string": pa.string(), "bytes": pa.binary()}
-
-FRAME_SIZE = 5
-UNFRAMED = "it does not start with a zero byte and a schema id"
 
 
 def shape_of(format: Format) -> ValueShape:
@@ -38,6 +37,10 @@ def shape_of(format: Format) -> ValueShape:
     language = _language(format)
     if language == "avro":
         shape = avro_shape(parse(format.schema, format.recursion_depth))
+    elif language == "protobuf":
+        from emberlog_connectors.protobuf.schema import unroll
+
+        shape = arrow_shape(unroll(format.message(), format.recursion_depth).type)
     elif language == "json-schema":
         shape = json_schema_shape(format.schema, format.references)
     else:
@@ -54,6 +57,11 @@ def decoder(format: Format, connection: Connection | None, keys: Location | None
     if format.kind == "avro":
         writers = partial(_avro_by_id, format.with_registry(connection))
         plain = AvroDecoder(format.schema, writers, recursion_depth=format.recursion_depth)
+    elif format.kind == "protobuf":
+        from emberlog_connectors.protobuf.decoder import ProtobufDecoder
+
+        files = partial(writer_file, format.with_registry(connection))
+        plain = ProtobufDecoder(format.message(), files, format.recursion_depth)
     elif format.kind == "json-schema":
         plain = FramedJsonDecoder(shape, format.with_registry(connection))
     else:
@@ -74,6 +82,12 @@ def plain_encoder(format: Format) -> Encoder:
         raise OptionError(f"the {format.part}'s schema must be registered before it is written")
     if format.kind == "avro":
         return AvroEncoder(format.schema, format.schema_id or 0, recursion_depth=format.recursion_depth)
+    if format.kind == "protobuf":
+        from emberlog_connectors.protobuf.encoder import ProtobufEncoder
+        from emberlog_connectors.protobuf.files import refuse_personal_marks
+
+        refuse_personal_marks([format.schema, *format.references.values()])
+        return ProtobufEncoder(format.message(), format.schema_id or 0, format.recursion_depth)
     return _TextEncoder(format, None if format.schema is None else shape_of(format))
 
 
@@ -97,11 +111,11 @@ def _language(format: Format) -> str:
     return "avro" if is_avro(schema) else "json-schema"
 
 
-def _avro_by_id(connection: Connection, schema_id: int) -> Any:
-    stored = stored_schema(connection, schema_id)
-    if stored.type != "AVRO":
-        raise AvroError(f"it is {'JSON Schema' if stored.type == 'JSON' else stored.type}, not Avro")
-    return stored.document
+def _avro_by_id(connection: Connection, schema_id: SchemaId) -> Any:
+    try:
+        return writer_schema(connection, schema_id, "AVRO").document
+    except OptionError as error:
+        raise AvroError(str(error)) from None
 
 
 class _Bare:
@@ -153,22 +167,21 @@ class FramedJsonDecoder:
 
     def __init__(self, shape: ValueShape, connection: Connection) -> None:
         self.type, self._plain, self._connection = shape.type, JsonDecoder(shape), connection
-        self._validators: dict[int, SchemaValidator] = {}
+        self._validators: dict[SchemaId, SchemaValidator] = {}
 
     def decode(self, records: pa.Array) -> tuple[pa.Array, pa.Array]:
         records = whole(records).cast(pa.binary())
-        is_framed = pc.and_(pc.starts_with(records, "\0"), pc.greater_equal(pc.binary_length(records), FRAME_SIZE))
-        framed = pc.if_else(is_framed, records, None)
-        bodies = pc.binary_replace_slice(framed, 0, FRAME_SIZE, b"")
+        frames = frames_in(records)
+        bodies = bodies_of(records, frames)
         batch = JsonBatch(bodies)
-        batch.refuse(mask_of(pc.invert(is_framed)), batch.rows, "", UNFRAMED)
-        frames = pc.binary_slice(framed, 0, FRAME_SIZE).dictionary_encode()
+        batch.refuse(mask_of(pc.and_(records.is_valid(), frames.is_null())), batch.rows, "", UNFRAMED)
+        frames = frames.dictionary_encode()
         writers = frames.indices.fill_null(-1).to_numpy()
         for index, frame in enumerate(frames.dictionary.to_pylist()):
-            self._validate(int.from_bytes(frame), batch, bodies, batch.present & (writers == index))
+            self._validate(schema_id_of(frame) or 0, batch, bodies, batch.present & (writers == index))
         return self._plain.finish(batch)
 
-    def _validate(self, schema_id: int, batch: JsonBatch, bodies: pa.Array, chosen: Mask) -> None:
+    def _validate(self, schema_id: SchemaId, batch: JsonBatch, bodies: pa.Array, chosen: Mask) -> None:
         if not chosen.any():
             return
         try:
@@ -180,11 +193,9 @@ class FramedJsonDecoder:
         else:
             batch.faults |= validate(validator, bodies, chosen)
 
-    def _validator(self, schema_id: int) -> SchemaValidator:
+    def _validator(self, schema_id: SchemaId) -> SchemaValidator:
         if schema_id not in self._validators:
-            stored = stored_schema(self._connection, schema_id)
-            if stored.type != "JSON":
-                raise OptionError(f"it is {stored.type}, not JSON Schema")
+            stored = writer_schema(self._connection, schema_id, "JSON")
             self._validators[schema_id] = SchemaValidator(stored.document, stored.references)
         return self._validators[schema_id]
 

@@ -3,34 +3,38 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from emberlog_connectors.errors import OptionError
+from emberlog_connectors.framed.frames import ID_FRAME_SIZE, SchemaId
 from emberlog_connectors.options import Options
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from google.protobuf.descriptor import Descriptor
 
     from emberlog_common.kafka.connection import Connection
     from emberlog_connectors.formats.shape import ValueShape
 
-FRAMED = ("registry", "avro", "json-schema")
+FRAMED = ("registry", "avro", "json-schema", "protobuf")
 KINDS = (*FRAMED, "json", "csv", "string", "bytes")
 STRATEGIES = {"TopicNameStrategy": "topic", "RecordNameStrategy": "record", "TopicRecordNameStrategy": "topic-record"}
 MAX_SCHEMA_LENGTH = 512 * 1024
 
-_SCHEMA_TYPES = {"avro": "AVRO", "json-schema": "JSON"}
+_SCHEMA_TYPES = {"avro": "AVRO", "json-schema": "JSON", "protobuf": "PROTOBUF"}
 _AVRO_ONLY = ("record", "error", "enum", "fixed", "map", "int", "long", "float", "double", "bytes")
+_PROTO_TEXT = re.compile(r"(?:^|[;}]|\*/)[ \t]*message\s+\w+\s*\{", re.MULTILINE)
 
 _APPLIES_TO = {
     "subject.name.strategy": FRAMED,
     "record.name": FRAMED,
-    "recursion.depth": ("registry", "avro", "json"),
+    "recursion.depth": ("registry", "avro", "protobuf", "json"),
     "delimiter": ("csv",),
 }
 
@@ -48,7 +52,10 @@ class Encoder(Protocol):
 
 
 class Format(msgspec.Struct, frozen=True):
-    """The kind `registry` stands for Avro or JSON Schema, until `resolve` has seen which."""
+    """The kind `registry` stands for any framed format, until `resolve` has seen which.
+
+    The kind `protobuf:NAME` is short for `protobuf` with that `record_name`, which chooses one of a file's messages.
+    """
 
     kind: str = "registry"
     schema: Any = None
@@ -59,9 +66,14 @@ class Format(msgspec.Struct, frozen=True):
     delimiter: str = ","
     schema_id: int | None = None
     registered_under: str | None = None
-    references: dict[str, Any] = {}  # the documents behind a JSON Schema's `$ref`s
+    references: dict[
+        str, Any
+    ] = {}  # the documents behind a JSON Schema's `$ref`s, or the texts that a `.proto` imports
 
     def __post_init__(self) -> None:
+        if str(self.kind).startswith("protobuf:"):
+            force_setattr(self, "record_name", self.kind.removeprefix("protobuf:"))
+            force_setattr(self, "kind", "protobuf")
         if self.kind not in KINDS:
             raise OptionError(f"the {self.part}'s format must be {' or '.join(KINDS)}, not {self.kind!r}")
         if self.kind in ("string", "bytes") and self.schema is not None:
@@ -71,7 +83,7 @@ class Format(msgspec.Struct, frozen=True):
 
     @property
     def frame_size(self) -> int:
-        return 5 if self.kind in FRAMED else 0
+        return ID_FRAME_SIZE if self.kind in FRAMED else 0
 
     def resolve(self, topics: Iterable[str], connection: Connection | None) -> Format:
         """Returns this format with a checked schema: by default the registry's latest, on which all topics agree."""
@@ -100,21 +112,32 @@ class Format(msgspec.Struct, frozen=True):
         subject = checked.subject(topic)
         if subject == self.registered_under:
             return self
-        schema_id = registry.register(subject, json.dumps(checked.schema), _SCHEMA_TYPES[checked.kind])
+        text = checked.schema if checked.kind == "protobuf" else json.dumps(checked.schema)
+        references = registry.source_by_id(self.schema_id).references if self.references and self.schema_id else ()
+        schema_id = registry.register(subject, text, _SCHEMA_TYPES[checked.kind], references)
         return replace(checked, schema_id=schema_id, registered_under=subject)
 
     def for_writing(self, topic: str, kind: pa.DataType, connection: Connection | None) -> Format:
         """Readies this format to encode with its own schema, else the subject's latest, else one made from `kind`."""
         if self.kind in ("json", "csv") and self.schema is None:
             return self
-        if self.kind not in FRAMED or self.schema is not None:
-            return self._checked().register(topic, connection)
+        if self.kind not in FRAMED:
+            return self._checked()
+        from emberlog_connectors.transforms import refuse_transforms
+
+        refuse_transforms(self.with_registry(connection), self.subject(topic))
+        if self.schema is not None:
+            return self.register(topic, connection)
         if latest := self._latest(self.subject(topic), connection):
             return latest
         from emberlog_connectors.avro import avro_schema
         from emberlog_connectors.formats.json_schema import json_schema
 
         name = self.record_name or self.part.title()
+        if self.kind == "protobuf":
+            from emberlog_connectors.protobuf.casts import proto_schema
+
+            return replace(self, schema=proto_schema(kind, name)).register(topic, connection)
         if self.kind == "json-schema":
             return replace(self, schema=json_schema(kind) | {"title": name}).register(topic, connection)
         return replace(self, kind="avro", schema=avro_schema(kind, name)).register(topic, connection)
@@ -122,10 +145,20 @@ class Format(msgspec.Struct, frozen=True):
     def subject(self, topic: str) -> str:
         if self.strategy == "topic":
             return f"{topic}-{self.part}"
-        name = self.record_name or _name_of(self.schema)
+        given = self if self.schema is None else self._checked()
+        is_proto = given.kind == "protobuf" and given.schema is not None
+        name = given.message().full_name if is_proto else self.record_name or _name_of(given.schema)
         if not name:
             raise OptionError(f"this subject name strategy needs {self.part}.record.name, or a schema with a name")
         return name if self.strategy == "record" else f"{topic}-{name}"
+
+    def message(self) -> Descriptor:
+        """Returns the message that a Protobuf format with a schema reads and writes."""
+        from emberlog_connectors.protobuf.files import message_named, parse_file
+
+        if not isinstance(self.schema, str):
+            raise OptionError(f"the {self.part}'s format is protobuf, so its schema must be the text of a .proto file")
+        return message_named(parse_file(self.schema, self.references), self.record_name)
 
     def shape(self) -> ValueShape:
         from emberlog_connectors.formats.codecs import shape_of
@@ -155,7 +188,9 @@ class Format(msgspec.Struct, frozen=True):
     def _checked(self) -> Format:
         schema = _parsed(self.schema, self.part) if isinstance(self.schema, str) else self.schema
         kind = self.kind
-        if kind == "registry":
+        if kind == "registry" and is_protobuf(schema):
+            kind = "protobuf"
+        elif kind == "registry":
             kind = "avro" if is_avro(schema) else "json-schema"
         checked = replace(self, kind=kind, schema=schema)
         checked.shape()
@@ -175,16 +210,25 @@ class Format(msgspec.Struct, frozen=True):
             raise OptionError(f"the subject {subject} holds {found.kind}, and the {self.part}'s format is {self.kind}")
         return replace(found, registered_under=subject)
 
-    def of_id(self, schema_id: int, connection: Connection) -> Format:
+    def of_id(self, schema_id: SchemaId, connection: Connection) -> Format:
         from emberlog_connectors.registry import stored_schema
 
         stored = stored_schema(connection, schema_id)
         kind = next((kind for kind, name in _SCHEMA_TYPES.items() if name == stored.type), None)
         if kind is None:
-            raise OptionError(f"schema {schema_id} is {stored.type}, and only Avro and JSON Schema can be used")
-        found = replace(self, kind=kind, schema=stored.document, references=stored.references, schema_id=schema_id)
+            raise OptionError(f"schema {schema_id} is {stored.type}, which is not Avro, JSON Schema or Protobuf")
+        found = replace(self, kind=kind, schema_id=schema_id if isinstance(schema_id, int) else None)
+        if kind == "protobuf":
+            found = replace(found, schema=stored.resolved.text, references=dict(stored.resolved.referenced))
+        else:
+            found = replace(found, schema=stored.document, references=stored.references)
         found.shape()
         return found
+
+
+def is_protobuf(schema: Any) -> bool:
+    is_text = isinstance(schema, str) and not schema.lstrip().startswith(("{", "[", '"'))
+    return is_text and bool(_PROTO_TEXT.search(schema))
 
 
 def is_avro(schema: Any) -> bool:
@@ -220,7 +264,9 @@ def _name_of(schema: Any) -> str | None:
 
 def read_format(options: Options, part: str) -> Format | None:
     """Reads the format of the part "key" or "value". Returns None if no option is about that part."""
-    kind = options.choice(f"{part}.format", {kind: kind for kind in KINDS}, None)
+    prefix, _, message = (options.text(f"{part}.format") or "").strip().partition(":")
+    names_message = bool(message) and prefix.lower() == "protobuf"
+    kind = "protobuf" if names_message else options.choice(f"{part}.format", {kind: kind for kind in KINDS}, None)
     schema = options.text(f"{part}.schema")
     given = [name for name in _APPLIES_TO if options.text(f"{part}.{name}") is not None]
     if kind is None and schema is None and not given:
@@ -234,7 +280,7 @@ def read_format(options: Options, part: str) -> Format | None:
         schema,
         part=part,
         strategy=options.choice(f"{part}.subject.name.strategy", STRATEGIES, "topic"),
-        record_name=options.text(f"{part}.record.name"),
+        record_name=message or options.text(f"{part}.record.name"),
         recursion_depth=options.number(f"{part}.recursion.depth", None, least=0),
         delimiter="," if delimiter is None else delimiter,
     )

@@ -116,6 +116,13 @@ def _avro_default(field: AvroField) -> pa.Array:
     return values.flatten()[0]
 
 
+def arrow_shape(kind: pa.DataType, name: str = "") -> ValueShape:
+    """Returns the shape of a schema that says no more than its column's type."""
+    inner = [kind.item_field] if pa.types.is_map(kind) else map(kind.field, range(kind.num_fields))
+    is_struct = pa.types.is_struct(kind)
+    return ValueShape(kind, tuple(arrow_shape(each.type, each.name * is_struct) for each in inner), name)
+
+
 def ddl_shape(text: str) -> ValueShape:
     """Takes a list of columns, such as `id string not null, tags array<string>`, or one type."""
     tokens = _Tokens(text)

@@ -35,7 +35,7 @@ cdef class Source:
     cdef const unsigned char* take(self, long long count, str path) except NULL
     cdef const unsigned char* take_text(self, long long count, str path) except NULL
     cdef unsigned long long varint(self, str path) except? 0xFFFFFFFFFFFFFFFF
-    cdef long long number(self, str path) except? -1
+    cdef long long number(self, str path) except? 0x7FFFFFFFFFFFFFFF
 
 
 cdef class Step:

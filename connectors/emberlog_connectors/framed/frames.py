@@ -7,6 +7,7 @@ before the key or value. Readers then put it in front at once, so whatever keeps
 from collections.abc import Iterable
 from uuid import UUID
 
+Headers = Iterable[tuple[str, bytes | None]] | None
 SchemaId = int | str  # an id, or a GUID with its dashes
 
 ID_FRAME_SIZE, GUID_FRAME_SIZE = 5, 17
@@ -27,7 +28,7 @@ def schema_id_of(data: bytes) -> SchemaId | None:
     return int.from_bytes(data[1:size]) if size else None
 
 
-def with_frame(part: str, data: bytes | None, headers: Iterable[tuple[str, bytes | None]] | None) -> bytes | None:
+def with_frame(part: str, data: bytes | None, headers: Headers) -> bytes | None:
     """Returns a key or value after the last frame that its headers have for it, if they have any."""
     frames = [value for name, value in headers or () if name == HEADERS[part] and value and frame_size(value)]
     return frames[-1] + data if frames and data is not None else data

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro.schema import at, join
-from emberlog_connectors.errors import BadDataError
+from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.personal.columns import id_text, no_person
@@ -64,7 +64,10 @@ def decrypt_personal(
 
 def _shape(schema: Mapping[str, Any] | str) -> ValueShape:
     """Refuses a recursive schema: a personal field below the depth that it is unrolled to would stay in plain text."""
-    return Format(schema=schema, recursion_depth=0).resolve((), None).shape()
+    format = Format(schema=schema, recursion_depth=0).resolve((), None)
+    if format.kind == "protobuf":
+        raise OptionError("personal fields need Avro or JSON Schema, and this schema is Protobuf")
+    return format.shape()
 
 
 def seal_records(copies: list[Any], shape: ValueShape, connection: Connection) -> list[Any]:

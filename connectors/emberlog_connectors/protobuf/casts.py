@@ -116,7 +116,9 @@ def _derive_message(kind: pa.StructType, name: str, path: str, imports: set[str]
     lines = []
     for number, field in enumerate(kind, 1):
         if not _NAME.fullmatch(field.name):
-            raise OptionError(at(path, f"{field.name!r} can't name a Protobuf field: use letters, digits and underscores"))
+            raise OptionError(
+                at(path, f"{field.name!r} can't name a Protobuf field: use letters, digits and underscores")
+            )
         where, is_map = join(path, field.name), pa.types.is_map(field.type)
         item = field.type.item_type if is_map else field.type.value_type if is_list(field.type) else field.type
         if pa.types.is_struct(item):

@@ -394,7 +394,9 @@ def _skip(source: Source, tag: cython.longlong, path: str, depth: cython.int) ->
     elif wire in (FIXED64, FIXED32, DELIMITED):
         source.take(_length(source, path) if wire == DELIMITED else 8 if wire == FIXED64 else 4, path)
     elif wire != GROUP:
-        raise BadRecordError(path, "a group ends that did not begin" if wire == GROUP_END else f"{wire} is no wire type")
+        raise BadRecordError(
+            path, "a group ends that did not begin" if wire == GROUP_END else f"{wire} is no wire type"
+        )
     elif depth == MAX_NESTING:
         raise BadRecordError(path, f"groups are nested more than {MAX_NESTING} levels deep")
     else:

@@ -1,6 +1,7 @@
 """A message's descriptor as a tree of fields, each with the Arrow type of its column."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -117,6 +118,18 @@ def type_name(field: FieldDescriptor) -> str:
 def wire_of(field: FieldDescriptor) -> int:
     name = type_name(field)
     return SCALARS[name].wire if name in SCALARS else GROUP if name == "group" else DELIMITED
+
+
+def lost_fields(writer: Descriptor, reader: Descriptor) -> Iterator[str]:
+    """Yields the path of each field whose number the reader lacks."""
+    pending, seen = [(writer, reader, "")], {(writer, reader)}
+    for written, read, path in pending:
+        for field in written.fields:
+            if (kept := read.fields_by_number.get(field.number)) is None:
+                yield path + field.name
+            elif all(pair := (field.message_type, kept.message_type)) and pair not in seen:
+                seen.add(pair)
+                pending.append((*pair, f"{path}{field.name}."))
 
 
 @lru_cache(maxsize=64)

@@ -10,6 +10,7 @@ from pyspark.sql import types as sql
 from emberlog_common.kafka.records.columns import BinaryColumn, HeadersColumn
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats import Encoder, Format
+from emberlog_connectors.framed.headers import without_frames
 from emberlog_connectors.sink.options import SinkOptions
 
 _BYTES = (sql.StringType, sql.BinaryType, sql.NullType)
@@ -52,6 +53,9 @@ class RowSplitter:
             for name in ("key", "value", "headers", "partition")
         )
         assert values is not None
+        if self._formats and headers is not None and headers.null_count < len(headers):
+            # A frame that was copied from the source's headers would overrule the one that is written now.
+            headers = without_frames(list(self._formats), headers)
         return TopicRows(
             topic,
             batch.num_rows,

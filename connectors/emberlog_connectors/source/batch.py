@@ -6,6 +6,7 @@ rows from the others. `pruning` skips data without that fault.
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, InputPartition
@@ -62,7 +63,7 @@ class BatchReader(DataSourceReader):
 
 def latest_records(connection: Connection, topic: str, count: int) -> Generator[Columns, None, None]:
     """Yields about `count` records from the end of each partition, for a look at what a topic holds."""
-    options = SourceOptions.subscribing(connection, [topic])
+    options = replace(SourceOptions.subscribing(connection, [topic]), include_headers=True)
     with closing(open_logs(options.access)) as logs:
         topics = options.subscription.find(logs)
         ends = logs.offsets(dict.fromkeys(partitions_of(topics), LATEST))

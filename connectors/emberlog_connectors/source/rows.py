@@ -1,6 +1,7 @@
 """The source's columns, as Arrow batches that wrap the kernel's buffers without a copy."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -17,6 +18,8 @@ from emberlog_connectors.source.scan import scan
 from emberlog_connectors.source.tasks import ScanTask
 from emberlog_connectors.spark_internals.conversions import arrow_schema_of, nullable_spark_type_of
 
+_PARTS = ("key", "value")
+_HEADER_LIST = pa.list_(pa.struct({"key": pa.string(), "value": pa.binary()}))
 _HEADER = sql.StructType().add("key", sql.StringType()).add("value", sql.BinaryType())
 _BAD_RECORD = (
     sql.StructType().add("key", sql.BinaryType()).add("value", sql.BinaryType()).add("reason", sql.StringType())
@@ -26,13 +29,15 @@ _BAD_RECORD = (
 class RowBuilder(Protocol):
     """Makes a source's rows out of one partition's decoded records."""
 
+    needs_headers: bool
+
     def rows(self, partition: TopicPartition, columns: Columns) -> pa.RecordBatch: ...
 
 
 def read_task(task: InputPartition, options: SourceOptions, builder: RowBuilder) -> Iterator[pa.RecordBatch]:
     """Spark makes up a task of its own when a query has none."""
     if isinstance(task, ScanTask):
-        for partition, columns in scan(task, options):
+        for partition, columns in scan(task, replace(options, include_headers=builder.needs_headers)):
             yield builder.rows(partition, columns)
 
 
@@ -41,7 +46,9 @@ class KafkaRowBuilder:
 
     def __init__(self, options: SourceOptions, formats: Mapping[str, Format] | None = None) -> None:
         self.formats, self._access = dict(formats or {}), options.access
-        self._bad_record_column = options.bad_record_column
+        self._bad_record_column, self._shows_headers = options.bad_record_column, options.include_headers
+        self._framed = [part for part, format in self.formats.items() if format.frame_size]
+        self.needs_headers = options.include_headers or bool(self._framed)  # a frame may be in a header
         types = {part: spark_type(format) for part, format in self.formats.items()}
         self.schema = (
             sql.StructType()
@@ -59,13 +66,13 @@ class KafkaRowBuilder:
             if not name or name.lower() in map(str.lower, self.schema.names):
                 raise OptionError(f"badRecordColumn must name a new column, not {name!r}")
             self.schema.add(name, _BAD_RECORD)
-        if not self._access.connection.registry_url and any(format.frame_size for format in self.formats.values()):
+        if not self._access.connection.registry_url and self._framed:
             raise OptionError("set schema.registry.url, or choose a format with no framing: json, csv or string")
         self._arrow = arrow_schema_of(self.schema)
 
     def rows(self, partition: TopicPartition, columns: Columns) -> pa.RecordBatch:
         count = columns.row_count
-        stored = {"key": binary(columns.keys, count), "value": binary(columns.values, count)}
+        stored = dict(zip(_PARTS, keys_and_values(columns, self._framed), strict=True))
         offsets = numbers(pa.int64(), columns.offsets, count)
         decoded, reasons = self._decode(stored, partition, offsets)
         arrays = [
@@ -77,9 +84,11 @@ class KafkaRowBuilder:
             numbers(pa.timestamp("us", "UTC"), columns.timestamps, count),
             numbers(pa.int32(), columns.timestamp_types, count),
         ]
-        if columns.headers is not None:
+        if self._shows_headers and columns.headers is not None:
             arrays.append(_headers(columns.headers, count, self._arrow.field("headers").type))
         if self._bad_record_column:
+            if reasons is not None and self._framed:  # a dead letter is made of this, and has no headers
+                stored["key"] = keys_and_values(columns, ["key"])[0]
             arrays.append(_bad_records(stored, reasons, self._arrow.field(self._bad_record_column).type))
         return pa.RecordBatch.from_arrays(arrays, schema=self._arrow)
 
@@ -122,8 +131,23 @@ def _bad_records(stored: dict[str, pa.Array], reasons: pa.StringArray | None, ki
         return pa.nulls(len(stored["value"]), kind)
     import pyarrow.compute as pc
 
-    parts = [pc.if_else(reasons.is_valid(), stored[part], None) for part in ("key", "value")]
+    parts = [pc.if_else(reasons.is_valid(), stored[part], None) for part in _PARTS]
     return pa.StructArray.from_arrays([*parts, reasons], fields=list(kind), mask=reasons.is_null())
+
+
+def keys_and_values(columns: Columns, framed: Collection[str]) -> tuple[pa.Array, pa.Array]:
+    """In the parts that are `framed`, a frame that came in a header is put in front of the bytes."""
+    count, headers = columns.row_count, columns.headers
+    keys, values = binary(columns.keys, count), binary(columns.values, count)
+    if not framed or headers is None or not headers.names.data:
+        return keys, values
+    from emberlog_connectors.framed.headers import with_frames
+
+    lists = _headers(headers, count, _HEADER_LIST)
+    return (
+        with_frames("key", keys, lists) if "key" in framed else keys,
+        with_frames("value", values, lists) if "value" in framed else values,
+    )
 
 
 def binary(column: BinaryColumn, count: int, kind: pa.DataType = None) -> pa.Array:

@@ -57,10 +57,13 @@ def produce(
     compression: Annotated[CompressionType, typer.Option("--compression", "-z")] = CompressionType.NONE,
     tombstone: Annotated[bool, typer.Option("--tombstone", "-Z", help="Send an empty value as null.")] = False,
     encode: Annotated[
-        bool, typer.Option("--encode", "-e", help="Take JSON, and write it with the topic's Avro or JSON schema.")
+        bool, typer.Option("--encode", "-e", help="Take JSON, and write it with the topic's schema.")
     ] = False,
     subject: Annotated[
         str | None, typer.Option(callback=require_text, help="Encode values with this subject, not TOPIC-value.")
+    ] = None,
+    message: Annotated[
+        str | None, typer.Option(callback=require_text, help="Encode values as this Protobuf message, not the first.")
     ] = None,
     servers: Broker = None,
     url: Registry = None,
@@ -78,10 +81,10 @@ def produce(
     }
     connection, stdin = connect_admin(servers, url).connection, cast("BufferedReader", sys.stdin.buffer)
     batches = read_lines(stdin, None if key is None else os.fsencode(key), separator, tombstone)
-    if encode or subject:
+    if encode or subject or message:
         from emberlog.records.codecs import encode_lines
 
-        batches = encode_lines(batches, connection, topic, subject or f"{topic}-value")
+        batches = encode_lines(batches, connection, topic, subject or f"{topic}-value", message)
     with Sender(connection, topic, compression) as sender:
         for line in chain.from_iterable(batches):
             sender.send(line.number, key=line.key, value=line.value, **shared)
@@ -103,7 +106,7 @@ def consume(
     uncommitted: Annotated[
         bool, typer.Option("--uncommitted", help="Also print the records of open and aborted transactions.")
     ] = False,
-    decode: Annotated[bool, typer.Option("--decode", "-d", help="Print Avro and JSON Schema records as JSON.")] = False,
+    decode: Annotated[bool, typer.Option("--decode", "-d", help="Print records that have a schema as JSON.")] = False,
     servers: Broker = None,
     url: Registry = None,
     as_json: AsJson = False,
@@ -139,18 +142,20 @@ def _plain(as_json: bool) -> Renderer:
 
 def _decoding(admin: "Admin", as_json: bool) -> Renderer:
     from emberlog.records.codecs import RecordDecoder
+    from emberlog_connectors.framed.frames import with_frame
 
     decoder = RecordDecoder(admin.connection)
 
     def render(messages: list[Any]) -> Iterator[bytes]:
-        # Plain keys, such as numbers, may look framed. So only the topics that have a key schema are tried.
-        typed = [one.key() if as_json and f"{one.topic()}-key" in decoder.subjects else None for one in messages]
-        rows = zip(messages, decoder.decode(typed), decoder.decode([one.value() for one in messages]), strict=True)
-        for message, (key, _), (value, problem) in rows:
+        keys = [decoder.framed_key(one.topic(), one.key(), one.headers()) if as_json else None for one in messages]
+        values = [with_frame("value", one.value(), one.headers()) for one in messages]
+        rows = zip(messages, decoder.decode(keys), decoder.decode(values), strict=True)
+        for message, (key, key_problem), (value, problem) in rows:
             if problem:
+                value = json_bytes(message.value())
                 place = f"{message.topic()}-{message.partition()} offset {message.offset()}"
                 print(printable(f"warning: {place} is not decoded: {problem}"), file=sys.stderr)
-            key = json_bytes(message.key()) if key is None else key
+            key = json_bytes(message.key()) if key is None or key_problem else key
             yield json.dumps(_describe(message, key, value) if as_json else value).encode()
 
     return render

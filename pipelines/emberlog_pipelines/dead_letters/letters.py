@@ -20,6 +20,7 @@ from emberlog_common.kafka.ranges import OffsetsDeletedError, RangeReader
 from emberlog_common.kafka.records.record import Record
 from emberlog_common.text import printable
 from emberlog_connectors.formats import Format
+from emberlog_connectors.framed.frames import with_frame
 from emberlog_pipelines.schemas import DEAD_LETTER
 from emberlog_pipelines.stages.oversize import record_size, size_pointed_to
 from emberlog_registry.client import NotFoundError, RegistryClient
@@ -115,9 +116,11 @@ class DeadLetterTopic:
         if exists and letter.offset in offset_ranges(cluster, [partition])[partition]:
             with suppress(OffsetsDeletedError):
                 for record in RangeReader.of(cluster, partition).records(range(letter.offset, letter.offset + 1)):
-                    # A later topic of the same name has another record at that offset.
-                    if (record.timestamp, record_size(record.key, record.value)) == (letter.timestamp_ms, size):
-                        return letter._replace(key=record.key, value=record.value)
+                    framed = [with_frame(part, getattr(record, part), record.headers) for part in ("key", "value")]
+                    for key, value in (framed, (record.key, record.value)):
+                        # A later topic of the same name has another record at that offset.
+                        if (record.timestamp, record_size(key, value)) == (letter.timestamp_ms, size):
+                            return letter._replace(key=key, value=value)
         raise RecordGoneError(
             "letter {}:{} only points to its record, ".format(*letter.id)
             + f"which is no longer at offset {letter.offset} of {partition}"

@@ -15,8 +15,12 @@ from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.confluent import explain_error, new_producer
 from emberlog_common.kafka.records.compression import MAX_DECOMPRESSED_BYTES
 from emberlog_common.kafka.topics import ensure_topics
+from emberlog_connectors.errors import OptionError
+from emberlog_connectors.formats.writers import written_message
+from emberlog_connectors.framed.frames import HEADERS, schema_id_of
 from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, Letter, RecordGoneError, find_topic
 from emberlog_pipelines.stages.messages import REDRIVE_HEADER
+from emberlog_registry.client import NotFoundError
 
 _LETTERS_PER_TRANSACTION = 10_000
 _BYTES_PER_TRANSACTION = 16 * 2**20
@@ -61,11 +65,21 @@ class Redrive:
             except RecordGoneError as error:
                 gone.append(error)
 
+    def _as_produced(self, key: bytes | None) -> tuple[bytes | None, list[tuple[str, bytes]]]:
+        """Moves a key's GUID back into its header, since compaction knows a key by its bytes."""
+        if key and isinstance(guid := schema_id_of(key), str):
+            with suppress(NotFoundError, OptionError):  # then the key only looks framed
+                _, size = written_message(self._topic.cluster.connection, guid, key)
+                return key[size:], [(HEADERS["key"], key[:size])]
+        return key, []
+
     def _commit(self, letters: list[Letter]) -> None:
         producer, refusals = self._producer, list[str]()
         partitions = [
             one.partition if one.partition < self._partition_count(one.topic) else _ANY_PARTITION for one in letters
         ]
+
+        keys = [self._as_produced(one.key) for one in letters]
 
         def note(error: KafkaError | None, message: Any) -> None:
             if error and error.code() not in _PURGED:
@@ -73,8 +87,9 @@ class Redrive:
 
         try:
             producer.begin_transaction()
-            for one, partition in zip(letters, partitions, strict=True):
-                producer.produce(one.topic, one.value, one.key, partition, note, headers=[(REDRIVE_HEADER, one.reason)])
+            for one, partition, (key, frames) in zip(letters, partitions, keys, strict=True):
+                headers = [(REDRIVE_HEADER, one.reason), *frames]
+                producer.produce(one.topic, one.value, key, partition, note, headers=headers)
             producer.produce(self._topic.ledger, self._topic.ledger_entry(letters), on_delivery=note)
             producer.commit_transaction(2 * _TIMEOUT)
         except (KafkaException, SystemError) as failure:  # the latter wraps a fatal error among delivery reports

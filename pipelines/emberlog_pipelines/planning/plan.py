@@ -1,6 +1,6 @@
 """The plan: a checked validation, laid out for the stages. This is what Spark's workers receive."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -51,6 +51,10 @@ class InputTopic:
     def record_type(self) -> pa.StructType:
         kind = self.format.arrow_type()
         return kind if pa.types.is_struct(kind) else pa.struct([("value", kind)])
+
+
+def framed_topics(inputs: Iterable[InputTopic]) -> list[str]:
+    return [each.topic for each in inputs if each.format.frame_size]
 
 
 @dataclass(frozen=True)

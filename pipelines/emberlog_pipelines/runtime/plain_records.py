@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.avro import AvroDecoder, AvroError, avro_schema
+from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.codecs import unframed_decoder
-from emberlog_connectors.formats.format import Decoder
+from emberlog_connectors.formats.format import Decoder, is_protobuf
 from emberlog_pipelines.planning.plan import InputTopic
+from emberlog_pipelines.stages.enriching import fitting
 
 _FRAME = bytes(5)  # the registry's framing, with the schema id 0
 
@@ -27,9 +29,10 @@ class PlainRecords:
         schema = given or declared.schema
         if schema is None and declared.kind not in ("string", "bytes"):
             raise DefinitionError(f"there is no registry here, so give the Harness a schema for {topic}")
-        is_columns = isinstance(schema, str) and not schema.lstrip().startswith("{")
-        format = Format("json" if is_columns else declared.kind, schema).resolve([topic], None)
-        if format.kind != "avro":
+        is_text = isinstance(schema, str) and not schema.lstrip().startswith("{")
+        kind = "protobuf" if is_protobuf(schema) else "json" if is_text else declared.kind
+        format = Format(kind, schema, record_name=declared.record_name).resolve([topic], None)
+        if format.kind not in ("avro", "protobuf"):
             with suppress(AvroError):
                 format = Format("avro", avro_schema(InputTopic(topic, format).record_type, "Record"))
         self._topic = topic
@@ -38,15 +41,22 @@ class PlainRecords:
         if format.kind == "avro":
             self.format, self._avro = format, fastavro.parse_schema(format.schema)
             self.decoder = AvroDecoder(format.schema, {0: format.schema}.__getitem__)
+        elif format.kind == "protobuf":
+            from emberlog_connectors.protobuf.decoder import ProtobufDecoder
+
+            self.format, message = format, format.message()
+            self.decoder = ProtobufDecoder(message, lambda _: message.file)
         else:
             self.format, self._avro = replace(format, kind="json"), None
             self.decoder = unframed_decoder(self.format, self.format.shape(), closed=False)
 
     def write(self, record: Mapping[str, Any]) -> bytes:
         try:
+            if self.format.kind == "protobuf":
+                return self._as_protobuf(record)
             return self._as_json(dict(record)) if self._avro is None else self._as_avro(dict(record), self._avro)
-        except (fastavro.validation.ValidationError, ValueError, TypeError) as misfit:
-            cause = " ".join(str(misfit).split())
+        except (fastavro.validation.ValidationError, BadDataError, ValueError, TypeError, OverflowError) as misfit:
+            cause = " ".join(str(misfit).split()).removesuffix(" (row 0 of the batch)")
             raise DefinitionError(f"the record does not fit the schema of {self._topic}: {cause}") from None
 
     def read(self, value: bytes) -> dict[str, Any]:
@@ -57,6 +67,12 @@ class PlainRecords:
         fastavro.validate(record, schema)
         fastavro.schemaless_writer(written := io.BytesIO(), schema, record, strict_allow_default=True)
         return _FRAME + written.getvalue()
+
+    def _as_protobuf(self, record: Mapping[str, Any]) -> bytes:
+        from emberlog_connectors.protobuf.encoder import ProtobufEncoder
+
+        values = pa.array([fitting(self.decoder.type, "the record", "it")(record)], self.decoder.type)
+        return bytes(ProtobufEncoder(self.format.message(), 0).encode(values)[0].as_py())
 
     def _as_json(self, record: dict[str, Any]) -> bytes:
         value = msgspec.json.encode(record)

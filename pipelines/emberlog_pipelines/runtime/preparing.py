@@ -8,12 +8,16 @@ from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec.structs import replace as replace_fields
+
 from emberlog_common import logs
 from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import BROKER_DEFAULT, ensure_topics, partition_counts
+from emberlog_connectors.formats.codecs import plain_encoder
 from emberlog_connectors.registry import registry_client, value_subject
+from emberlog_connectors.transforms import refuse_transforms, transforms_of
 from emberlog_pipelines.api.keys import key_name, paths_of
 from emberlog_pipelines.api.lookups import lookups_of
 from emberlog_pipelines.planning.plan import Plan
@@ -49,6 +53,8 @@ def prepare(validation: Validation, settings: AppSettings) -> Prepared:
                 f"the look-up topic {lookup.topic} does not exist{_nearest(lookup.topic, connection)}"
             )
 
+    _refuse_skipped_transforms(plan, connection)
+
     wanted: dict[str, Mapping[str, str]] = {source.topic: {} for source in (plan.source, *plan.feeds, *plan.awaited)}
     wanted |= {out.topic: out.settings for out in plan.outputs}
     wanted |= {source.topic: {"cleanup.policy": "compact"} for source in plan.lookups}
@@ -68,6 +74,16 @@ def prepare(validation: Validation, settings: AppSettings) -> Prepared:
     register = registry_client(connection).register
     ids = {out.topic: register(value_subject(out.topic), json.dumps(out.schema)) for out in plan.outputs if out.schema}
     return Prepared(planned, ids)
+
+
+def _refuse_skipped_transforms(plan: Plan, connection: Connection) -> None:
+    for topic in [out.topic for out in plan.outputs if out.schema]:
+        refuse_transforms(connection, value_subject(topic))
+    for copy in plan.copies:
+        refuse_transforms(connection, value_subject(copy), transforms_of(connection, value_subject(plan.source.topic)))
+    if plan.enrichment and plan.topics.passed:
+        refuse_transforms(connection, value_subject(plan.topics.passed))
+        plain_encoder(replace_fields(plan.enrichment.format, schema_id=0))  # it refuses a mark that it can't honour
 
 
 def warn_of_empty_lookups(plan: Plan, connection: Connection) -> None:
@@ -108,7 +124,7 @@ def warn_of_disorder(plan: Plan, settings: AppSettings) -> None:
 
 def _fields_equal_to_key(plan: Plan, paths: set[str], settings: AppSettings) -> set[str]:
     from emberlog_connectors.source.batch import latest_records
-    from emberlog_connectors.source.rows import binary
+    from emberlog_connectors.source.rows import keys_and_values
     from emberlog_pipelines.api.records import field_as_text
     from emberlog_pipelines.stages.inputs import Decoders
 
@@ -116,8 +132,8 @@ def _fields_equal_to_key(plan: Plan, paths: set[str], settings: AppSettings) -> 
     agree, differ = set[str](), set[str]()
     with closing(latest_records(settings.connection, plan.source.topic, _SAMPLE)) as sample:
         for columns in sample:
-            keys = binary(columns.keys, columns.row_count).to_pylist()
-            records, _ = decoders.decode(plan.source.topic, binary(columns.values, columns.row_count))
+            stored, values = keys_and_values(columns, ["value"] if plan.source.format.frame_size else [])
+            keys, (records, _) = stored.to_pylist(), decoders.decode(plan.source.topic, values)
             for path in paths:
                 for key, text in zip(keys, field_as_text(records, path).to_pylist(), strict=True):
                     if text is not None:

@@ -13,6 +13,7 @@ import cython
 import pyarrow as pa
 from msgspec.structs import replace
 
+from emberlog_connectors.framed.frames import GUID_FRAME_SIZE
 from emberlog_pipelines.api.keys import POSITION, key_column, position_id
 from emberlog_pipelines.api.records import to_objects
 from emberlog_pipelines.api.validators import AwaitingValidator
@@ -181,7 +182,9 @@ class _Gate:
     @cython.cfunc
     def is_new(self, incoming: Any, id: Any, may_repeat: cython.bint) -> cython.bint:
         # The frame is left out, because its schema id may differ between two sends of one record.
-        digest = blake2b(incoming.value[self._frame_size :], digest_size=8).digest()
+        value: bytes = incoming.value
+        start: cython.Py_ssize_t = GUID_FRAME_SIZE if self._frame_size and value[0] else self._frame_size
+        digest = blake2b(value[start:], digest_size=8).digest()
         first = self._seen.get(id, incoming.time)
         if first is None:
             self._seen.put(id, digest, incoming)

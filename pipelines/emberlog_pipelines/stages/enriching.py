@@ -27,7 +27,7 @@ class Enricher:
 
     def __init__(self, enrichment: Enrichment, encoder: Encoder, space: Workspace) -> None:
         self._function, self._encoder, self._type = enrichment.function, encoder, enrichment.format.arrow_type()
-        self._fit = _fitting(self._type, "the record")
+        self._fit = fitting(self._type, "the record", "the schema for `passed`")
         as_check = cast(Check, SimpleNamespace(name=ENRICH, severity="error", _part=0))
         self._caller = space.caller(as_check, self._make_row)
         self._rows: list[Any] = []
@@ -80,20 +80,20 @@ def _shared_fields(record: DecodedRecord, kind: pa.StructType) -> dict[str, Any]
     return {name: getattr(record, name) for name in kind.names if name in record.__names__}
 
 
-def _fitting(kind: pa.DataType, path: str) -> Callable[[Any], Any]:
+def fitting(kind: pa.DataType, path: str, schema: str) -> Callable[[Any], Any]:
     """Returns what readies a value for Arrow, which would drop an unknown field or a fraction in silence."""
     if pa.types.is_struct(kind):
-        fields = {field.name: _fitting(field.type, field.name) for field in kind}
+        fields = {field.name: fitting(field.type, field.name, schema) for field in kind}
 
         def fit(value: Any) -> Any:
             given = _shared_fields(value, kind) if isinstance(value, DecodedRecord) else dict(value)
             if unknown := given.keys() - fields.keys():
-                raise ValueError(f"the schema for `passed` has no field {min(map(str, unknown))} in {path}")
+                raise ValueError(f"{schema} has no field {min(map(str, unknown))} in {path}")
             return {name: fields[name](each) for name, each in given.items()}
 
     elif pa.types.is_map(kind) or pa.types.is_list(kind):
         is_map = pa.types.is_map(kind)
-        item = _fitting(kind.item_type if is_map else kind.value_type, path)
+        item = fitting(kind.item_type if is_map else kind.value_type, path, schema)
 
         def fit(value: Any) -> Any:
             if isinstance(value, str | bytes):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from emberlog_pipelines.api.keys import POSITION, key_column, position_id
 from emberlog_pipelines.api.records import to_objects
-from emberlog_pipelines.planning.plan import InputTopic, TopicNames
+from emberlog_pipelines.planning.plan import InputTopic, TopicNames, framed_topics
 from emberlog_pipelines.planning.shape import Stage, hash_of
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.lanes import lane_copies
@@ -40,7 +40,7 @@ class Intake:
     def __init__(self, inputs: Sequence[InputTopic], topics: TopicNames, decoders: Decoders, buckets: int) -> None:
         self._sources = {source.topic: source for source in inputs} | {topics.retries: inputs[0]}
         self._records_topic, self._retries_topic, self._answers_topic = inputs[0].topic, topics.retries, topics.answers
-        self._decoders, self._buckets = decoders, buckets
+        self._decoders, self._buckets, self.framed = decoders, buckets, framed_topics(inputs)
         self._times: dict[tuple[str, int], int] = {}
 
     def open(self, round: Round) -> Packed:

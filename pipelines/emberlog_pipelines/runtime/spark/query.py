@@ -5,6 +5,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from emberlog_pipelines.api.validators import ColumnValidator
+from emberlog_pipelines.planning.plan import framed_topics
 from emberlog_pipelines.planning.validation import Planned
 from emberlog_pipelines.runtime.history import History
 from emberlog_pipelines.runtime.spark.columns import parcels_and_objections
@@ -50,7 +51,7 @@ def observing_usage(output: DataFrame) -> DataFrame:
 def _reader_config(config: WorkerConfig, options: dict[str, str], replay_until: int) -> ReaderConfig:
     plan, connection = config.plan, config.connection
     return ReaderConfig(
-        options={**options, "includeHeaders": str(bool(plan.feeds))},
+        options={**options, "includeHeaders": str(bool(plan.feeds or framed_topics(plan.inputs)))},
         inputs=plan.inputs,
         buckets=config.shape.buckets,
         with_record=bool(plan.column_checks),

@@ -38,7 +38,7 @@ class SourceRows:
         self, round: Round, partition: TopicPartition, columns: Columns, raised: Mapping[int, tuple[str, ...]]
     ) -> Iterator[pa.RecordBatch]:
         """`raised` has the checks that raised when the round was published, by offset."""
-        if not (inputs := input_records(partition, columns)):
+        if not (inputs := input_records(partition, columns, self._intake.framed)):
             return
         for row in _redriven(columns):
             inputs[row].redriven = True
