@@ -144,7 +144,7 @@ class App:
             max_error_rate: The job stops when validators raise for more than this share of recent records.
             enrich: A function of a record and of each check's `passing` values, by name, but for the reserving
                 ones'. It returns a dict of the fields to set in the record for `passed`.
-            passed_schema: The enriched records' schema: Avro, JSON Schema or Protobuf. By default, the registry's latest.
+            passed_schema: The enriched records' schema, in a format of the registry's. By default, its latest.
 
         Raises:
             EmberlogError: An argument or a validator is not valid, or the App already validates a topic.

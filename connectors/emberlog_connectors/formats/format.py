@@ -68,7 +68,7 @@ class Format(msgspec.Struct, frozen=True):
     registered_under: str | None = None
     references: dict[
         str, Any
-    ] = {}  # the documents behind a JSON Schema's `$ref`s, or the texts that a `.proto` imports
+    ] = {}  # the documents behind a JSON Schema's `$ref`s, or a `.proto` file's imports
 
     def __post_init__(self) -> None:
         if str(self.kind).startswith("protobuf:"):

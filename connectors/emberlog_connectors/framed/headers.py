@@ -25,7 +25,7 @@ def bodies_of(records: pa.Array, frames: pa.Array) -> pa.Array:
 
 
 def with_frames(part: str, records: pa.Array, headers: pa.ListArray | None) -> pa.Array:
-    """Returns keys or values, each after the last frame that its headers have for it. A header is a name and a value."""
+    """Returns keys or values, each after the last frame that its headers have for it."""
     if headers is None or not len(headers.values):
         return records
     names, values = headers.flatten().flatten()

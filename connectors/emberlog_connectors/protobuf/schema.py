@@ -62,7 +62,8 @@ _WELL_KNOWN = {
         "timestamp": "Timestamp",
         "duration": "Duration",
         "json": "Struct Value ListValue",
-        "wrapper": "BoolValue BytesValue DoubleValue FloatValue Int32Value Int64Value StringValue UInt32Value UInt64Value",
+        "wrapper": "BoolValue BytesValue StringValue DoubleValue FloatValue "
+        "Int32Value Int64Value UInt32Value UInt64Value",
     }.items()
     for name in names.split()
 }
