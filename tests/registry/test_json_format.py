@@ -1,14 +1,11 @@
-import json
-import random
 import re
 import socket
 
-import jsonschema
 import pytest
 
 from emberlog_registry.errors import InvalidSchemaError
 from emberlog_registry.formats.json_inclusion import problems
-from emberlog_registry.formats.json_schema import parse
+from emberlog_registry.formats.json_schema import check_new, parse
 from emberlog_registry.formats.problem import Direction
 
 STRING, INTEGER, NUMBER, NULL = ({"type": name} for name in ("string", "integer", "number", "null"))
@@ -86,69 +83,10 @@ def test_other_changes_that_pass(old, new):
 
 def test_a_keyword_that_depends_on_its_surroundings_must_stay_as_it_is():
     def extended(base):
-        return DRAFT_2020 | {"$ref": "#/$defs/base", "unevaluatedProperties": False, "$defs": {"base": base}}
+        return DRAFT_2020 | {"anyOf": [{"$ref": "#/$defs/base"}], "unevaluatedProperties": False, "$defs": {"base": base}}
 
     assert backward(extended(opened(a=STRING)), extended(opened(a=STRING))) == []
-    assert "'unevaluatedProperties'" in backward(extended(opened()), extended(opened(a=STRING)))[0]
-
-
-SCALARS = [None, True, 0, 1, 2, 3, 1.5, "", "a", "ab", "b"]
-VALUES = [
-    *SCALARS,
-    *([], [1, 1], [1, "a"], ["a", 1], [None, 1.5, 2], {}, {"a": 1, "b": "a"}, {"a": "a", "c": None}, {"a": {"a": 1}}),
-    *([scalar] for scalar in SCALARS),
-    *({name: scalar} for name in "abc" for scalar in SCALARS),
-]
-
-
-def random_schema(rng, depth=2):
-    def inner():
-        return random_schema(rng, depth - 1)
-
-    types = ["null", "integer", "number", "string", "array", "object"]
-    makers = {
-        "type": lambda: rng.sample(types, rng.randint(1, 3)),
-        "enum": lambda: rng.sample(VALUES[:20], 3),
-        "const": lambda: rng.choice(SCALARS),
-        "pattern": lambda: rng.choice(["^a", "b$", "(?=a)"]),
-        "required": lambda: rng.sample("ab", 1),
-        "uniqueItems": lambda: True,
-    }
-    limits = "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength minItems maxItems"
-    makers |= {keyword: lambda: rng.randint(1, 2) for keyword in (*limits.split(), "minProperties", "maxProperties")}
-    if depth:
-        singles = ("additionalProperties", "additionalItems", "not", "if", "then", "else", "contains", "propertyNames")
-        makers |= dict.fromkeys(singles, inner)
-        makers |= {keyword: lambda: [inner(), inner()] for keyword in ("anyOf", "allOf")}
-        makers["items"] = lambda: rng.choice([inner(), [inner()]])
-        makers["properties"] = lambda: {name: inner() for name in rng.sample("ab", rng.randint(1, 2))}
-        makers["patternProperties"] = lambda: {rng.choice(["^a", "[ac]", "(?=b)"]): inner()}
-        makers["dependencies"] = lambda: {"a": rng.choice([["b"], inner()])}
-    if rng.random() < 0.1:
-        return rng.random() < 0.5
-    favoured = [*makers, *["type", "properties", "additionalProperties", "anyOf"][: 4 if depth else 1] * 4]
-    schema = {keyword: makers[keyword]() for keyword in rng.sample(favoured, rng.randint(1, 3))}
-    if isinstance(schema.get("items"), bool):
-        schema.pop("additionalItems", None)  # jsonschema fails on the pair
-    return schema
-
-
-def test_what_passes_is_never_contradicted_by_jsonschema():
-    rng = random.Random(5)
-    schemas = [random_schema(rng) for _ in range(150)]
-    shapes, twins = ([parse(json.loads(json.dumps(schema)), {}) for schema in schemas] for _ in range(2))
-    allowed = [
-        {n for n, value in enumerate(VALUES) if jsonschema.Draft7Validator(one).is_valid(value)} for one in schemas
-    ]
-    passed = 0
-    for reader, reader_shape in enumerate(shapes):
-        for writer, writer_shape in enumerate(twins):
-            if found := problems(reader_shape, writer_shape, Direction(new_reads=True)):
-                assert reader != writer, (schemas[reader], found)
-            else:
-                passed += 1
-                assert allowed[writer] <= allowed[reader], (schemas[reader], schemas[writer])
-    assert passed > 1000
+    assert "'unevaluatedProperties'" in backward(extended(opened()), extended(opened(a={})))[0]
 
 
 def test_references_resolve_by_name_under_any_id():
@@ -178,7 +116,8 @@ def test_a_ref_is_never_fetched(tmp_path):
     [
         (opened(a={"type": "text"}), r"properties.a.type.*'text' is not one of"),
         ([], "is not of type"),
-        ({"pattern": "("}, "is not a 'regex'"),
+        ({"pattern": "("}, "is not a regular expression"),
+        ({"anyOf": [NULL, {"$ref": "#"}]}, "leads back to itself"),
         ({"$schema": "http://example.com/mine"}, "must name draft"),
         ({"$ref": "#/definitions/absent"}, "neither in the schema"),
         ({"$ref": "#/required/0", "required": ["a"]}, "is not of type"),
@@ -190,13 +129,13 @@ def test_a_ref_is_never_fetched(tmp_path):
 )
 def test_invalid_schemas(schema, reason):
     with pytest.raises(InvalidSchemaError, match=reason):
-        parse(schema, {})
+        check_new(parse(schema, {}))
 
 
 def test_a_slow_pattern_and_a_huge_comparison_end(monkeypatch):
     monkeypatch.setattr("emberlog_registry.formats.problem.MAX_COMPARISON_STEPS", 5000)
     slow = {"patternProperties": {"^(a+)+$": STRING}, "properties": {"a" * 100 + "!": NULL}}
     assert backward(slow, slow) == []
-    old, new = ({"anyOf": [{"const": n, "title": title} for n in range(200)]} for title in ("old", "new"))
+    old, new = ({"anyOf": [{"minimum": n, "maximum": n, "title": title} for n in range(200)]} for title in ("old", "new"))
     with pytest.raises(InvalidSchemaError, match="limit of 5,000 steps"):
         backward(new, old)

@@ -1,46 +1,40 @@
-"""A JSON Schema as a graph of shapes: one spelling for all drafts, with each `$ref` turned into an edge.
-
-`Facts` are what is known of a value that fits several shapes at once, and which simple keywords that satisfies.
-"""
+"""A JSON Schema as a graph of shapes: one spelling for all drafts, with each `$ref` turned into an edge."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import cached_property
 from typing import Any
-
-from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from emberlog_registry.formats.document import dump
 from emberlog_registry.formats.problem import StepBudget
 
-# "number" is "integer" and "fraction", so that no two types overlap.
-ALL_TYPES = frozenset({"null", "boolean", "integer", "fraction", "string", "array", "object"})
-NUMBERS = frozenset({"integer", "fraction"})
-
-_SIZED = {"string": "Length", "array": "Items", "object": "Properties"}
-_STEPS_TO_COMPILE = 1000
+# No two types overlap. A "whole" number is written like 1.0, which is an integer in every draft but the fourth.
+NUMBERS = frozenset({"integer", "whole", "fraction"})
+ALL_TYPES = NUMBERS | {"null", "boolean", "string", "array", "object"}
+DYNAMIC_REFS = {2019: "$recursiveRef", 2020: "$dynamicRef"}
 
 
 @dataclass(eq=False)
 class Shape:
-    """A value fits when it meets the shape's own keywords, fits all of `all_of`, and fits one in each of `choices`."""
+    """A value fits when it meets the shape's own keywords, fits all of `all_of`, and satisfies each of `choices`."""
 
     source: dict[str, Any] = field(default_factory=dict)  # the keywords that need no translation are read from here
+    draft: int = 0  # or 0 for a shape that no schema spells out
     types: frozenset[str] = ALL_TYPES
     values: dict[str, Any] | None = None  # enum and const, by `value_key`
     all_of: list["Shape"] = field(default_factory=list)
-    choices: list[list["Shape"]] = field(default_factory=list)  # anyOf and oneOf
+    choices: list["Choice"] = field(default_factory=list)
     properties: dict[str, "Shape"] = field(default_factory=dict)
     pattern_properties: dict[str, "Shape"] = field(default_factory=dict)
     other_properties: "Shape | None" = None
-    dependent_required: dict[str, list[str]] = field(default_factory=dict)
-    dependent_schemas: dict[str, "Shape"] = field(default_factory=dict)
+    dependencies: dict[str, list["Shape"]] = field(default_factory=dict)  # what an object with that property fits
     first_items: list["Shape"] = field(default_factory=list)
     other_items: "Shape | None" = None
     rare: dict[str, "Shape"] = field(default_factory=dict)  # not, if, then, else, contains, propertyNames
+    contained: tuple[float, float] = (1, math.inf)  # how many items fit `contains`
     frozen_by: str | None = None  # a keyword whose meaning depends on its surroundings, so that we can't reason on it
+    surroundings: list["Shape"] = field(default_factory=list)  # what else that meaning depends on
 
     @cached_property
     def text(self) -> str:
@@ -49,41 +43,92 @@ class Shape:
     def item(self, index: int) -> "Shape":
         return self.first_items[index] if index < len(self.first_items) else self.other_items or ANYTHING
 
+    def beside(self) -> list["Shape"]:
+        """Returns the shapes that this one applies to the same value."""
+        conditions = [self.rare[name] for name in ("not", "if", "then", "else") if name in self.rare]
+        groups = [*(choice.branches for choice in self.choices), *self.dependencies.values()]
+        return [*self.all_of, *conditions, *(shape for group in groups for shape in group)]
+
+    def reachable(self) -> list["Shape"]:
+        found, seen = [self], {self}
+        for shape in found:
+            named = (*shape.properties.values(), *shape.pattern_properties.values(), *shape.rare.values())
+            others = filter(None, (shape.other_properties, shape.other_items))
+            for inner in (*shape.beside(), *named, *shape.first_items, *others, *shape.surroundings):
+                if inner not in seen:
+                    seen.add(inner)
+                    found.append(inner)
+        return found
+
+
+@dataclass(eq=False)
+class Choice:
+    """`anyOf`, or `oneOf` if exclusive."""
+
+    branches: list[Shape]
+    exclusive: bool
+
+    @cached_property
+    def members(self) -> frozenset[Shape]:
+        return frozenset(self.branches)
+
+    @cached_property
+    def by_text(self) -> dict[str, Shape]:
+        return {branch.text: branch for branch in self.branches}
+
+    @cached_property
+    def _by_value(self) -> dict[str | None, list[Shape]]:
+        index: dict[str | None, list[Shape]] = {}
+        for branch in self.branches:
+            for key in [None] if branch.values is None else branch.values:
+                index.setdefault(key, []).append(branch)
+        return index
+
+    def open_to(self, values: Iterable[str] | None) -> list[Shape]:
+        """Returns the branches without those that list only other values."""
+        if values is None:
+            return self.branches
+        return list(dict.fromkeys(branch for key in (*values, None) for branch in self._by_value.get(key, ())))
+
 
 ANYTHING = Shape()
 NOTHING = Shape(types=frozenset())
+OF_TYPE = {name: Shape(types=frozenset({name})) for name in ALL_TYPES}
+
+
+def requiring(*names: str) -> Shape:
+    return Shape({"required": list(names)})
+
+
+def exactly(value: Any) -> Shape:
+    """Returns the shape of one value, with keywords that say all there is to know of it."""
+    shape = Shape(values={value_key(value): value})
+    if isinstance(value, dict):
+        shape.source = {"required": list(value)}
+        shape.properties, shape.other_properties = {name: exactly(inner) for name, inner in value.items()}, NOTHING
+    elif isinstance(value, list):
+        shape.source = {"minItems": len(value), "uniqueItems": len(set(map(value_key, value))) == len(value)}
+        shape.first_items, shape.other_items = list(map(exactly, value)), NOTHING
+    return shape
 
 
 def value_key(value: Any) -> str:
-    return dump(int(value) if type_of(value) == "integer" else value, sort_keys=True)
+    """Equal for the values that JSON Schema counts as equal, such as [1] and [1.0]."""
+
+    def plain(inner: Any) -> Any:
+        if isinstance(inner, dict):
+            return {name: plain(item) for name, item in inner.items()}
+        if isinstance(inner, list):
+            return list(map(plain, inner))
+        return int(inner) if type_of(inner) == "integer" else inner
+
+    return dump(plain(value), sort_keys=True)
 
 
 def type_of(value: Any) -> str:
     if isinstance(value, float):
         return "integer" if value.is_integer() else "fraction"
     return {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}.get(type(value), "null")
-
-
-class Patterns:
-    """Matches in linear time, so that a user's pattern can't stall the registry."""
-
-    def __init__(self, budget: StepBudget) -> None:
-        self._budget = budget
-        self._compiled: dict[str, SchemaValidator | None] = {}
-
-    def matches(self, pattern: str, text: str) -> bool | None:
-        """None for a pattern that needs backtracking."""
-        self._budget.spend()
-        if pattern not in self._compiled:
-            self._budget.spend(_STEPS_TO_COMPILE)
-            try:
-                self._compiled[pattern] = SchemaValidator(
-                    core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")
-                )
-            except SchemaError:
-                self._compiled[pattern] = None
-        compiled = self._compiled[pattern]
-        return None if compiled is None else compiled.isinstance_python(text)
 
 
 def parts_of(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
@@ -97,96 +142,28 @@ def parts_of(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
     return tuple(found)
 
 
-class Facts:
-    def __init__(self, shapes: Iterable[Shape]) -> None:
-        self.parts = parts_of(shapes)
-
-    @cached_property
-    def values(self) -> dict[str, Any] | None:
-        """Every value possible, if they are listed."""
-        listed = sorted((part.values for part in self.parts if part.values is not None), key=len)
-        if not listed:
-            return None
-        types = self._declared_types
-        return {
-            key: value
-            for key, value in listed[0].items()
-            if type_of(value) in types and all(key in one for one in listed)
-        }
-
-    @cached_property
-    def types(self) -> frozenset[str]:
-        return self._declared_types if self.values is None else frozenset(map(type_of, self.values.values()))
-
-    @cached_property
-    def _declared_types(self) -> frozenset[str]:
-        return ALL_TYPES.intersection(*(part.types for part in self.parts))
-
-    @cached_property
-    def required(self) -> set[str]:
-        return {name for names in self.declared("required") for name in names}
-
-    def declared(self, keyword: str) -> list[Any]:
-        return [part.source[keyword] for part in self.parts if keyword in part.source]
-
-    def property(self, name: str, patterns: Patterns) -> Iterator[Shape]:
-        """The shapes that a property surely fits."""
-        for part in self.parts:
-            matches = {pattern: patterns.matches(pattern, name) for pattern in part.pattern_properties}
-            yield from (part.pattern_properties[pattern] for pattern, match in matches.items() if match)
-            if name in part.properties:
-                yield part.properties[name]
-            elif part.other_properties and all(match is False for match in matches.values()):
-                yield part.other_properties
-
-    def unmet(self, reader: Shape, patterns: Patterns) -> Iterator[str]:
-        """The reader's limits that such a value might break, as they are written."""
-        for keyword, implied in self._limits(reader.source, patterns):
-            if not implied:
-                yield f"{keyword} {dump(reader.source[keyword])}"
-
-    def _limits(self, wanted: dict[str, Any], patterns: Patterns) -> Iterator[tuple[str, bool]]:
-        for kind, size in _SIZED.items():
-            for keyword, sign in ((f"min{size}", -1), (f"max{size}", 1)):
-                if keyword in wanted and kind in self.types:
-                    limit = sign * wanted[keyword]
-                    known = [0 if sign < 0 else math.inf, *(sign * one for one in self.declared(keyword))]
-                    yield keyword, min(known) <= limit or self._all({kind}, lambda value: sign * len(value) <= limit)  # noqa: B023
-        if self.types & NUMBERS:
-            yield from self._number_limits(wanted)
-        if "pattern" in wanted and "string" in self.types:
-            pattern = wanted["pattern"]
-            matching = self._all({"string"}, lambda value: patterns.matches(pattern, value))
-            yield "pattern", matching or pattern in self.declared("pattern")
-        if wanted.get("uniqueItems") and "array" in self.types:
-            yield "uniqueItems", any(self.declared("uniqueItems"))
-
-    def _number_limits(self, wanted: dict[str, Any]) -> Iterator[tuple[str, bool]]:
-        listed = [value for value in (self.values or {}).values() if type_of(value) in NUMBERS]
-        for sign in (-1, 1):
-            known = [bound for part in self.parts for _, bound in _bounds(part.source, sign)]
-            known += [(max(sign * value for value in listed), True)] if listed else []
-            for keyword, bound in _bounds(wanted, sign):
-                yield keyword, any(one <= bound for one in known)
-        if "multipleOf" in wanted:
-            step = Fraction(str(wanted["multipleOf"]))
-
-            def is_multiple(number: float) -> bool:
-                return Fraction(str(number)) % step == 0
-
-            steps = self.declared("multipleOf") + ([] if "fraction" in self.types else [1])
-            yield "multipleOf", any(map(is_multiple, steps)) or self._all(NUMBERS, is_multiple)
-
-    def _all(self, types: Iterable[str], holds: Callable[[Any], object]) -> bool:
-        return self.values is not None and all(
-            holds(value) for value in self.values.values() if type_of(value) in types
-        )
-
-
-def _bounds(source: dict[str, Any], sign: int) -> Iterator[tuple[str, tuple[float, bool]]]:
-    """Each as (limit, inclusive), with lower limits negated, so that the smaller is always the tighter."""
-    plain, exclusive = ("minimum", "exclusiveMinimum") if sign < 0 else ("maximum", "exclusiveMaximum")
-    if plain in source:
-        yield plain, (sign * source[plain], source.get(exclusive) is not True)  # a flag in draft 4
-    if not isinstance(source.get(exclusive, False), bool):
-        yield exclusive, (sign * source[exclusive], False)
+def translate_unevaluated(shape: Shape, keyword: str, rest: Shape, budget: StepBudget) -> None:
+    """Where the same schemas apply to every value, "unevaluated" is "additional" to all that they name."""
+    parts, of_items = parts_of([shape]), keyword == "unevaluatedItems"
+    budget.spend(sum(1 + len(part.properties) + len(part.first_items) + len(part.pattern_properties) for part in parts))
+    written = [part for part in parts if part.draft]
+    if any(part.other_items if of_items else part.other_properties for part in written):
+        return
+    if any(keyword in part.source and part.draft > 7 for part in written if part is not shape):
+        return
+    if any(
+        part.choices
+        or part.frozen_by in DYNAMIC_REFS.values()
+        or "if" in part.rare
+        or ("contains" in part.rare if of_items else any(one.draft for one in part.beside() if one not in parts))
+        for part in written
+    ):
+        shape.frozen_by = shape.frozen_by or keyword
+        shape.surroundings.append(rest)
+    elif of_items:
+        listed = max(len(part.first_items) for part in written)
+        shape.all_of.append(Shape(first_items=[ANYTHING] * listed, other_items=rest))
+    else:
+        names = {name: ANYTHING for part in written for name in part.properties}
+        patterns = {pattern: ANYTHING for part in written for pattern in part.pattern_properties}
+        shape.all_of.append(Shape(properties=names, pattern_properties=patterns, other_properties=rest))

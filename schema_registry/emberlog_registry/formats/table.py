@@ -27,6 +27,7 @@ class SchemaRules:
     normalized: Callable[[Any], str]  # equal for all spellings of one document that `stored` gives
     problems: Callable[[Any, Any, Direction], list[str]]  # why a parsed reader can't read a parsed writer
     load: Callable[[str], Any] = document.load
+    check_new: Callable[[Any], None] = lambda parsed: None  # refuses what may be stored or imported, but not registered
 
     def stored(self, text: str, references: Mapping[str, Any], *, normalize: bool = False) -> str:
         """Returns the text to store for a schema. Raises InvalidSchemaError if the schema is not valid."""
@@ -53,8 +54,10 @@ class _ProtobufRules(SchemaRules):
 
 
 FORMATS = {
-    "AVRO": _AvroRules(avro.parse, avro.normalized, avro_resolution.problems),
-    "JSON": SchemaRules(json_schema.parse, json_schema.normalized, json_inclusion.problems),
+    "AVRO": _AvroRules(avro.parse, avro.normalized, avro_resolution.problems, check_new=avro.check_new),
+    "JSON": SchemaRules(
+        json_schema.parse, json_schema.normalized, json_inclusion.problems, check_new=json_schema.check_new
+    ),
     "PROTOBUF": _ProtobufRules(protobuf.parse, str, protobuf_resolution.problems, protobuf.load),
 }
 
