@@ -31,7 +31,8 @@ BENCHMARKS = {
     "orders": "orders:orders",
     "payments": "payments:payments",
     "connector": "connector:scan_and_copy",
-    "avro_scan": "avro_scan:avro_scan",
+    "avro_scan": "typed_scans:avro_scan",
+    "protobuf_scan": "typed_scans:protobuf_scan",
     "state": "state:state",
     "waiting": "waiting:waiting",
 }

@@ -63,7 +63,7 @@ class Rig:
             # The state stores' clean-up outlives a session, and would keep the last one's settings.
             last._jvm.org.apache.spark.sql.execution.streaming.state.StateStore.stop()
             last.stop()
-        peers = ":".join(map(str, jars("spark-connector") + jars("spark-avro")))
+        peers = ":".join(map(str, jars("spark-connector") + jars("spark-avro") + jars("spark-protobuf")))
         common = {"spark.driver.extraClassPath": peers, "spark.driver.memory": "2g"}
         return emberlog.session("benchmark", conf=common | (conf or {}), log=self.spark_log)
 

@@ -55,8 +55,11 @@ def stock() -> pa.StructArray:
 
 
 def order_records(some: pa.StructArray, schema_id: int) -> list[tuple[str, bytes]]:
+    return keyed(some, AvroEncoder(ORDER, schema_id).encode(some))
+
+
+def keyed(some: pa.StructArray, values: pa.Array) -> list[tuple[str, bytes]]:
     keys = pc.coalesce(some.field("customer_id"), some.field("order_id"))
-    values = AvroEncoder(ORDER, schema_id).encode(some)
     return list(zip(keys.to_numpy(zero_copy_only=False), values.to_numpy(zero_copy_only=False), strict=True))
 
 

@@ -88,5 +88,19 @@
         <includeArtifactIds>spark-avro_2.13</includeArtifactIds>
       </properties>
     </profile>
+
+    <profile>
+      <id>spark-protobuf</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.spark</groupId>
+          <artifactId>spark-protobuf_2.13</artifactId>
+          <version>${spark.version}</version>
+        </dependency>
+      </dependencies>
+      <properties>
+        <includeArtifactIds>spark-protobuf_2.13</includeArtifactIds>
+      </properties>
+    </profile>
   </profiles>
 </project>
