@@ -72,7 +72,9 @@ def avro_scan(rig: Rig) -> Iterator[Comparison]:
 def protobuf_scan(rig: Rig) -> Iterator[Comparison]:
     spark, format = rig.spark(), Format("protobuf", _PROTO)
     file = format.message().file
-    files = FileDescriptorSet(file=[FileDescriptorProto.FromString(f.serialized_pb) for f in (*file.dependencies, file)])
+    files = FileDescriptorSet(
+        file=[FileDescriptorProto.FromString(f.serialized_pb) for f in (*file.dependencies, file)]
+    )
     serialized, classes = files.SerializeToString(), {}
 
     def parse(data: bytes) -> tuple[object, ...]:

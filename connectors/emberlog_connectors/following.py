@@ -8,7 +8,7 @@ from emberlog_common.errors import JobError
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.framed.frames import SchemaId, schema_id_of
 from emberlog_connectors.framed.headers import frames_in
-from emberlog_connectors.registry import registry_client, stored_schema, value_subject
+from emberlog_connectors.registry import registry_client, value_subject
 from emberlog_registry.client import (
     NotFoundError,
     RegisteredSchema,
@@ -34,7 +34,7 @@ def follow_subject(connection: Connection, source: str, copy: str, schema_id: Sc
     versions = _versions(connection, value_subject(source))
     # Documents are compared, because a schema gets another id when its references are inlined.
     documents, held = list(map(_document, versions)), list(map(_document, _versions(connection, subject)))
-    if (wanted := _document(stored_schema(connection, schema_id).resolved)) not in documents:
+    if (wanted := _document(registry.resolve(schema_id))) not in documents:
         return
     last = documents.index(wanted)
     first = max((index + 1 for index, document in enumerate(documents) if document in held), default=last)

@@ -26,6 +26,7 @@ from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.formats.writers import writer_file, writer_schema, written_message
 from emberlog_connectors.framed.frames import UNFRAMED, Headers, SchemaId, frame_size, schema_id_of, with_frame
 from emberlog_connectors.personal.records import seal_records
+from emberlog_connectors.protobuf.decoder import is_safe_to_parse
 from emberlog_connectors.protobuf.files import as_document, from_json, write_indexes
 from emberlog_connectors.transforms import refuse_transforms
 from emberlog_registry.client import NotFoundError, RegistryClient
@@ -88,9 +89,10 @@ class RecordDecoder:
             name, size = written_message(self._connection, schema_id, data)
         except OptionError as error:
             return None, f"schema {schema_id}: {error}"
-        with suppress(ValueError):
+        with suppress(ValueError, OptionError):
             message = writer_file(self._connection, schema_id).pool.FindMessageTypeByName(name)
-            return as_document(message, [data[size:]]), None
+            if is_safe_to_parse(message, data):
+                return as_document(message, [data[size:]]), None
         return self._decode(schema_id, [data], name)[0]
 
     def _new_codec(self, schema_id: SchemaId, message: str | None) -> tuple[ValueShape | None, Decoder]:

@@ -83,7 +83,8 @@ class Harness:
 
     Args:
         subject: An App that validates a topic, or a list of validators.
-        schema: The records' schema: Avro, Protobuf, or columns such as "id string, n long". By default, the App's.
+        schema: The records' schema: Avro, Protobuf's text or a generated class, or columns such as
+            "id string, n long". By default, the App's.
         id: For a list of validators, the field that tells records apart, or several. By default, their position.
         schemas: The schemas of feeds, look-ups and enriched records that declare none, by topic.
         contract: What a `Contract` finds in the registry: {"ruleSet": ...}, and "metadata" if its rules need tags.

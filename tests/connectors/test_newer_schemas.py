@@ -13,6 +13,8 @@ from emberlog_connectors.formats import Format
 from emberlog_registry.client import RegistryClient
 from tests.support.avro import array, enum, frame, record
 from tests.support.confluent import produce
+from tests.support.protobuf import payment_class
+from tests.support.serializers import produce_with_serializers
 from tests.support.source import Stream
 from tests.support.waiting import free_port
 
@@ -86,3 +88,15 @@ def test_a_json_schemas_new_property_is_named(registry, register, topic):
     assert "drops the field b." in warnings("a")[0]
     assert warnings("a", "b", "c") == []
     assert warnings("a", connection=Connection(registry_url=f"http://127.0.0.1:{free_port()}")) == []
+
+
+def test_a_protobuf_subject_follows_with_its_imports_and_a_new_field_is_named(broker, registry, client, topic):
+    produce_with_serializers(broker.address, registry.url, topic, [(None, payment_class()())])
+    reader = Format("protobuf:Payment").resolve([topic], registry.connection)
+    reader.register(f"{topic}-copy", registry.connection)
+    produce_with_serializers(broker.address, registry.url, topic, [(None, payment_class(more="string note = 9;")())])
+    (warning,) = DroppedData([(topic, reader)], registry.connection).warnings()
+    assert "drops the field note." in warning
+    follow_subject(registry.connection, topic, f"{topic}-copy", client.latest(f"{topic}-value").guid)
+    ids = [[client.version(f"{each}-value", number).id for number in (1, 2)] for each in (topic, f"{topic}-copy")]
+    assert ids[0] == ids[1]

@@ -13,6 +13,8 @@ from tests.support import avro
 from tests.support.confluent import create_topic, produce
 from tests.support.console import Api
 from tests.support.logs import flip_a_bit
+from tests.support.protobuf import payment_class
+from tests.support.serializers import produce_with_serializers
 from tests.support.waiting import free_port
 
 COUNT = 90
@@ -116,6 +118,16 @@ def test_each_kind_of_value_is_shown_exactly(api, broker, registry, topic):
     assert r"\ud800" in half["text"]
     assert records[0]["key"]["text"] == "fe"
     assert [(each["name"], each["value"]["kind"]) for each in records[0]["headers"]] == [("a", "text"), ("b", "null")]
+
+
+@pytest.mark.parametrize("in_headers", [False, True])
+def test_protobuf_records_and_schemas_are_shown(api, broker, registry, topic, in_headers):
+    pair = payment_class("Account")(id="a"), payment_class()(amount={"cents": 2**64 - 1})
+    produce_with_serializers(broker.address, registry.url, topic, [pair], in_headers)
+    (record,) = api.get("records", topic=topic)["records"]
+    assert json.loads(record["key"]["text"]) == {"id": "a"}
+    assert json.loads(record["value"]["text"])["amount"] == {"cents": str(2**64 - 1)}
+    assert "message Payment {" in api.get("subject", name=f"{topic}-value")["text"].splitlines()
 
 
 def test_lists_and_describes_topics(api, numbers):

@@ -7,7 +7,8 @@ from decimal import Decimal
 
 import pytest
 
-from emberlog import PASS, App, Feed, ReservingValidator, Validator, fail
+from emberlog import PASS, App, EmberlogError, Feed, Lookup, ReservingValidator, Validator, fail
+from emberlog.testing import Harness
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.personal.forgetting import delete_keys
@@ -21,7 +22,9 @@ from emberlog_pipelines.stages.chain import StageChain
 from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.outputs import Encoders
 from tests.support.commands import Commands
-from tests.support.confluent import produce
+from tests.support.confluent import consume, produce
+from tests.support.protobuf import payment_class
+from tests.support.serializers import consume_protobuf, produce_with_serializers
 from tests.support.source import rows_of
 
 PAYMENT = "id string, account string, amount long"
@@ -36,7 +39,7 @@ class Job:
         connection = Connection(app.bootstrap_servers, app.registry_url)
         topics = ",".join(source.topic for source in plan.inputs)
         options = {**connection_options(connection), "subscribe": topics, "startingOffsets": "earliest"}
-        options["includeHeaders"] = str(bool(plan.feeds))
+        options["includeHeaders"] = "true"
         config = (options, plan.inputs, 1, True, plan.timed_topics, dict(plan.needs), bool(plan.reserving), plan.topics)
         self._reader = ValidationReader(ReaderConfig(*config, 0, published))
         self._position, self._topics, self._store = self._reader.initialOffset(), plan.topics, {}
@@ -173,3 +176,68 @@ def test_a_redriven_event_is_applied_once(app, start, topic, tmp_path):
 
     replayed = {each.id: each.after.reasons for each in backtest(app, lambda *_: None)}
     assert replayed == {"1": (), "2": ("credit: no_credit",)}
+
+
+def within_limit(topic):
+    class Limit(Validator):
+        limits = Lookup(f"{topic}-limits", format="protobuf:Payment")
+
+        def check(self, payment):
+            return PASS if payment.amount.cents <= self.limits.get(payment.account).amount.cents else fail(payment.kind)
+
+    return Limit()
+
+
+@pytest.mark.parametrize("in_headers", [False, True])
+def test_protobuf_from_confluents_serializer_is_judged_copied_and_redriven(app, start, topic, in_headers):
+    def send(to, *values):
+        produce_with_serializers(*where, to, [(account(id="a"), value) for value in values], in_headers)
+
+    where, account, payment = (app.bootstrap_servers, app.registry_url), payment_class("Account"), payment_class()
+    good = payment(id="1", account="a", amount={"cents": 2**63}, transfer={})
+    send(f"{topic}-limits", good)
+    send(topic, good)
+    job = start(within_limit(topic), format="protobuf:Payment", passed=f"{topic}-good")
+    newer = payment_class(more="string note = 9;")
+    send(topic, newer(id="2", account="a", amount={"cents": 2**64 - 1}, kind=7, note="new"), good, account(id="3"))
+
+    assert job.batch() == {"1": None, "2": "7"}
+    (letter,) = job.letters
+    assert (letter.position.offset, letter.reason) == (3, "undecodable")
+    assert "pay.Account can't be read as pay.Payment" in letter.detail
+    (copies,) = (records for records in job.written if records.topic == f"{topic}-good")
+    produce(where[0], copies.topic, zip(copies.keys.to_pylist(), copies.values.to_pylist(), strict=True))
+    assert consume_protobuf(*where, copies.topic, payment) == [good]
+    assert {each.id: each.after.reasons for each in backtest(app, lambda *_: None)} == {"1": (), "2": ("limit: 7",)}
+
+    Commands(where[0]).run("dlq", "redrive", f"{topic}-dead-letters", "--registry-url", where[1])
+    *_, first, again = consume(where[0], topic)[0]
+    assert again.key() == first.key()
+    assert dict(again.headers()).get("__key_schema_id") == dict(first.headers()).get("__key_schema_id")
+    assert job.batch() == {}
+    assert [each.detail for each in job.letters] == [letter.detail]
+
+
+def test_the_harness_takes_protobuf_as_a_class_or_as_text(app, topic):
+    scored = 'syntax = "proto3"; message Scored { string id = 1; map<int32, string> tags = 2; uint64 score = 3; }'
+    app.validate(
+        topic,
+        id="id",
+        validators=[within_limit(topic)],
+        into=f"{topic}-status",
+        passed=f"{topic}-good",
+        passed_schema=scored,
+        enrich=lambda payment, _: {"score": payment.amount.cents * 2},
+    )
+    harness = Harness(app, schema=payment_class(), schemas={f"{topic}-limits": payment_class()})
+    harness.send(f"{topic}-limits", {"amount": {"cents": 2**62}}, key="a")
+    outcome = harness.check({"id": "1", "account": "a", "amount": {"cents": 2**62}, "tags": {7: "x"}})
+    assert outcome.enriched == {"id": "1", "tags": {7: "x"}, "score": 2**63}
+    assert harness.check({"id": "2", "account": "a", "amount": {"cents": 2**64 - 1}}).reasons == {"limit": "UNKNOWN"}
+    for unfit, problem in [
+        ({"amount": {"cents": -1}}, "does not fit Protobuf's uint64"),
+        ({"card": "1", "transfer": {}}, "two members of this oneof"),
+        ({"crad": "1"}, "no field crad"),
+    ]:
+        with pytest.raises(EmberlogError, match=problem):
+            harness.check(unfit)

@@ -15,7 +15,8 @@ from emberlog_connectors.protobuf.schema import SCALARS, type_name
 
 FRAME = b"\0\0\0\0\1\0"
 PROTO3 = 'syntax = "proto3";\n' + "".join(
-    f'import "google/protobuf/{name}.proto";\n' for name in ("any", "duration", "empty", "struct", "timestamp", "wrappers")
+    f'import "google/protobuf/{name}.proto";\n'
+    for name in ("any", "duration", "empty", "struct", "timestamp", "wrappers")
 )
 _WELL_KNOWN = ("Timestamp", "Duration", "UInt64Value", "StringValue", "BoolValue", "Struct", "Any", "Empty")
 _TYPES = [*(name for name in SCALARS if name != "enum"), "Kind", "Part", *(f"google.protobuf.{n}" for n in _WELL_KNOWN)]
@@ -154,3 +155,20 @@ def read(reader, bodies, writer=None, frame=FRAME, **options):
     values.validate(full=True)
     assert values.type == decoder.type
     return values.to_pylist(maps_as_pydicts="strict"), errors.to_pylist()
+
+
+MONEY = 'syntax = "proto3"; package money; message Money { uint64 cents = 1; }'
+PAYMENTS = """syntax = "proto3"; package pay; import "money.proto"; import "google/protobuf/timestamp.proto";
+    message Account { string id = 1; }
+    message Payment {
+        string id = 1; string account = 2; money.Money amount = 3; Kind kind = 4; map<int32, string> tags = 5;
+        oneof by { string card = 6; Transfer transfer = 7; } google.protobuf.Timestamp at = 8; /* more */
+        message Transfer { optional int32 days = 1; }
+    }
+    enum Kind { UNKNOWN = 0; SALE = 1; }"""
+
+
+def payment_class(name="Payment", more=""):
+    """A class as `protoc` makes it, from a file with an import. `more` has further fields of a payment."""
+    file = parse_file(PAYMENTS.replace("/* more */", more), {"money.proto": MONEY})
+    return GetMessageClass(message_named(file, name))

@@ -66,9 +66,7 @@ class Format(msgspec.Struct, frozen=True):
     delimiter: str = ","
     schema_id: int | None = None
     registered_under: str | None = None
-    references: dict[
-        str, Any
-    ] = {}  # the documents behind a JSON Schema's `$ref`s, or a `.proto` file's imports
+    references: dict[str, Any] = {}  # the documents behind a JSON Schema's `$ref`s, or a `.proto` file's imports
 
     def __post_init__(self) -> None:
         if str(self.kind).startswith("protobuf:"):

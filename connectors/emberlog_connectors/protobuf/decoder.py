@@ -19,7 +19,7 @@ from emberlog_connectors.framed.columns_kernel import BadRecordError, Column, St
 from emberlog_connectors.framed.frames import SchemaId
 from emberlog_connectors.protobuf import decode_kernel as kernel
 from emberlog_connectors.protobuf.decode_kernel import Slot
-from emberlog_connectors.protobuf.files import as_json, local_name, message_at
+from emberlog_connectors.protobuf.files import as_json, imported_files, local_name, message_at
 from emberlog_connectors.protobuf.schema import (
     DELIMITED,
     SCALARS,
@@ -31,6 +31,8 @@ from emberlog_connectors.protobuf.schema import (
     wire_of,
 )
 from emberlog_registry.client import NotFoundError
+
+_FEW_FIELDS = 2**22  # counted over all the messages that a record's bytes could hold
 
 
 class ProtobufDecoder:
@@ -72,8 +74,22 @@ class ProtobufDecoder:
         except OptionError as error:
             raise BadRecordError("", f"schema {schema_id}: {error}") from None
         if local_name(writer) != local_name(reader):
-            raise BadRecordError("", f"the writer's message {writer.full_name} can't be read as {reader.full_name}")
+            problem = f"the writer's message {writer.full_name} can't be read as {reader.full_name}"
+            raise BadRecordError("", f"{problem}; the format protobuf:{local_name(writer)} reads it")
         return kernel.Message("", self._root, DELIMITED, _slots(self._reader, writer, self._root, ""))
+
+
+def is_safe_to_parse(message: Descriptor, record: bytes) -> bool:
+    """Tells whether Google's parser may have a framed record: it gives each empty item the room of all its fields."""
+    files = [message.file, *imported_files(message.file)]
+    messages = [each for file in files for each in file.message_types_by_name.values()]
+    for each in messages:
+        messages += each.nested_types
+    if len(record) // 2 * max(len(each.fields) for each in messages) <= _FEW_FIELDS:
+        return True
+    if any(each.full_name == "google.protobuf.Any" for each in messages):
+        return False  # its JSON unpacks bytes that our decoder does not look into
+    return not ProtobufDecoder(message, lambda _: message.file).decode(pa.array([record]))[1][0].is_valid
 
 
 def _refuse(problem: str, indexes: tuple[int, ...]) -> kernel.Message:

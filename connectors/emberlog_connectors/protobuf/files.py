@@ -34,6 +34,14 @@ def _parsed(text: str, references: tuple[tuple[str, str], ...]) -> FileDescripto
         raise OptionError(str(error)) from None
 
 
+def imported_files(file: FileDescriptor) -> list[FileDescriptor]:
+    """Returns the direct and the indirect imports."""
+    files = [file]
+    for each in files:
+        files += [imported for imported in each.dependencies if imported not in files]
+    return files[1:]
+
+
 def refuse_personal_marks(texts: Iterable[str]) -> None:
     if any(map(_PERSONAL.search, texts)):
         raise OptionError(

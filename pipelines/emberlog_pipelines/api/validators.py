@@ -90,7 +90,7 @@ class BytesValidator(Validator, ABC):
 
     @abstractmethod
     def prepare(self, value: bytes, timestamp: int, /) -> Any:
-        """Returns what `check` gets, or an exception for an ERROR verdict. An exception that it raises fails the batch."""
+        """Returns what `check` gets, or an exception for an ERROR verdict. One that it raises fails the batch."""
 
 
 class ColumnValidator(Check, ABC):

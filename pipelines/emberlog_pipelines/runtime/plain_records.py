@@ -32,7 +32,9 @@ class PlainRecords:
             raise DefinitionError(f"there is no registry here, so give the Harness a schema for {topic}")
         is_text = isinstance(schema, str) and not schema.lstrip().startswith("{")
         kind = "protobuf" if is_protobuf(schema) else "json" if is_text else declared.kind
-        format = Format(kind, schema, record_name=declared.record_name).resolve([topic], None)
+        is_class = hasattr(schema, "DESCRIPTOR")
+        format = _of_class(schema) if is_class else Format(kind, schema, record_name=declared.record_name)
+        format = format.resolve([topic], None)
         if format.kind not in ("avro", "protobuf") and (is_text or not keep_format):
             with suppress(AvroError):
                 format = Format("avro", avro_schema(InputTopic(topic, format).record_type, "Record"))
@@ -80,3 +82,13 @@ class PlainRecords:
         if problem := self.decoder.decode(pa.array([value], pa.binary()))[1][0].as_py():
             raise ValueError(problem)
         return value
+
+
+def _of_class(generated: Any) -> Format:
+    """Takes a class that `protoc` made. Unlike a text, it brings the files that it imports."""
+    from emberlog_connectors.protobuf.files import imported_files
+    from emberlog_registry.formats.protobuf import serialized
+
+    message = generated.DESCRIPTOR
+    references = {file.name: serialized(file) for file in imported_files(message.file)}
+    return Format("protobuf", serialized(message.file), record_name=message.full_name, references=references)

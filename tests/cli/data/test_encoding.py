@@ -8,7 +8,9 @@ from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
 from emberlog_connectors.personal.forgetting import delete_keys
 from tests.support import avro
-from tests.support.confluent import consume
+from tests.support.confluent import consume, produce
+from tests.support.protobuf import payment_class
+from tests.support.serializers import consume_protobuf, produce_with_serializers
 
 AVRO = avro.record(
     id="string",
@@ -64,3 +66,30 @@ def test_stops_at_the_first_line_that_does_not_fit(cli, typed, topic, registry, 
 
 def test_says_how_to_register_a_missing_schema(cli, typed, topic):
     assert f"emberlog schema register {topic}-value" in cli.failure("produce", *typed, "--encode", stdin="{}")
+
+
+def test_protobuf_is_printed_and_taken_as_its_own_json(cli, typed, topic, registry):
+    where, payment = (cli.address, registry.url, topic), payment_class()
+    given = payment(id="1", amount={"cents": 2**64 - 1}, kind=7, tags={1: "a"}, transfer={}, at={"nanos": 1})
+    produce_with_serializers(*where, [(payment_class("Account")(id="a"), given)], in_headers=True)
+    (printed,) = cli.json_lines("consume", *typed, "-e", "--decode")
+    expected = {"id": "1", "account": "", "amount": {"cents": str(2**64 - 1)}, "kind": 7, "tags": {"1": "a"}}
+    assert printed["key"] == {"id": "a"}
+    assert printed["value"] == expected | {"transfer": {}, "at": "1970-01-01T00:00:00.000000001Z"}
+    cli.run("produce", *typed, "--message", "Payment", stdin=json.dumps(printed["value"]))
+    assert consume_protobuf(*where, payment) == [given, given]
+    assert "line 2 does not fit" in cli.failure("produce", *typed, "--encode", stdin='{"id": "a"}\n{"card": "1"}')
+    assert "it has Account, Payment" in cli.failure("produce", *typed, "--message", "Refund", stdin="{}")
+
+
+@pytest.mark.parametrize("more", ["", 'import "google/protobuf/any.proto";'])
+def test_a_protobuf_record_that_would_fill_the_memory_is_not_decoded(cli, typed, topic, registry, more):
+    wide = " ".join(f"int64 f{number} = {number};" for number in range(1, 1000))
+    schema = f'syntax = "proto3"; {more} message M {{ repeated W items = 1; string s = 2; }} message W {{ {wide} }}'
+    frame = Format(schema=schema).register(topic, registry.connection).schema_id.to_bytes(5) + b"\0"
+    bodies = [b"\x0a\0" * 10_000, b"\x12\x80\x80\1" + b"x" * 2**14, b"\x12\5"]
+    produce(cli.address, topic, [(None, frame + body) for body in bodies])
+    outcome = cli.attempt("consume", *typed, "-e", "--decode")
+    assert json.loads(outcome.data.splitlines()[1]) == {"items": [], "s": "x" * 2**14}
+    many, cut = outcome.error.splitlines()
+    assert ("too many" in many, "field s: truncated" in cut) == (True, True)

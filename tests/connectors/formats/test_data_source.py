@@ -1,6 +1,7 @@
 """Typed keys and values through the source and the sink, called as Spark calls them."""
 
 import json
+import uuid
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -15,7 +16,9 @@ from emberlog import EmberlogError
 from emberlog_connectors.registry import registry_client
 from tests.support import avro
 from tests.support.confluent import consume, produce
-from tests.support.source import Stream, read, source
+from tests.support.protobuf import payment_class
+from tests.support.serializers import consume_protobuf, produce_with_serializers
+from tests.support.source import Stream, batch_reader, read, source
 
 KEY, VALUE = {"id": 7}, {"name": "é", "tags": ["a"]}
 
@@ -37,7 +40,7 @@ def pairs(log, **options):
     return [(row["key"], row["value"]) for row in read(**log.options, **options)]
 
 
-@pytest.mark.parametrize("kind", ["avro", "json-schema"])
+@pytest.mark.parametrize("kind", ["avro", "json-schema", "protobuf"])
 def test_schemas_are_derived_for_keys_and_values(write, log, registry, kind):
     rows = {"key": [KEY, KEY], "value": [VALUE, None]}
     write(rows, schema_registry_url=registry.url, key_format=kind, value_format=kind)
@@ -84,6 +87,37 @@ def test_subjects_are_named_as_confluents_serializer_names_them(write, log, regi
     expected = [{"n": 1}, {"n": 2}, {"n": 3}]
     assert [value for _, value in pairs(log, **options, value_record_name=f"shop.{schema['name']}")] == expected
     assert [AvroDeserializer(client)(one.value(), context) for one in consume(log.address, log.topic)[0]] == expected
+
+
+@pytest.mark.parametrize("in_headers", [False, True])
+@pytest.mark.parametrize("name", ["Payment", "Payment.Transfer", "Account"])
+def test_protobuf_goes_to_and_from_confluents_serializers(write, log, registry, name, in_headers):
+    kind = payment_class(name)
+    fields = {"Payment": {"amount": {"cents": 2**64 - 1}, "kind": 7, "tags": {1: "a"}, "card": ""}}
+    fields |= {"Payment.Transfer": {"days": 0}, "Account": {"id": "é"}}
+    given = [kind(**fields[name]), kind(), None]
+    produce_with_serializers(log.address, registry.url, log.topic, [(given[0], each) for each in given], in_headers)
+    options = {"schema_registry_url": registry.url, "key_format": f"protobuf:{name}", "value_record_name": name}
+    reader = batch_reader(**log.options, **options, includeHeaders=True)
+    (batch,) = (batch for task in reader.partitions() for batch in reader.read(task))
+    write({column: batch[column] for column in ("key", "value", "headers")}, **options)
+    assert consume_protobuf(log.address, registry.url, log.topic, kind) == given * 2
+    assert consume(log.address, log.topic)[0][-1].headers() == [("trace", b"1")]
+    assert [key for key, _ in pairs(log, **options)] == [pairs(log, **options)[0][1]] * 6
+    assert registry_client(registry.connection).versions(f"{log.topic}-value") == [1]
+
+
+@pytest.mark.parametrize(
+    "schema", [avro.record(n="long"), {"title": "R", "type": "object", "properties": {"n": {"type": "integer"}}}]
+)
+def test_an_id_is_found_in_a_header_or_in_the_value(log, registry, schema):
+    for n in range(4):
+        produce_with_serializers(log.address, registry.url, log.topic, [({"n": -n}, {"n": n})], n % 2, schema)
+    produce(log.address, log.topic, [(None, b"{}")], headers=[("__value_schema_id", b"\1" + bytes(16))])
+    *rows, unknown = read(**log.options, schema_registry_url=registry.url, key_format="registry", badRecordColumn="bad")
+    assert [(row["key"], row["value"]) for row in rows] == [({"n": -n}, {"n": n}) for n in range(4)]
+    assert unknown["bad"]["reason"] == f"the registry has no schema with the id {uuid.UUID(int=0)}"
+    assert "headers" not in unknown
 
 
 def test_a_recursive_record_is_read_to_the_depth_given(write, log, registry):

@@ -1,11 +1,14 @@
 import datetime as dt
 import json
+import random
 from decimal import Decimal
 
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.personal.forgetting import delete_keys
 from tests.support import avro
 from tests.support.confluent import produce
+from tests.support.protobuf import class_of, everything, fill
+from tests.support.serializers import consume_protobuf, produce_with_serializers
 
 
 def test_typed_keys_bad_records_and_a_forgotten_person(spark, log, registry):
@@ -31,3 +34,14 @@ def test_typed_keys_bad_records_and_a_forgotten_person(spark, log, registry):
     assert found.collect() == [good, good, (None, None, None, None, "unframed")]
     delete_keys(Connection(log.address), [log.topic])
     assert [row.email for row in found.select("*").collect()] == [None, "ann@example.com", None]
+
+
+def test_every_protobuf_type_passes_through_spark_unchanged(spark, log, registry):
+    rng, kind = random.Random(1), class_of(everything("proto3"))
+    given = [fill(kind(), rng) for _ in range(40)]
+    produce_with_serializers(log.address, registry.url, log.topic, [(None, each) for each in given], in_headers=True)
+    shared = {"bootstrap.servers": log.address, "schema.registry.url": registry.url}
+    rows = spark.read.format("emberlog").load(**shared, subscribe=log.topic).select("value")
+    rows.write.format("emberlog").mode("append").save(**shared, topic=log.topic)
+    written = consume_protobuf(log.address, registry.url, log.topic, kind)
+    assert list(map(str, written)) == list(map(str, given * 2))

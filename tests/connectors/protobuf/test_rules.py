@@ -48,7 +48,9 @@ TREE = 'syntax = "proto3"; message Tree { int32 n = 1; Tree next = 2; }'
     ],
 )
 def test_a_changed_type_keeps_the_value_or_makes_a_bad_record(fields, expected):
-    (row, other), (error, _) = read(message_of(NEW), [class_of(OLD)(**fields).SerializeToString(), b""], message_of(OLD))
+    (row, other), (error, _) = read(
+        message_of(NEW), [class_of(OLD)(**fields).SerializeToString(), b""], message_of(OLD)
+    )
     assert (error or row[next(iter(fields))]) == expected
     assert other["narrowed"] == 0
 
@@ -59,9 +61,9 @@ def test_a_record_must_be_of_the_readers_message_and_have_what_is_required():
     assert rows[0] == {"n": 1, "other": None}
     assert errors[1:] == [
         "field n: it is required, and missing",
-        "the writer's message M can't be read as Need",
+        "the writer's message M can't be read as Need; the format protobuf:M reads it",
         "schema 1: it has no message at the indexes [2]",
-        "the writer's message M.CountsEntry can't be read as Need",
+        "the writer's message M.CountsEntry can't be read as Need; the format protobuf:M.CountsEntry reads it",
         "bad framing: it claims -1 message indexes",
         "truncated: the record ends before this value does",
     ]
@@ -150,9 +152,8 @@ def test_a_value_that_does_not_fit_fails_the_write(row, problem):
 def test_a_derived_schema_holds_the_columns():
     row = {"n": 0, "s": None, "at": datetime(1969, 1, 1, 0, 0, 0, 1, UTC), "took": timedelta(microseconds=-1_500_000)}
     row |= {"big": Decimal(2**64 - 1), "lines": [{"price": 1.5}], "message": {"bytes": b"\0"}, "by": {7: {"on": True}}}
-    kind = pa.struct(
-        [*pa.array([row | {"s": "", "by": None}]).type][:-1] + [("by", pa.map_(pa.int32(), pa.struct({"on": "bool"})))]
-    )
+    by = pa.map_(pa.int32(), pa.struct({"on": "bool"}))
+    kind = pa.struct([*pa.array([row | {"s": "", "by": None}]).type.fields[:-1], ("by", by)])
     message = message_of(proto_schema(kind, "shop.Row"))
     assert message.full_name == "shop.Row"
     assert read(message, ProtobufEncoder(message, 1).encode(pa.array([row], kind)).to_pylist(), frame=b"")[0] == [row]

@@ -6,7 +6,7 @@ import { go, href } from "../lib/routes.js";
 import { table } from "../lib/table.js";
 import { card, code, empty, field, header, muted, nameFilter, notice, select, stats, tag } from "../lib/widgets.js";
 
-const TYPES = { AVRO: "Avro", JSON: "JSON Schema" };
+const TYPES = { AVRO: "Avro", JSON: "JSON Schema", PROTOBUF: "Protobuf" };
 const MOST_LINES = 5000;
 const CONTEXT = 8;
 
