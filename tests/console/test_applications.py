@@ -13,7 +13,8 @@ from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.runtime.description import announced, describe
 from tests.support.confluent import consume, create_topic, produce
 from tests.support.console import Api
-from tests.support.payments import PAYMENT, Credit
+from tests.support.payments import PAYMENT, Credit, payment
+from tests.support.serializers import produce_with_serializers
 from tests.support.waiting import free_port, wait_for
 
 
@@ -152,6 +153,11 @@ def test_a_journey_has_the_record_each_latest_verdict_and_the_status(api, job, m
     monkeypatch.setattr(applications, "SEARCH_BYTES", 100)
     assert api.get("journey", application=job.name, id=ids[0])["limited"] == [job.status, job.name]
     assert api.refusal("journey", application="no body", id="a")[0] == 404
+
+
+def test_a_journey_finds_a_record_whose_schema_id_is_in_a_header(api, job, registry):
+    produce_with_serializers(job.address, registry.url, job.name, [("a", payment("p"))], True, PAYMENT)
+    assert json.loads(api.get("journey", application=job.name, id="p")["record"]["value"]["text"])["id"] == "p"
 
 
 def test_letters_are_redriven_once(api, job, monkeypatch):

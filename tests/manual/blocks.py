@@ -36,6 +36,7 @@ ROWS = [
     ("operations", "test_a_cluster_on_one_machine", ["emberlog up --brokers"]),
     ("operations", "test_a_production_brokers_settings", ["node.id"]),
     ("operations", "test_backing_up", ["emberlog backup"]),
+    ("protobuf", "test_protobuf_on_the_command_line", ["message Payment", "emberlog schema register"]),
     ("schemas", "test_registering", ["emberlog registry"]),
     ("schemas", "test_importing", ["call()"]),
     ("sql", "test_a_query", ["order_status"]),

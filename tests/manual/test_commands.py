@@ -54,6 +54,11 @@ def test_encoding_on_the_command_line(blocks, reader):
     assert json.loads(reader.shell(*blocks)[-1]) == {"id": "ada", "born": "1815-12-10"}
 
 
+def test_protobuf_on_the_command_line(blocks, reader):
+    Path("payment.proto").write_text(blocks[0])
+    assert json.loads(reader.shell(blocks[1])[-1]) == {"id": "p1", "cents": "1250", "card": "4242"}
+
+
 def test_redriving(blocks, reader):
     reader.run("topic", "create", "orders")
     letter = {"topic": "orders", "partition": 0, "offset": 0, "timestamp_ms": 0, "key": None, "reason": "undecodable"}
