@@ -140,7 +140,7 @@ def _to_json(scalar: pa.Scalar) -> Any:
         case Decimal():
             return f"{value:f}"
         case float() if not math.isfinite(value):
-            return str(value)
+            return json.dumps(value)  # NaN, Infinity or -Infinity, which is how they are read
     return value
 
 

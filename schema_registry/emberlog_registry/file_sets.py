@@ -1,14 +1,15 @@
 """Checks and registers a set of schemas from `files.read_schemas`, some of which import others."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
 from emberlog_registry.client import NotFoundError, RegistryClient, RegistryError, RegistryUnavailableError
 from emberlog_registry.files import UNREGISTERED, imported_files
-from emberlog_registry.formats import protobuf, protobuf_resolution
-from emberlog_registry.formats.problem import Direction
+from emberlog_registry.formats import protobuf
 from emberlog_registry.model import Schema
+from emberlog_registry.parsing import level_problems
 
 
 def register_all(client: RegistryClient, schemas: Mapping[str, Schema]) -> dict[str, int]:
@@ -41,7 +42,7 @@ def problems(client: RegistryClient, subject: str, schemas: Mapping[str, Schema]
         return [str(refusal)]
 
 
-def referenced_texts(client: RegistryClient, subject: str, schemas: Mapping[str, Schema]) -> dict[str, str]:
+def _referenced_texts(client: RegistryClient, subject: str, schemas: Mapping[str, Schema]) -> dict[str, str]:
     """Returns all that one of the schemas imports, directly or not, by name."""
     texts: dict[str, str] = {}
     pending = list(schemas[subject].references)
@@ -59,26 +60,15 @@ def referenced_texts(client: RegistryClient, subject: str, schemas: Mapping[str,
 
 def _problems_found_here(client: RegistryClient, subject: str, schemas: Mapping[str, Schema]) -> list[str]:
     """The registry can't judge a schema whose imports it has yet to get, so its rules are applied on this side."""
-    new = protobuf.parse(schemas[subject].text, referenced_texts(client, subject, schemas))
-    level = client.compatibility(subject)
+    new = protobuf.parse(schemas[subject].text, _referenced_texts(client, subject, schemas))
     try:
-        history = [client.version(subject, number) for number in reversed(client.versions(subject))]
+        versions = [client.version(subject, number) for number in client.versions(subject)]
     except NotFoundError:
         return []
-    parsed = {
-        each.version: protobuf.parse(each.text, each.referenced) for each in history if each.schema_type == "PROTOBUF"
-    }
-    if level == "NONE" or any(protobuf.is_same(new, old) for old in parsed.values()):
+    history = [(one.version, one.schema_type, partial(protobuf.parse, one.text, one.referenced)) for one in versions]
+    if any(kind == "PROTOBUF" and protobuf.is_same(new, parse()) for _, kind, parse in history):
         return []
-    for version in history if level.endswith("_TRANSITIVE") else history[:1]:
-        if (old := parsed.get(version.version)) is None:
-            found = [f"the type changes from {version.schema_type} to PROTOBUF: use a new subject"]
-        else:
-            found = [] if "FORWARD" in level else protobuf_resolution.problems(new, old, Direction(new_reads=True))
-            found += [] if "BACKWARD" in level else protobuf_resolution.problems(old, new, Direction(new_reads=False))
-        if found:
-            return [f"against version {version.version}, {problem}" for problem in dict.fromkeys(found)]
-    return []
+    return level_problems(client.compatibility(subject), "PROTOBUF", new, history)
 
 
 def _version_with(client: RegistryClient, subject: str, schema_id: int) -> int:

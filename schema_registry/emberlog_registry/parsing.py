@@ -1,7 +1,8 @@
 """Reads a schema together with its references, and compares it with a subject's versions. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -57,26 +58,32 @@ def is_same(catalog: Catalog, schema: Schema, stored: Schema) -> bool:
 
 def problems(catalog: Catalog, subject: str, schema: Schema, earlier: Sequence[Version]) -> list[str]:
     """Why `schema` may not follow `earlier` under the subject's settings; empty when it may."""
-    level = catalog.level(subject)
     if group := catalog.config(subject).compatibility_group:
         earlier = [one for one in earlier if one.schema.properties.get(group) == schema.properties.get(group)]
-    if level is CompatibilityLevel.NONE:
+    history = [(one.number, one.schema.type, partial(parsed, catalog, one.schema)) for one in earlier]
+    return level_problems(catalog.level(subject), schema.type, parsed(catalog, schema), history)
+
+
+def level_problems(
+    level: str, schema_type: str, new: Any, history: Sequence[tuple[int, str, Callable[[], Any]]]
+) -> list[str]:
+    """`history` has each earlier version's number, its type and a function that parses it, oldest first."""
+    if level == CompatibilityLevel.NONE:
         return []
-    new = parsed(catalog, schema)
-    for version in reversed(earlier if level.endswith("_TRANSITIVE") else earlier[-1:]):
-        if version.schema.type != schema.type:
-            found = [f"the type changes from {version.schema.type} to {schema.type}: use a new subject"]
+    for number, old_type, parse_old in reversed(history if level.endswith("_TRANSITIVE") else history[-1:]):
+        if old_type != schema_type:
+            found = [f"the type changes from {old_type} to {schema_type}: use a new subject"]
         else:
             try:
-                found = list(_compare(schema.type, new, parsed(catalog, version.schema), level))
+                found = list(_compare(schema_type, new, parse_old(), level))
             except RecursionError:
                 raise document.too_deep() from None
         if found:
-            return [f"against version {version.number}, {problem}" for problem in dict.fromkeys(found)]
+            return [f"against version {number}, {problem}" for problem in dict.fromkeys(found)]
     return []
 
 
-def _compare(schema_type: str, new: Any, old: Any, level: CompatibilityLevel) -> Iterator[str]:
+def _compare(schema_type: str, new: Any, old: Any, level: str) -> Iterator[str]:
     compare = format_of(schema_type).problems
     if level.startswith(("BACKWARD", "FULL")):
         yield from compare(new, old, Direction(new_reads=True))

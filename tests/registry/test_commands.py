@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 
+import httpx
 import pytest
 from typer.testing import CliRunner
 
@@ -52,7 +53,7 @@ def test_check_exits_with_one_and_changes_nothing(schema, file, topic):
     assert schema("check", topic, file(record())) == f"{topic}: compatible\n"
     schema("register", topic, file(record()))
     assert "field 'id'" in schema("check", topic, file(record(field("id"))), exit_code=1)
-    assert "'strnig' is not defined" in schema("check", topic, file("strnig"), exit_code=1)
+    assert "unknown type 'strnig'" in schema("check", topic, file("strnig"), exit_code=1)
     assert schema("compatibility", topic) == "BACKWARD\n"
     assert schema("compatibility", topic, "--set", "forward") == "FORWARD\n"
     schema("check", topic, file(record(field("id"))))
@@ -91,6 +92,67 @@ def test_references_and_deletes(schema, file, topic):
     with pytest.raises(NotFoundError):
         schema("show", "--id", registered["id"])
     schema("delete", f"{topic}-money", "--version", 1, "--permanent")
+
+
+def test_diff_shows_a_moved_reference_and_a_new_rule(schema, file, topic, registry):
+    for title in ("old", "new"):
+        schema("register", f"{topic}-n", file({"type": "integer", "title": title}, "n.json"))
+        schema("register", topic, file({"$ref": "n.json"}, "order.json"), "--reference", f"n.json={topic}-n")
+    assert edits(schema("diff", topic)) == [
+        f"-reference n.json: {topic}-n version 1",
+        f"+reference n.json: {topic}-n version 2",
+        '-  "title": "old"',
+        '+  "title": "new"',
+    ]
+    rules = {
+        "domainRules": [
+            {"name": "positive", "kind": "CONDITION", "mode": "WRITE", "type": "CEL", "expr": "message > 0"}
+        ]
+    }
+    httpx.post(f"{registry.url}/subjects/{topic}/versions", json={"ruleSet": rules}, trust_env=False)
+    assert '+      "expr": "message > 0"' in schema("diff", topic)
+    assert schema("show", topic, "--json")["ruleSet"] == rules
+    assert schema("diff", topic, "--file", file({"$ref": "n.json"}, "order.json")) == ""
+
+
+def edits(diff):
+    return [line for line in diff.splitlines()[2:] if line[0] in "+-"]
+
+
+def test_protobuf_files_bring_their_imports(schema, topic, tmp_path):
+    (tmp_path / topic).mkdir()
+    order, money = tmp_path / "order.proto", tmp_path / topic / "money.proto"
+    head = f'syntax = "proto3"; import "{topic}/money.proto"; import "google/protobuf/empty.proto";'
+    order.write_text(head + "message Order { Money price = 1; }")
+    money.write_text('syntax = "proto3"; message Money { int32 cents = 1; }')
+    registered = schema("register", topic, order, "--json")
+    assert [row["subject"] for row in registered] == [f"{topic}/money.proto", topic]
+    assert schema("register", topic, order, "--json") == registered
+    assert (
+        schema("show", topic)
+        == schema("show", "--id", registered[1]["id"])
+        == schema("show", topic, "--json")["schema"]
+    )
+
+    order.write_text(head + "message Order { Money price = 1; string note = 2; }")
+    assert edits(schema("diff", topic, "--file", order)) == ["+  string note = 2;"]
+    money.write_text('syntax = "proto3"; message Money { string cents = 1; }')
+    assert f"{topic}: against version 1, field 'Money.cents'" in schema("check", topic, order, exit_code=1)
+    money.write_text('syntax = "proto3"; message Money { int64 cents = 1; }')
+    schema("register", topic, order)
+    assert "+  int64 cents = 1;" in edits(schema("diff", topic))
+
+    money.unlink()
+    assert schema("check", topic, order) == f"{topic}: compatible\n"
+
+
+def test_an_import_stays_inside_its_folder(schema, topic, tmp_path):
+    (tmp_path / "protos").mkdir()
+    (tmp_path / f"{topic}.proto").write_text("message Outside {}")
+    (order := tmp_path / "protos/order.proto").write_text(f'import "../{topic}.proto";')
+    assert "leads nowhere" in schema("check", topic, order, exit_code=1)
+    order.write_text(f'import "{topic}.proto";')
+    schema("check", topic, order, "--import-path", tmp_path)
 
 
 def test_mistakes(schema, tmp_path):

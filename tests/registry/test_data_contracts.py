@@ -120,4 +120,4 @@ def test_confluents_header_framing_and_cel_executor(registry, topic, context):
         assert AvroDeserializer(reader, rule_registry=executors)(value, record) == {"price": {"cents": 2**41}}
         with pytest.raises(SerializationError) as refusal:
             serialize({"price": {"cents": 0}}, record)
-        assert "positive" in f"{refusal.value} {refusal.value.__cause__}"
+        assert str(refusal.value.__cause__) == "Rule expr failed: message.price.cents > 0"

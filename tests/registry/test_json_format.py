@@ -83,7 +83,11 @@ def test_other_changes_that_pass(old, new):
 
 def test_a_keyword_that_depends_on_its_surroundings_must_stay_as_it_is():
     def extended(base):
-        return DRAFT_2020 | {"anyOf": [{"$ref": "#/$defs/base"}], "unevaluatedProperties": False, "$defs": {"base": base}}
+        return DRAFT_2020 | {
+            "anyOf": [{"$ref": "#/$defs/base"}],
+            "unevaluatedProperties": False,
+            "$defs": {"base": base},
+        }
 
     assert backward(extended(opened(a=STRING)), extended(opened(a=STRING))) == []
     assert "'unevaluatedProperties'" in backward(extended(opened()), extended(opened(a={})))[0]
@@ -136,6 +140,8 @@ def test_a_slow_pattern_and_a_huge_comparison_end(monkeypatch):
     monkeypatch.setattr("emberlog_registry.formats.problem.MAX_COMPARISON_STEPS", 5000)
     slow = {"patternProperties": {"^(a+)+$": STRING}, "properties": {"a" * 100 + "!": NULL}}
     assert backward(slow, slow) == []
-    old, new = ({"anyOf": [{"minimum": n, "maximum": n, "title": title} for n in range(200)]} for title in ("old", "new"))
+    old, new = (
+        {"anyOf": [{"minimum": n, "maximum": n, "title": title} for n in range(200)]} for title in ("old", "new")
+    )
     with pytest.raises(InvalidSchemaError, match="limit of 5,000 steps"):
         backward(new, old)

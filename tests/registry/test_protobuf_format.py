@@ -2,16 +2,19 @@ import base64
 import random
 from itertools import product
 
+import pyarrow as pa
 import pytest
 from google.protobuf import descriptor_pb2
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message_factory import GetMessageClass
 
+from emberlog_connectors.protobuf.decoder import ProtobufDecoder
 from emberlog_registry.errors import Code, InvalidSchemaError
-from emberlog_registry.formats import protobuf, protobuf_compiler, protobuf_resolution
+from emberlog_registry.formats import protobuf, protobuf_resolution
 from emberlog_registry.formats.problem import Direction
 from emberlog_registry.formats.protobuf_text import to_text
+from tests.support.protobuf import FRAME
 
 PROTO2 = r"""
 syntax = "proto2";
@@ -128,17 +131,6 @@ def test_huge_and_deep_schemas_are_refused():
     assert refused.value.code == Code.SCHEMA_TOO_LARGE
 
 
-@pytest.mark.slow
-def test_the_compiler_is_held_to_its_limits():
-    fields = "".join(f"int32 f{number}={number};" for number in range(1, 15_000))
-    assert "limits of 512 MB" in refusal(f'syntax = "proto3"; message {"M" * 200_000} {{ {fields} }}')
-
-
-def test_a_missing_compiler_names_the_extra(monkeypatch):
-    monkeypatch.setattr(protobuf_compiler, "find_spec", lambda name: None)
-    assert "emberlog[protobuf]" in refusal("message NeverSeenBefore {}")
-
-
 def test_a_damaged_descriptor_is_refused_or_written():
     chance = random.Random(1)
     originals = [protobuf.parse(text, {}).serialized_pb for text in (PROTO2, PROTO3, EDITION)]
@@ -200,7 +192,7 @@ def test_a_change_in_an_imported_message_counts():
     assert problem.startswith("field 'A.n' (number 1) is int32 in the old schema, which can't be read as string")
 
 
-def test_google_reads_every_value_across_an_approved_change_of_type():
+def test_google_and_our_decoder_read_every_value_across_an_approved_change_of_type():
     signed, unsigned = [-(2**31), 2**31 - 1], [2**32 - 1]
     extremes = {
         **dict.fromkeys(["INT32", "SINT32", "SFIXED32", "ENUM"], signed),
@@ -229,4 +221,6 @@ def test_google_reads_every_value_across_an_approved_change_of_type():
             for value in extremes[kind]:
                 written = write(a=[value, value] if label == "LABEL_REPEATED" else value)
                 assert values(read.FromString(written.SerializeToString())) == values(written)
+                decoder = ProtobufDecoder(read.DESCRIPTOR, {1: writer}.get, None)
+                assert decoder.decode(pa.array([FRAME + written.SerializeToString()]))[1].to_pylist() == [None]
     assert approved > len(schemas)

@@ -1,7 +1,6 @@
 """`emberlog schema ...`."""
 
 import difflib
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from emberlog_registry.errors import Code, RegistryError
 from emberlog_registry.model import CompatibilityLevel, Reference, Schema
 
 if TYPE_CHECKING:
-    from emberlog_registry.client import RegisteredSchema, RegistryClient
+    from emberlog_registry.client import RegisteredSchema, RegistryClient, ResolvedSchema
 
 app = typer.Typer(no_args_is_help=True, help="Register, check, list, show and delete schemas.")
 
@@ -116,16 +115,22 @@ def show(
     url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a schema. With --json, its subject, version and id too."""
+    """Print a schema. With --json, also its subject, version, id, references, metadata and rules."""
+    from emberlog_registry.comparing import text_lines
+
+    found: ResolvedSchema
     with _client(url) as client:
         if subject is not None and schema_id is None:
             found = client.version(subject, version or "latest")
-            shown = _summary(found) | {"schema": found.schema}
+            shown = _summary(found)
         elif schema_id is not None and subject is None and version is None:
-            shown = {"id": schema_id, "schema": client.schema_by_id(schema_id)}
+            found = client.resolve(schema_id)
+            shown = {"id": schema_id, "type": found.schema_type}
         else:
             raise typer.BadParameter("give either SUBJECT, with or without --version, or --id")
-    _print(shown if as_json else _pretty(shown["schema"]), as_json)
+    shown |= found.source.fields() | {"schema": found.text if found.schema_type == "PROTOBUF" else found.schema}
+    shown.pop("schemaType", None)
+    _print(shown if as_json else text_lines(found.text, found.schema_type), as_json)
 
 
 @app.command()
@@ -137,22 +142,23 @@ def diff(
     url: Registry = None,
 ) -> None:
     """Show what changed between two versions, or between a version and a file."""
-    from emberlog_registry.files import read_schema
+    from emberlog_registry.comparing import all_lines, with_file
 
     if file and new:
         raise typer.BadParameter("give NEW or --file, not both")
     with _client(url) as client:
         if file:
-            after, after_name = json.loads(read_schema(file).text), str(file)
+            before = client.version(subject, old or "latest")
+            after, after_name = with_file(before, file), str(file)
         else:
             newer = client.version(subject, new or "latest")
-            after, after_name = newer.schema, f"{subject} version {newer.version}"
+            after, after_name = newer, f"{subject} version {newer.version}"
             old = old or max((number for number in client.versions(subject) if number < newer.version), default=None)
             if old is None:
                 raise RegistryError(f"subject {subject!r} has no version before {newer.version}")
-        before = client.version(subject, old or "latest")
+            before = client.version(subject, old)
     before_name = f"{subject} version {before.version}"
-    _print(list(difflib.unified_diff(_pretty(before.schema), _pretty(after), before_name, after_name, lineterm="")))
+    _print(list(difflib.unified_diff(all_lines(before), all_lines(after), before_name, after_name, lineterm="")))
 
 
 @app.command()
@@ -224,10 +230,6 @@ def _reference(text: str) -> Reference:
 
 def _summary(version: "RegisteredSchema") -> dict[str, Any]:
     return {"subject": version.subject, "version": version.version, "id": version.id, "type": version.schema_type}
-
-
-def _pretty(schema: Any) -> list[str]:
-    return json.dumps(schema, indent=2, ensure_ascii=False).split("\n")
 
 
 def _print(content: Any, as_json: bool = False) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from emberlog_registry.formats.json_facts import Facts
 from emberlog_registry.formats.json_proof import Place, Proof
 from emberlog_registry.formats.json_schema import Parsed
-from emberlog_registry.formats.json_shape import ANYTHING, NOTHING, OF_TYPE, Shape, requiring, value_key
+from emberlog_registry.formats.json_shape import ANYTHING, NOTHING, OF_TYPE, Shape, value_key
 from emberlog_registry.formats.problem import Direction, child
 
 
@@ -104,7 +104,7 @@ class _Inclusion(Proof):
     def _unmet_conditions(self, reader: Shape, at: Place, facts: Facts) -> Iterator[str]:
         for name, needs in reader.dependencies.items() if "object" in facts.types else ():
             theirs = [shape for part in facts.parts for shape in part.dependencies.get(name, ())]
-            writers = [*facts.parts, OF_TYPE["object"], requiring(name), *theirs]
+            writers = [*facts.parts, OF_TYPE["object"], self._requiring(name), *theirs]
             if not all(self._holds(at, need, *writers) for need in needs):
                 yield f"a dependency of {name!r}"
         for keyword, is_met in (

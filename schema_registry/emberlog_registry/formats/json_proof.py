@@ -8,12 +8,12 @@ each other. json_inclusion.py adds what each of a reader's own keywords demands.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from emberlog_registry.formats.json_facts import Facts
 from emberlog_registry.formats.json_patterns import Patterns
-from emberlog_registry.formats.json_shape import ANYTHING, NOTHING, OF_TYPE, Choice, Shape, exactly, parts_of
+from emberlog_registry.formats.json_shape import ANYTHING, NOTHING, OF_TYPE, Choice, Shape, exactly, parts_of, requiring
 from emberlog_registry.formats.problem import MOST_PROBLEMS, Direction, StepBudget, child
 
 _Demand = Callable[[Facts], Iterable[str]]
@@ -44,6 +44,7 @@ class Proof(ABC):
         self._assumed: dict[object, None] = {}  # holds, or is being shown; a recursive schema meets itself here
         self._refuted: dict[object, list[str]] = {}
         self._exact: dict[str, Shape] = {}
+        self._requiring = cache(requiring)  # with a new shape each time, a repeated question would go unnoticed
         self._pairings: dict[tuple[Choice, Choice], dict[Shape, Shape]] = {}
 
     @abstractmethod

@@ -50,7 +50,9 @@ _MAP_MARK = "__map_entry__"
 
 
 def missing_extra() -> InvalidSchemaError:
-    return InvalidSchemaError("Protobuf schemas need an extra: pip install 'emberlog[protobuf]'")
+    return InvalidSchemaError(
+        "Protobuf schemas need an extra, both for the registry and for its clients: pip install 'emberlog[protobuf]'"
+    )
 
 
 def imports_of(text: str) -> list[str]:

@@ -31,8 +31,8 @@ class SchemaRules:
 
     def stored(self, text: str, references: Mapping[str, Any], *, normalize: bool = False) -> str:
         """Returns the text to store for a schema. Raises InvalidSchemaError if the schema is not valid."""
-        self.parse(self.load(text), references)
         loaded = self.load(text)
+        self.parse(loaded, references)
         return self.normalized(loaded) if normalize else document.dump(loaded)
 
     def formatted(self, text: str, references: Mapping[str, Any], format: str) -> str:
