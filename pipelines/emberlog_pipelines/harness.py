@@ -119,7 +119,7 @@ class Harness:
             return self._plain[topic].format
 
         topic, format = self._validation.topic, self._validation.format
-        bound = self._validation.with_contracts(lambda: Given.of(resolve(topic, format), contract))
+        bound = self._validation.with_contracts(lambda: Given.of(topic, resolve(topic, format), contract))
         planned = bound.plan(resolve, columns=spark is not None)
         decoders = Decoders({source.topic: self._plain[source.topic].decoder for source in planned.plan.inputs})
         self._run, self._topics = LocalRun(planned, decoders, spark), planned.plan.topics

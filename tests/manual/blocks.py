@@ -22,6 +22,7 @@ ROWS = [
     ("README", "test_the_first_job", ["class Embargo"]),
     ("broker", "test_starting_a_broker", ["emberlog broker"]),
     ("commands", "test_producing_and_consuming", ["emberlog topic create", '{"topic"']),
+    ("contracts", "test_a_contract", ["register_schema", "CelExecutor", "App(", "Harness("]),
     ("data-source", "test_copying_and_skipping", ["import emberlog", "emberlog.table"]),
     ("dead-letters", "test_redriving", ["emberlog dlq"]),
     ("development", "test_one_seed_of_the_simulation", ["python -m tests.simulation"]),

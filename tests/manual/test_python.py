@@ -3,8 +3,13 @@
 import json
 from pathlib import Path
 
+import pytest
+from confluent_kafka.serialization import SerializationContext, SerializationError
+
+from emberlog import Contract
 from emberlog.project import load_app
 from emberlog.testing import Harness
+from emberlog_pipelines.backtest import backtest
 from tests.support.avro import record
 from tests.support.waiting import wait_for
 
@@ -71,6 +76,20 @@ def test_a_suite(blocks, folder):
     free = harness.check({"id": "1", "amount": 0.0, "currency": "EUR"})
     assert free.reasons == {"payment_quality": "expect_column_values_to_be_between"}
     assert free.details == {"payment_quality": "amount: min_value=0.01"}
+
+
+def test_a_contract(blocks, reader):
+    register, careful, job, test = blocks
+    made = reader.python(register + careful + test, Contract=Contract)
+    context, free = SerializationContext("payments", "value"), {"id": "p1", "amount": 0}
+    assert made["serialize"]({**free, "amount": 1}, context)
+    with pytest.raises(SerializationError):
+        made["serialize"](free, context)
+    reader.run("produce", "payments", "--encode", stdin=json.dumps(free))
+    (app := app_of(job)).prepare()
+    assert [each.after for each in backtest(app, lambda *_: None)] == [("FAILED", ("contract: positive",))]
+    detail = Harness(app, schema=made["payment"], contract=made["contract"]).check(free).details["contract"]
+    assert detail == "message.amount > 0 (version 1 of payments-value)"
 
 
 def test_a_consumer(blocks, reader):

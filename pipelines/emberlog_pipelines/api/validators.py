@@ -86,11 +86,11 @@ class Validator(Check, ABC):
 
 
 class BytesValidator(Validator, ABC):
-    """Judges a record by its bytes in the log. Not public: it is the base of `Contract`."""
+    """Judges a record by its bytes in the log. Not public: it does the work of a `Contract`."""
 
     @abstractmethod
     def prepare(self, value: bytes, timestamp: int, /) -> Any:
-        """Returns what `check` gets, or an exception for an ERROR verdict. An exception that it raises fails the batch."""
+        """Returns what `check` gets, or an exception for an ERROR verdict. One that it raises fails the batch."""
 
 
 class ColumnValidator(Check, ABC):

@@ -29,6 +29,12 @@ class Fields(NamedTuple):
 
 
 def reader_of(ruling: ResolvedSchema, written: ResolvedSchema) -> Reader:
+    """The schemas are parsed at the first record, so that a fault in them is that record's error and not the job's."""
+    made = cache(lambda: _reader(ruling, written))
+    return lambda value: made()(value)
+
+
+def _reader(ruling: ResolvedSchema, written: ResolvedSchema) -> Reader:
     if ruling.schema_type != written.schema_type:
         raise ValueError(f"it is {ruling.schema_type}, and the record is {written.schema_type}")
     if ruling.schema_type == "JSON":
@@ -36,7 +42,7 @@ def reader_of(ruling: ResolvedSchema, written: ResolvedSchema) -> Reader:
     if ruling.schema_type == "PROTOBUF":
         return _protobuf_reader(ruling, written)
     writer = fastavro.parse_schema(written.schema)
-    reader = None if ruling is written else fastavro.parse_schema(ruling.schema)
+    reader = None if ruling.text == written.text else fastavro.parse_schema(ruling.schema)
     return lambda value: fastavro.schemaless_reader(io.BytesIO(value[frame_size(value) :]), writer, reader)
 
 

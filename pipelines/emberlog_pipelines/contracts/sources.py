@@ -1,10 +1,8 @@
-"""Where a contract's schemas come from: the registry, or a test.
-
-A *label* names a schema in messages. A record is *written* with one schema, and the *ruling* one has its rules.
-"""
+"""Where a contract's schemas come from: the registry, or a test."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +11,7 @@ import msgspec
 from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.formats import Format
-from emberlog_connectors.framed.frames import schema_id_of
+from emberlog_connectors.framed.frames import SchemaId
 from emberlog_connectors.personal.keys import keyring
 from emberlog_connectors.personal.sealing import unseal
 from emberlog_connectors.registry import registry_client
@@ -38,8 +36,8 @@ class Subject:
         subject, is_personal = format.subject(topic), format.shape().holds_personal
         return cls(format.with_registry(connection), subject, format.kind, bool(format.frame_size), is_personal)
 
-    def expected(self, at_least: int | None) -> tuple[str, ResolvedSchema, bool]:
-        """Returns the schema that records are likely to meet, and whether the App itself has chosen it."""
+    def floors(self, at_least: int | None) -> Iterable[RegisteredSchema]:
+        """Returns the versions that could be the floor, oldest first."""
         if not self.has_ids and (self.kind != "json" or at_least is None):
             raise DefinitionError(
                 f"records in the format {self.kind} name no schema, so a Contract can't tell their rules. It can judge "
@@ -52,19 +50,12 @@ class Subject:
             raise DefinitionError(f"a Contract needs its rules, and the subject {self.name} has no {wanted}") from None
         if not self.has_ids and found.schema_type != "JSON":
             raise DefinitionError(f"the records are plain JSON, so a Contract needs {self.name} to hold JSON Schema")
-        return self._label(found), found, at_least is not None
+        return [found] if at_least else self._versions()
 
-    def schemas(self, frame: bytes, at_least: int | None) -> tuple[str, ResolvedSchema, ResolvedSchema]:
-        """Returns the ruling schema after its label, and then the written one."""
-        client, schema_id = registry_client(self.connection), schema_id_of(frame)
-        written = None if schema_id is None else client.resolve(schema_id, self.name)
-        if at_least is not None:
-            numbers = [number for number in client.versions(self.name, deleted=True) if number >= at_least]
-            if not any(schema_id in (each.id, each.guid or each.id) for each in map(self._version, numbers)):
-                floor = self._version(at_least)
-                return self._label(floor), floor, written or floor
-        assert written, "`expected` has refused records with no id"
-        return f"schema {schema_id}", written, written
+    def written(self, schema_id: SchemaId) -> ResolvedSchema:
+        """Returns the first version with this id, since it may be registered again later, or else the bare schema."""
+        own = (each for each in self._versions() if schema_id in (each.id, each.guid))
+        return next(own, None) or registry_client(self.connection).resolve(schema_id, self.name)
 
     def opened(self, message: Any, value: bytes) -> Any:
         """Returns the message with its personal fields as their producer had them."""
@@ -76,23 +67,26 @@ class Subject:
             return value
         return plain.decode(errors="replace") if plain is not None and isinstance(value, str) else plain
 
-    def _version(self, number: int | str) -> RegisteredSchema:
-        return registry_client(self.connection).version(self.name, number, deleted=number != "latest")
+    def _versions(self) -> Iterator[RegisteredSchema]:
+        """Soft-deleted versions count, so that deleting one changes no verdict."""
+        for number in range(1, self._version("latest").version + 1):
+            with suppress(NotFoundError):
+                yield self._version(number)
 
-    def _label(self, version: RegisteredSchema) -> str:
-        return f"version {version.version} of {self.name}"
+    def _version(self, number: int | str) -> RegisteredSchema:
+        return registry_client(self.connection).version(self.name, number, deleted=True)
 
 
 @dataclass(frozen=True)
 class Given:
-    """The one schema of a `Harness`."""
+    """The one schema of a `Harness`, which stands for every version."""
 
-    schema: ResolvedSchema
+    name: str
+    schema: RegisteredSchema
     is_personal = False
-    _label = "the Harness's contract"
 
     @classmethod
-    def of(cls, format: Format, contract: Mapping[str, Any] | None) -> "Given":
+    def of(cls, topic: str, format: Format, contract: Mapping[str, Any] | None) -> "Given":
         if contract is None:
             raise DefinitionError('there is no registry here, so give the Harness contract={"ruleSet": ...}')
         try:
@@ -101,14 +95,16 @@ class Given:
             raise DefinitionError(f"the Harness's contract is not valid: {mistake}") from None
         if not fields.rule_set:
             raise DefinitionError('the contract has no rules: it looks like {"ruleSet": {"domainRules": [...]}}')
-        fields.schema, fields.schema_type = json.dumps(format.schema), "AVRO" if format.kind == "avro" else "JSON"
-        return cls(ResolvedSchema(fields.as_schema(), {}))
+        fields.schema_type = {"avro": "AVRO", "protobuf": "PROTOBUF"}.get(format.kind, "JSON")
+        fields.schema = format.schema if format.kind == "protobuf" else json.dumps(format.schema)
+        subject = format.subject(topic)
+        return cls(subject, RegisteredSchema(fields.as_schema(), {}, subject, version=1, id=0, guid=None))
 
-    def expected(self, at_least: int | None) -> tuple[str, ResolvedSchema, bool]:
-        return self._label, self.schema, True
+    def floors(self, at_least: int | None) -> Iterable[RegisteredSchema]:
+        return [self.schema]
 
-    def schemas(self, frame: bytes, at_least: int | None) -> tuple[str, ResolvedSchema, ResolvedSchema]:
-        return self._label, self.schema, self.schema
+    def written(self, schema_id: SchemaId) -> ResolvedSchema:
+        return self.schema
 
     def opened(self, message: Any, value: bytes) -> Any:
         return message

@@ -1,32 +1,17 @@
-"""`Contract`, and how it finds the rules for a record."""
+"""`Contract`, as a job declares it. Importing this module needs no extra."""
 
-from __future__ import annotations
-
-import copy
-import logging
 from collections.abc import Iterable
+from datetime import timedelta
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
-from emberlog_common import logs
 from emberlog_common.errors import DefinitionError
-from emberlog_connectors.framed.frames import frame_size
-from emberlog_pipelines.api.validators import BytesValidator
-from emberlog_pipelines.api.verdicts import PASS, Verdict
-from emberlog_pipelines.contracts.sources import Source
-
-if TYPE_CHECKING:
-    from emberlog_pipelines.contracts.conditions import Conditions
-    from emberlog_pipelines.contracts.messages import Reader
-    from emberlog_registry.client import ResolvedSchema
-
-    Prepared = tuple[Conditions, object, int] | None  # with the message and its timestamp; None if no rule applies
+from emberlog_pipelines.api.validators import Check
 
 
-class Contract(BytesValidator):
-    """Fails a record that breaks a CEL condition of its registered schema. The reason is the rule's name.
+class Contract(Check):
+    """Fails a record that breaks a CEL condition of its topic's subject. The reason is the rule's name.
 
-    The rules are those of the schema id that the record carries, so a replay agrees whatever was registered since.
+    The rules are those of the version that the record names, so a replay agrees whatever was registered since.
 
     >>> positive = {"name": "positive", "kind": "CONDITION", "type": "CEL", "expr": "message.total > 0"}
     >>> harness = Harness([Contract()], schema="total int", contract={"ruleSet": {"domainRules": [positive]}})
@@ -34,8 +19,8 @@ class Contract(BytesValidator):
     {'contract': 'positive'}
 
     Args:
-        at_least: A version of the topic's subject. Its rules judge each record that names an older version, a schema
-            of another subject, or none.
+        at_least: A version of the subject. Its rules judge each record that names an older version, a schema of another
+            subject, or none. By default, the first version that has conditions.
         skip: The names of rules to leave out.
 
     Raises:
@@ -43,6 +28,7 @@ class Contract(BytesValidator):
     """
 
     at_least: int | None = None
+    timeout = timedelta(seconds=10)
 
     def __init__(self, *, at_least: int | None = None, skip: Iterable[str] = ()) -> None:
         if not all(map(find_spec, ("celpy", "google.type"))):
@@ -51,55 +37,4 @@ class Contract(BytesValidator):
             raise DefinitionError(f"Contract's skip is a list, even of one: [{skip!r}]")
         if at_least is not None:
             self.at_least = at_least
-        self._skip = frozenset(skip)
-
-    def reading_from(self, source: Source) -> Contract:
-        """Returns a copy that takes its rules from `source`, once the rules that are known by now have been checked."""
-        if self.at_least is not None and (type(self.at_least) is not int or self.at_least < 1):
-            raise DefinitionError(f"Contract's at_least is a version, from 1 up, not {self.at_least!r}")
-        bound = copy.copy(self)
-        bound._source = source
-        label, schema, is_certain = source.expected(self.at_least)
-        conditions = self._conditions(label, schema)
-        for name, cause in conditions.unfit.items():
-            if is_certain:
-                raise DefinitionError(f"the rule {name} can't be run: {cause}")
-            logs.say(f"the rule {name} will give errors: {cause}", logging.WARNING, prefix="warning: ")
-        if not conditions:
-            logs.say(f"{label} has no condition for {self.name} to check", logging.WARNING, prefix="warning: ")
-        return bound
-
-    def setup(self) -> None:
-        self._by_frame: dict[bytes, tuple[Conditions, Reader] | Exception | None] = {}
-
-    def prepare(self, value: bytes, timestamp: int) -> Prepared | Exception:
-        frame = value[: frame_size(value)]  # plain JSON never starts like a frame
-        if frame not in self._by_frame:
-            self._by_frame[frame] = self._rules_for(frame)
-        found = self._by_frame[frame]
-        if not isinstance(found, tuple):
-            return found
-        conditions, reader = found
-        try:
-            message = reader(value)
-        except Exception as cause:
-            return ValueError(f"the record can't be read as {conditions.label}: {cause}")
-        return conditions, self._source.opened(message, value), timestamp
-
-    def check(self, prepared: Prepared, /) -> Verdict:
-        return PASS if prepared is None else prepared[0].judge(*prepared[1:])
-
-    def _rules_for(self, frame: bytes) -> tuple[Conditions, Reader] | Exception | None:
-        from emberlog_pipelines.contracts.messages import reader_of
-
-        label, ruling, written = self._source.schemas(frame, self.at_least)
-        try:
-            conditions = self._conditions(label, ruling)
-            return (conditions, reader_of(ruling, written)) if conditions else None
-        except Exception as cause:
-            return ValueError(f"{label} can't be used: {cause}")
-
-    def _conditions(self, label: str, schema: ResolvedSchema) -> Conditions:
-        from emberlog_pipelines.contracts.conditions import Conditions  # CEL is slow to import
-
-        return Conditions(label, schema, self._skip, is_personal=self._source.is_personal)
+        self.skip = frozenset(skip)

@@ -91,7 +91,11 @@ class Validation:
 
     def with_contracts(self, source: Callable[[], Source]) -> "Validation":
         """Tells each `Contract` where its rules are."""
-        bound = (each.reading_from(source()) if isinstance(each, Contract) else each for each in self.validators)
+        if not any(isinstance(each, Contract) for each in self.validators):
+            return self
+        from emberlog_pipelines.contracts.bound import BoundContract  # CEL is optional, and slow to import
+
+        bound = (BoundContract(each, source()) if isinstance(each, Contract) else each for each in self.validators)
         return replace(self, validators=tuple(bound))
 
     def declared_formats(self) -> dict[str, Format]:

@@ -23,6 +23,7 @@ from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.api import validators
 from emberlog_pipelines.api.keys import key_name
+from emberlog_pipelines.contracts.validator import Contract
 from emberlog_pipelines.planning.plan import SMALL_TABLE, Plan, own_topic
 from emberlog_pipelines.planning.validation import Validation
 
@@ -38,6 +39,7 @@ _KINDS = {
     validators.ReservingValidator: "reserving",
     validators.AwaitingValidator: "awaiting",
     validators.Validator: "record",
+    Contract: "record",
 }
 _log = logging.getLogger("emberlog.description")
 
