@@ -86,7 +86,7 @@ class Validator(Check, ABC):
 
 
 class BytesValidator(Validator, ABC):
-    """Judges a record by its bytes in the log. Not public: it is the base of `Contract`."""
+    """Judges a record by its bytes in the log. Not public: it does the work of a `Contract`."""
 
     @abstractmethod
     def prepare(self, value: bytes, timestamp: int, /) -> Any:
