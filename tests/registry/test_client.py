@@ -2,9 +2,11 @@
 
 import json
 
+import pyarrow as pa
 import pytest
 
 from emberlog_common.kafka.connection import Connection
+from emberlog_connectors.formats import Format
 from emberlog_connectors.registry import stored_schema
 from emberlog_registry.client import RegistryClient, RegistryError, RegistryUnavailableError
 from emberlog_registry.endpoint import Endpoint
@@ -24,6 +26,9 @@ def test_references_are_followed_when_soft_deleted(registry, topic):
     for key in (schema_id, guid):
         references = stored_schema(registry.connection, key).references
         assert references == {"b.json": {"$ref": "c.json"}, "c.json": {"type": "integer"}}
+    decoder = Format().of_id(schema_id, registry.connection).decoder(registry.connection)
+    values, errors = decoder.decode(pa.array([schema_id.to_bytes(5) + text for text in (b"7", b"true")]))
+    assert (values.to_pylist(), errors.is_valid().to_pylist()) == ([7, None], [False, True])
 
 
 def test_a_plain_registry_is_enough(monkeypatch):

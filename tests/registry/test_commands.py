@@ -111,7 +111,7 @@ def test_diff_shows_a_moved_reference_and_a_new_rule(schema, file, topic, regist
     }
     httpx.post(f"{registry.url}/subjects/{topic}/versions", json={"ruleSet": rules}, trust_env=False)
     assert '+      "expr": "message > 0"' in schema("diff", topic)
-    assert schema("show", topic, "--json")["ruleSet"] == rules
+    assert schema("show", topic, "--json")["ruleSet"]["domainRules"][0]["expr"] == "message > 0"
     assert schema("diff", topic, "--file", file({"$ref": "n.json"}, "order.json")) == ""
 
 

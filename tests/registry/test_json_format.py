@@ -1,8 +1,10 @@
+import json
 import re
 import socket
 
 import pytest
 
+from emberlog_connectors.formats.json_schema import SchemaValidator
 from emberlog_registry.errors import InvalidSchemaError
 from emberlog_registry.formats.json_inclusion import problems
 from emberlog_registry.formats.json_schema import check_new, parse
@@ -134,6 +136,17 @@ def test_a_ref_is_never_fetched(tmp_path):
 def test_invalid_schemas(schema, reason):
     with pytest.raises(InvalidSchemaError, match=reason):
         check_new(parse(schema, {}))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "fits", "misfits"),
+    [(r"^\p{L}+$", "Åsa", "a1"), (r"^(?<y>\d{4})$", "2031", "٢٠٣١"), ("^a$", "a", "a\n")],
+)
+def test_the_registry_and_the_reader_match_patterns_as_ecma_262_does(pattern, fits, misfits):
+    schema = {"pattern": pattern}
+    check_new(parse(schema, {}))
+    assert [bool(backward(schema, {"const": text})) for text in (fits, misfits)] == [False, True]
+    assert list(SchemaValidator(schema, {}).problems([json.dumps(text).encode() for text in (fits, misfits)])) == [1]
 
 
 def test_a_slow_pattern_and_a_huge_comparison_end(monkeypatch):
