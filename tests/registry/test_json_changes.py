@@ -73,7 +73,7 @@ def places(schema, keywords):
     for one in found:
         for inner in (one[keyword] for keyword in keywords if keyword in one):
             is_by_name = any(inner is one.get(keyword) for keyword in BY_NAME)
-            inner = list(inner.values()) if is_by_name else inner if isinstance(inner, list) else [inner]  # noqa: PLW2901
+            inner = list(inner.values()) if is_by_name else inner if isinstance(inner, list) else [inner]
             found += [each for each in inner if isinstance(each, dict)]
     return found
 

@@ -196,9 +196,9 @@ def test_google_and_our_decoder_read_every_value_across_an_approved_change_of_ty
     signed, unsigned = [-(2**31), 2**31 - 1], [2**32 - 1]
     extremes = {
         **dict.fromkeys(["INT32", "SINT32", "SFIXED32", "ENUM"], signed),
-        **dict.fromkeys(["INT64", "SINT64", "SFIXED64"], [-(2**63), 2**63 - 1]),
+        **dict.fromkeys(["INT64", "SINT64", "SFIXED64"], (-(2**63), 2**63 - 1)),
         **dict.fromkeys(["UINT32", "FIXED32"], unsigned),
-        **dict.fromkeys(["UINT64", "FIXED64"], [2**64 - 1]),
+        **dict.fromkeys(["UINT64", "FIXED64"], (2**64 - 1,)),
         **{"BOOL": [True], "FLOAT": [1.5], "DOUBLE": [0.1], "STRING": ["é"], "BYTES": [b"\xff"]},
     }
 
