@@ -13,11 +13,11 @@ import confluent_kafka.schema_registry as confluent
 import msgspec
 from confluent_kafka.schema_registry.rules.cel.cel_executor import CelExecutor
 from confluent_kafka.schema_registry.rules.cel.cel_field_executor import CelFieldExecutor
-from confluent_kafka.schema_registry.serde import FieldContext, RuleContext
+from confluent_kafka.schema_registry.serde import FieldContext, FieldTransformer, RuleContext
 
 from emberlog_pipelines.api.records import EPOCH
 from emberlog_pipelines.api.verdicts import PASS, Verdict, fail, finding, merged, warn
-from emberlog_pipelines.contracts.messages import Fields, fields_of
+from emberlog_pipelines.contracts.messages import walk_of
 from emberlog_registry.client import RegisteredSchema
 from emberlog_registry.contracts import Rule, RuleSet
 
@@ -80,8 +80,8 @@ class Conditions:
         bare = confluent.Rule(
             rule.name, None, confluent.RuleKind.CONDITION, None, rule.type, None, None, rule.expr, None, None, False
         )
-        walk, tags = self._fields if _type_of(rule) == "CEL_FIELD" else (None, None)
-        context = RuleContext(None, None, None, self._target, "", confluent.RuleMode.WRITE, bare, 0, [bare], tags, walk)  # type: ignore[arg-type]
+        walk = self._walk if _type_of(rule) == "CEL_FIELD" else None
+        context = RuleContext(None, None, None, self._target, "", confluent.RuleMode.WRITE, bare, 0, [bare], None, walk)  # type: ignore[arg-type]
         if walk is None:
             return None if self._cel.transform(context, message) else rule.doc or rule.expr
         holds, broken = _CelField(self._cel).new_transform(context), list[str]()
@@ -95,8 +95,8 @@ class Conditions:
         return f"{', '.join(dict.fromkeys(broken))}: {rule.doc or rule.expr}" if broken else None
 
     @cached_property
-    def _fields(self) -> Fields:
-        return fields_of(self._schema)
+    def _walk(self) -> FieldTransformer:
+        return walk_of(self._schema)
 
 
 class _Cel(CelExecutor):

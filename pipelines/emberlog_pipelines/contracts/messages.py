@@ -7,12 +7,12 @@ import io
 import json
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import fastavro
 from confluent_kafka.schema_registry.common import avro, json_schema
 from confluent_kafka.schema_registry.common import protobuf as confluent_protobuf
-from confluent_kafka.schema_registry.serde import FieldTransformer
+from confluent_kafka.schema_registry.serde import FieldTransform, FieldTransformer, RuleContext
 from google.protobuf.message_factory import GetMessageClass
 from referencing import Registry, Resource
 
@@ -21,11 +21,6 @@ from emberlog_connectors.protobuf.files import local_name, message_at, message_n
 from emberlog_registry.client import ResolvedSchema
 
 Reader = Callable[[bytes], Any]
-
-
-class Fields(NamedTuple):
-    walk: FieldTransformer
-    tags: dict[str, set[str]] | None = None  # by full name, where the walk doesn't find them itself
 
 
 def reader_of(ruling: ResolvedSchema, written: ResolvedSchema) -> Reader:
@@ -46,18 +41,53 @@ def _reader(ruling: ResolvedSchema, written: ResolvedSchema) -> Reader:
     return lambda value: fastavro.schemaless_reader(io.BytesIO(value[frame_size(value) :]), writer, reader)
 
 
-def fields_of(schema: ResolvedSchema) -> Fields:
+def walk_of(schema: ResolvedSchema) -> FieldTransformer:
+    """Returns a function that calls `visit` with each field's value in a message."""
     if schema.schema_type == "PROTOBUF":
-        return Fields(lambda rule, visit, item: confluent_protobuf.transform(rule, item.DESCRIPTOR, item, visit))
+        return lambda rule, visit, item: confluent_protobuf.transform(rule, item.DESCRIPTOR, item, visit)
     if schema.schema_type == "AVRO":
-        parsed = fastavro.parse_schema(schema.schema)
-        whole = fastavro.schema.expand_schema(parsed)
-        return Fields(lambda rule, visit, item: avro.transform(rule, whole, item, visit), avro.get_inline_tags(parsed))
+        return _AvroWalk(schema.schema)
     root = schema.schema
     # This registry has no way to fetch, so a `$ref` finds the schema's references and nothing else.
     known = Registry[Any]().with_resources((name, _resource(json.loads(t))) for name, t in schema.referenced.items())
     resolver = known.resolver_with_root(_resource(root))
-    return Fields(lambda rule, visit, item: json_schema.transform(rule, root, known, resolver, "$", item, visit))
+    return lambda rule, visit, item: json_schema.transform(rule, root, known, resolver, "$", item, visit)
+
+
+class _AvroWalk:
+    """confluent-kafka's own walk passes over a record that is inside another of its type."""
+
+    def __init__(self, schema: Any) -> None:
+        self._named: dict[str, Any] = {}
+        self._root = fastavro.parse_schema(schema, self._named)
+        self._holders: dict[int, Any] = {}  # by a branch's id, a schema whose one field has that branch's type
+
+    def __call__(self, context: RuleContext, visit: FieldTransform, message: Any) -> None:
+        self._walk(context, visit, self._root, message)
+
+    def _walk(self, context: RuleContext, visit: FieldTransform, schema: Any, value: Any) -> None:
+        if isinstance(schema, list):
+            schema = next(branch for branch in schema if self._fits(branch, value))
+        if isinstance(schema, str):
+            schema = self._named.get(schema, {"type": schema})
+        if schema["type"] in ("record", "error"):
+            for each in schema["fields"]:
+                name, tags = each["name"], set(each.get("confluent:tags", ()))
+                context.enter_field(value, f"{schema['name']}.{name}", name, avro.get_type(each["type"]), tags)
+                self._walk(context, visit, each["type"], value[name])
+                context.exit_field()
+        elif schema["type"] in ("array", "map"):
+            for item in value if schema["type"] == "array" else value.values():
+                self._walk(context, visit, schema["items" if schema["type"] == "array" else "values"], item)
+        elif field := context.current_field():
+            field.field_type = avro.get_type(schema)
+            visit(context, field, value)
+
+    def _fits(self, branch: Any, value: Any) -> bool:
+        if id(branch) not in self._holders:
+            holder = {"type": "record", "name": "_Holder", "fields": [{"name": "value", "type": branch}]}
+            self._holders[id(branch)] = fastavro.parse_schema(holder, dict(self._named))
+        return fastavro.validate({"value": value}, self._holders[id(branch)], raise_errors=False)
 
 
 def _resource(document: Any) -> Resource[Any]:

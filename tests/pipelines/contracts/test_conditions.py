@@ -2,13 +2,14 @@
 
 import sys
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from itertools import product
 
 import pytest
 
 from emberlog import PASS, Contract, EmberlogError, Validator, fail, hold
 from emberlog.testing import Harness, Outcome
-from tests.support.avro import record
+from tests.support.avro import decimal, map_of, record
 from tests.support.contracts import SCHEMAS, contract, payment, rule
 
 in_each_format = pytest.mark.parametrize("kind", SCHEMAS)
@@ -105,6 +106,17 @@ def test_a_field_rule_follows_a_type_that_is_used_again_or_holds_itself():
     seconds = [good, bad, {**good, "inner": bad}]
     outcomes = run.check_all({"first": good, "second": each} for each in seconds)
     assert [each.status for each in outcomes] == ["VALIDATED", "FAILED", "FAILED"]
+
+
+def test_a_field_rule_sees_the_branch_of_a_union_and_the_values_of_a_map():
+    tagged = record("Tagged", note=(["null", "string"], {"confluent:tags": ["SHORT"]}))
+    parts = ["null", map_of([record("Plain", size="int"), tagged])]
+    given = rule("typeName == 'STRING' ; size(value) < 3", type="CEL_FIELD", tags=["SHORT"])
+    schema = record("Whole", parts=parts, cost=["null", decimal(5, 2)]) | {"namespace": "shop"}
+    run = Harness([Contract()], schema=schema, contract=contract(given))
+    values = [None, {"a": {"size": 1}, "b": {"note": None}}, {"a": {"note": "ok"}}, {"a": {"note": "long"}}]
+    outcomes = run.check_all({"parts": each, "cost": Decimal("1.50")} for each in values)
+    assert [each.status for each in outcomes] == ["VALIDATED"] * 3 + ["FAILED"]
 
 
 def test_now_is_the_records_time():
