@@ -11,6 +11,7 @@ from typing import Any
 import celpy
 import confluent_kafka.schema_registry as confluent
 import msgspec
+from celpy.celparser import CELParseError
 from confluent_kafka.schema_registry.rules.cel.cel_executor import CelExecutor
 from confluent_kafka.schema_registry.rules.cel.cel_field_executor import CelFieldExecutor
 from confluent_kafka.schema_registry.serde import FieldContext, FieldTransformer, RuleContext
@@ -29,7 +30,7 @@ class Conditions:
 
     def __init__(self, schema: RegisteredSchema, skip: Collection[str], *, is_personal: bool) -> None:
         self.label = f"version {schema.version} of {schema.subject}"
-        self._schema, self._is_personal, self._cel = schema, is_personal, _Cel()
+        self._schema, self._is_personal, self._cel = schema, is_personal, _Cel()  # type: ignore[no-untyped-call]
         rule_set = schema.source.rule_set or RuleSet()
         listed = rule_set.domain_rules if rule_set.enable_at in (None, "ALL", "CLIENT") else None
         rules = [rule.tidied() for rule in listed or () if not rule.disabled and rule.name not in skip]
@@ -132,7 +133,7 @@ def _why_unfit(rule: Rule, later: Sequence[Rule]) -> str | None:
     try:
         for expression in [guard, body] if has_guard and guard.strip() else [body if has_guard else guard]:
             _environment().compile(expression)
-    except (celpy.CELParseError, RecursionError):
+    except (CELParseError, RecursionError):
         return f"{expression.strip()!r} is not CEL"
     return None
 
