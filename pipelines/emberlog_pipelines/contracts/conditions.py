@@ -11,13 +11,14 @@ from typing import Any
 import celpy
 import confluent_kafka.schema_registry as confluent
 import msgspec
+from celpy.celparser import CELParseError
 from confluent_kafka.schema_registry.rules.cel.cel_executor import CelExecutor
 from confluent_kafka.schema_registry.rules.cel.cel_field_executor import CelFieldExecutor
-from confluent_kafka.schema_registry.serde import FieldContext, RuleContext
+from confluent_kafka.schema_registry.serde import FieldContext, FieldTransformer, RuleContext
 
 from emberlog_pipelines.api.records import EPOCH
 from emberlog_pipelines.api.verdicts import PASS, Verdict, fail, finding, merged, warn
-from emberlog_pipelines.contracts.messages import Fields, fields_of
+from emberlog_pipelines.contracts.messages import walk_of
 from emberlog_registry.client import RegisteredSchema
 from emberlog_registry.contracts import Rule, RuleSet
 
@@ -29,7 +30,7 @@ class Conditions:
 
     def __init__(self, schema: RegisteredSchema, skip: Collection[str], *, is_personal: bool) -> None:
         self.label = f"version {schema.version} of {schema.subject}"
-        self._schema, self._is_personal, self._cel = schema, is_personal, _Cel()
+        self._schema, self._is_personal, self._cel = schema, is_personal, _Cel()  # type: ignore[no-untyped-call]
         rule_set = schema.source.rule_set or RuleSet()
         listed = rule_set.domain_rules if rule_set.enable_at in (None, "ALL", "CLIENT") else None
         rules = [rule.tidied() for rule in listed or () if not rule.disabled and rule.name not in skip]
@@ -80,8 +81,8 @@ class Conditions:
         bare = confluent.Rule(
             rule.name, None, confluent.RuleKind.CONDITION, None, rule.type, None, None, rule.expr, None, None, False
         )
-        walk, tags = self._fields if _type_of(rule) == "CEL_FIELD" else (None, None)
-        context = RuleContext(None, None, None, self._target, "", confluent.RuleMode.WRITE, bare, 0, [bare], tags, walk)  # type: ignore[arg-type]
+        walk = self._walk if _type_of(rule) == "CEL_FIELD" else None
+        context = RuleContext(None, None, None, self._target, "", confluent.RuleMode.WRITE, bare, 0, [bare], None, walk)  # type: ignore[arg-type]
         if walk is None:
             return None if self._cel.transform(context, message) else rule.doc or rule.expr
         holds, broken = _CelField(self._cel).new_transform(context), list[str]()
@@ -95,8 +96,8 @@ class Conditions:
         return f"{', '.join(dict.fromkeys(broken))}: {rule.doc or rule.expr}" if broken else None
 
     @cached_property
-    def _fields(self) -> Fields:
-        return fields_of(self._schema)
+    def _walk(self) -> FieldTransformer:
+        return walk_of(self._schema)
 
 
 class _Cel(CelExecutor):
@@ -132,7 +133,7 @@ def _why_unfit(rule: Rule, later: Sequence[Rule]) -> str | None:
     try:
         for expression in [guard, body] if has_guard and guard.strip() else [body if has_guard else guard]:
             _environment().compile(expression)
-    except (celpy.CELParseError, RecursionError):
+    except (CELParseError, RecursionError):
         return f"{expression.strip()!r} is not CEL"
     return None
 
