@@ -1,8 +1,10 @@
+import json
 import re
 import socket
 
 import pytest
 
+from emberlog_connectors.formats.json_schema import SchemaValidator
 from emberlog_registry.errors import InvalidSchemaError
 from emberlog_registry.formats.json_inclusion import problems
 from emberlog_registry.formats.json_schema import check_new, parse
@@ -83,7 +85,11 @@ def test_other_changes_that_pass(old, new):
 
 def test_a_keyword_that_depends_on_its_surroundings_must_stay_as_it_is():
     def extended(base):
-        return DRAFT_2020 | {"anyOf": [{"$ref": "#/$defs/base"}], "unevaluatedProperties": False, "$defs": {"base": base}}
+        return DRAFT_2020 | {
+            "anyOf": [{"$ref": "#/$defs/base"}],
+            "unevaluatedProperties": False,
+            "$defs": {"base": base},
+        }
 
     assert backward(extended(opened(a=STRING)), extended(opened(a=STRING))) == []
     assert "'unevaluatedProperties'" in backward(extended(opened()), extended(opened(a={})))[0]
@@ -132,10 +138,23 @@ def test_invalid_schemas(schema, reason):
         check_new(parse(schema, {}))
 
 
+@pytest.mark.parametrize(
+    ("pattern", "fits", "misfits"),
+    [(r"^\p{L}+$", "Åsa", "a1"), (r"^(?<y>\d{4})$", "2031", "٢٠٣١"), ("^a$", "a", "a\n")],
+)
+def test_the_registry_and_the_reader_match_patterns_as_ecma_262_does(pattern, fits, misfits):
+    schema = {"pattern": pattern}
+    check_new(parse(schema, {}))
+    assert [bool(backward(schema, {"const": text})) for text in (fits, misfits)] == [False, True]
+    assert list(SchemaValidator(schema, {}).problems([json.dumps(text).encode() for text in (fits, misfits)])) == [1]
+
+
 def test_a_slow_pattern_and_a_huge_comparison_end(monkeypatch):
     monkeypatch.setattr("emberlog_registry.formats.problem.MAX_COMPARISON_STEPS", 5000)
     slow = {"patternProperties": {"^(a+)+$": STRING}, "properties": {"a" * 100 + "!": NULL}}
     assert backward(slow, slow) == []
-    old, new = ({"anyOf": [{"minimum": n, "maximum": n, "title": title} for n in range(200)]} for title in ("old", "new"))
+    old, new = (
+        {"anyOf": [{"minimum": n, "maximum": n, "title": title} for n in range(200)]} for title in ("old", "new")
+    )
     with pytest.raises(InvalidSchemaError, match="limit of 5,000 steps"):
         backward(new, old)
