@@ -58,12 +58,13 @@ def prepare(validation: Validation, settings: AppSettings) -> Prepared:
                 f"the look-up topic {lookup.topic} does not exist{_nearest(lookup.topic, connection)}"
             )
 
+    # The broker is asked first, so that a mistake in its address is the one that is reported.
+    partitions = partition_counts(connection, [plan.source.topic]).get(plan.source.topic, BROKER_DEFAULT)
     _refuse_skipped_transforms(plan, connection)
 
     wanted: dict[str, Mapping[str, str]] = {source.topic: {} for source in (plan.source, *plan.feeds, *plan.awaited)}
     wanted |= {out.topic: out.settings for out in plan.outputs}
     wanted |= {source.topic: {"cleanup.policy": "compact"} for source in plan.lookups}
-    partitions = partition_counts(connection, [plan.source.topic]).get(plan.source.topic, BROKER_DEFAULT)
     ensure_topics(connection, wanted, partitions)
     ensure_topics(connection, plan.topics.own(plan.calls), 1)
 
