@@ -26,7 +26,7 @@ def decode_records(
         problems = decode(data, offsets, presence(records).view(np.uint8), root, cache(step_by_id))
         values = release(root, kind)
     finally:
-        root.truncate(0)
+        root.truncate(0)  # type: ignore[no-untyped-call]
     if not problems:
         return values, pa.nulls(len(records), pa.string())
     reasons = {row: f"field {path}: {problem}" if path else problem for row, (path, problem) in problems.items()}

@@ -1,5 +1,5 @@
 # cython: boundscheck=True, wraparound=False, cdivision=True
-# mypy: disable-error-code="import-untyped, untyped-decorator, valid-type, misc, no-any-return"
+# mypy: disable-error-code="import-untyped, untyped-decorator, valid-type, misc, no-any-return, assignment"
 """Reads Protobuf's bytes into the columns of framed/columns_kernel.py.
 
 A message's fields come in any order, and any number of times: the last scalar counts, messages merge, and a member of a

@@ -167,7 +167,7 @@ def _can_read(reader: FieldDescriptor, writer: FieldDescriptor) -> bool:
 
 
 def _described(field: FieldDescriptor) -> str:
-    return "repeated " * field.is_repeated + type_name(field)
+    return "repeated " * bool(field.is_repeated) + type_name(field)
 
 
 def _with_distinct_keys(array: pa.Array) -> pa.Array:

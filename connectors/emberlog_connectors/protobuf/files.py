@@ -63,7 +63,7 @@ def message_named(file: FileDescriptor, name: str | None) -> Descriptor:
 
 
 def local_name(message: Descriptor) -> str:
-    return message.full_name.removeprefix(f"{message.file.package}.")
+    return str(message.full_name).removeprefix(f"{message.file.package}.")
 
 
 def message_at(file: FileDescriptor, indexes: Sequence[int]) -> Descriptor:
