@@ -90,7 +90,7 @@ class RecordDecoder:
         except OptionError as error:
             return None, f"schema {schema_id}: {error}"
         with suppress(ValueError, OptionError):
-            message = writer_file(self._connection, schema_id).pool.FindMessageTypeByName(name)
+            message = writer_file(self._connection, schema_id).pool.FindMessageTypeByName(name or "")
             if is_safe_to_parse(message, data):
                 return as_document(message, [data[size:]]), None
         return self._decode(schema_id, [data], name)[0]

@@ -19,7 +19,7 @@ from emberlog_common.http.server import WebServer
 from emberlog_common.http.serving import Serving
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.errors import Code, RegistryError, RegistryUnavailableError
-from emberlog_registry.rest import routes, settings
+from emberlog_registry.rest import routes
 from emberlog_registry.rest.requests import MAX_BODY_BYTES, MEDIA_TYPE
 from emberlog_registry.store.catalog import Catalog
 from emberlog_registry.store.store import RegistryStore
@@ -100,7 +100,6 @@ def build_app(store: RegistryStore) -> ASGIApp:
     app = FastAPI(default_response_class=_Answer, openapi_url=None, redirect_slashes=False)
     app.state.store = store
     app.include_router(routes.router)
-    app.include_router(settings.router)
 
     @app.get("/")
     def root() -> Any:

@@ -26,7 +26,8 @@ def problems(reader: FileDescriptor, writer: FileDescriptor, direction: Directio
     if reader.package != writer.package:
         old, new = (writer, reader) if direction.new_reads else (reader, writer)
         return [f"the package changes from {old.package!r} to {new.package!r}: keep it, or use a new subject"]
-    found, pairs, budget = [], {}, StepBudget()
+    found, budget = [], StepBudget()
+    pairs: dict[tuple[Descriptor, Descriptor], None] = {}
     readable = _messages(reader)
     for name, message in _messages(writer).items():
         if name in readable:
@@ -41,10 +42,10 @@ def problems(reader: FileDescriptor, writer: FileDescriptor, direction: Directio
         for field in writes.fields:
             other = reads.fields_by_number.get(field.number)
             # Imported messages are compared too, since a reference may have moved to another version.
-            pair = (other.message_type if other else None, field.message_type)
-            if other and pair[0] and pair[1] and pair not in pairs and _same_type(other, field):
+            if other and other.message_type and field.message_type and _same_type(other, field):
+                pair = (other.message_type, field.message_type)
+                pending += [] if pair in pairs else [pair]
                 pairs[pair] = None
-                pending.append(pair)
     return found
 
 
@@ -95,15 +96,15 @@ def _field_fault(reader: FieldDescriptor, writer: FieldDescriptor, direction: Di
 
 def _same_type(reader: FieldDescriptor, writer: FieldDescriptor) -> bool:
     reads, writes = _kind(reader), _kind(writer)
-    if reads == writes and reads in ("message", "group"):
-        return bool(reader.message_type.full_name == writer.message_type.full_name)
+    if reads == writes != "map" and reader.message_type and writer.message_type:
+        return reader.message_type.full_name == writer.message_type.full_name
     return reads == writes or reads in _ALSO_READ_AS.get(writes, ())
 
 
 def _kind(field: FieldDescriptor) -> str:
     if field.message_type and field.message_type.GetOptions().map_entry:
         return "map"
-    return str(FieldDescriptorProto.Type.Name(field.type)).removeprefix("TYPE_").lower()
+    return FieldDescriptorProto.Type.Name(FieldDescriptorProto.Type.ValueType(field.type)).removeprefix("TYPE_").lower()
 
 
 def _shown(field: FieldDescriptor) -> str:

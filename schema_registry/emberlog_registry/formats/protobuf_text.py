@@ -190,7 +190,8 @@ def _camel_case(name: str) -> str:
 
 
 def _quoted(text: str | bytes) -> str:
-    return f'"{text_encoding.CEscape(text, as_utf8=isinstance(text, str))}"'
+    escaped = text_encoding.CEscape(text, as_utf8=isinstance(text, str))  # type: ignore[arg-type]
+    return f'"{escaped}"'
 
 
 def _default(field: Field) -> str:

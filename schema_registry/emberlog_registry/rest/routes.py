@@ -1,4 +1,4 @@
-"""The routes /contexts, /schemas, /subjects and /compatibility."""
+"""The routes /contexts, /schemas, /subjects and /compatibility. The router also holds those of the settings."""
 
 from typing import Annotated, Any
 from urllib.parse import unquote
@@ -10,6 +10,7 @@ from emberlog_registry import changes, contexts, parsing, registration
 from emberlog_registry.errors import Code, NotFoundError, RegistryError
 from emberlog_registry.formats.table import FORMATS
 from emberlog_registry.model import Schema, Version
+from emberlog_registry.rest import settings
 from emberlog_registry.rest.requests import (
     MEDIA_TYPE,
     Context,
@@ -24,6 +25,7 @@ from emberlog_registry.store.catalog import Catalog
 from emberlog_registry.store.store import Change
 
 router = APIRouter()
+router.include_router(settings.router)
 
 DeletedOnly = Annotated[bool, Query(alias="deletedOnly")]
 Prefix = Annotated[str, Query(alias="subjectPrefix")]
