@@ -113,7 +113,8 @@ class Field:
 
 def type_name(field: FieldDescriptor) -> str:
     """Returns a key of SCALARS, "message" or "group"."""
-    return str(FieldDescriptorProto.Type.Name(field.type)).removeprefix("TYPE_").lower()
+    types = FieldDescriptorProto.Type
+    return types.Name(types.ValueType(field.type)).removeprefix("TYPE_").lower()
 
 
 def wire_of(field: FieldDescriptor) -> int:
@@ -128,7 +129,11 @@ def lost_fields(writer: Descriptor, reader: Descriptor) -> Iterator[str]:
         for field in written.fields:
             if (kept := read.fields_by_number.get(field.number)) is None:
                 yield path + field.name
-            elif all(pair := (field.message_type, kept.message_type)) and pair not in seen:
+            elif (
+                field.message_type
+                and kept.message_type
+                and (pair := (field.message_type, kept.message_type)) not in seen
+            ):
                 seen.add(pair)
                 pending.append((*pair, f"{path}{field.name}."))
 
@@ -169,7 +174,7 @@ class _Unrolling:
         message = field.message_type
         if message is None:
             return Field(field, type_name(field))
-        kind = "entry" if message.GetOptions().map_entry else _well_known(field)
+        kind = "entry" if message.GetOptions().map_entry else _well_known(field, message)
         if kind == "json":
             return Field(field, kind)
         if kind == "message" and self._open[message.full_name] >= max(self.depth, 1):
@@ -180,9 +185,8 @@ class _Unrolling:
         return Field(field, kind, self._fields(message, nesting + 1))
 
 
-def _well_known(field: FieldDescriptor) -> str:
+def _well_known(field: FieldDescriptor, message: Descriptor) -> str:
     """A schema may give one of Google's names to a message of its own, so the fields must look right too."""
-    message = field.message_type
     kind = _WELL_KNOWN.get(message.full_name, "message")
     members = [(each.number, type_name(each)) for each in message.fields if not each.is_repeated]
     if kind in TIME_BOUNDS:
