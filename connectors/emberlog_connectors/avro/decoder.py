@@ -1,4 +1,4 @@
-"""Framed Avro records to one Arrow array, by Avro's schema resolution.
+"""Framed Avro records to one Arrow array, by the rules of resolution that the registry approves changes by.
 
 A writer's and a reader's schema are compiled into the decode kernel's steps. A mismatch becomes a step that refuses
 the record, so a union's other branches and an empty array still read. The steps fill columns, which become arrays
@@ -6,31 +6,20 @@ with no copy.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from emberlog_connectors.avro import decode_kernel as kernel
-from emberlog_connectors.avro.decode_kernel import Column, Step
-from emberlog_connectors.avro.schema import (
-    CLOCKS,
-    MAX_TYPES,
-    NO_DEFAULT,
-    AvroError,
-    AvroField,
-    Node,
-    at,
-    default_bytes,
-    depth_for,
-    join,
-    parse,
-    varint,
-)
-from emberlog_connectors.avro.type_mapping import MAX_PRECISION, column_type, has_member_columns, whole
+from emberlog_connectors.avro.schema import MAX_TYPES, AvroError, AvroField, Node, depth_for, join, parse
+from emberlog_connectors.avro.type_mapping import column_type, has_member_columns
+from emberlog_connectors.framed.columns import TOO_LARGE, decode_records, new_column, null_size
+from emberlog_connectors.framed.columns_kernel import Column, Step
+from emberlog_connectors.framed.frames import SchemaId
 from emberlog_registry.client import NotFoundError
-from emberlog_registry.formats.avro_names import PROMOTIONS, short_name
+from emberlog_registry.formats.avro_defaults import varint
+from emberlog_registry.formats.avro_resolution import branch_for, default_fault, field_targets, symbol_for
+from emberlog_registry.formats.avro_types import CLOCKS, MAX_PRECISION
 
 MAX_STEPS = 25 * MAX_TYPES
 
@@ -47,37 +36,23 @@ class AvroDecoder:
     """
 
     def __init__(
-        self, reader_schema: Any, writer_by_id: Callable[[int], Any], *, recursion_depth: int | None = None
+        self, reader_schema: Any, writer_by_id: Callable[[Any], Any], *, recursion_depth: int | None = None
     ) -> None:
         self._recursion_depth = depth_for(reader_schema) if recursion_depth is None else recursion_depth
         self._reader = parse(reader_schema, self._recursion_depth)
         self._writer_by_id = writer_by_id
         self.type = column_type(self._reader)
         self._root = new_column(self.type)
-        self._steps: dict[int, kernel.Step] = {}
+        self._steps: dict[SchemaId, Step] = {}
 
     def decode(self, records: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
         """Return the values and the errors, row for row. A bad record is a null value with a reason."""
-        records = whole(records.cast(pa.large_binary()))
-        _, offset_buffer, data = records.buffers()
-        offsets = np.frombuffer(offset_buffer or b"", np.int64)[records.offset :]
-        present = records.is_valid().to_numpy(zero_copy_only=False).view(np.uint8)
         try:
-            # An unknown id is remembered for this batch only: it may be registered before the next.
-            problems = kernel.decode(
-                np.frombuffer(data or b"", np.uint8), offsets, present, self._root, cache(self._step)
-            )
-            values = release(self._root, self.type)
+            return decode_records(records, self._root, self.type, self._step)
         except OverflowError:
-            raise AvroError("a column of this batch decodes to more than 2 GiB: use smaller batches") from None
-        finally:
-            self._root.truncate(0)
-        if not problems:
-            return values, pa.nulls(len(records), pa.string())
-        reasons = [at(*problems[row]) if row in problems else None for row in range(len(records))]
-        return values, pa.array(reasons, pa.string())
+            raise AvroError(TOO_LARGE) from None
 
-    def _step(self, schema_id: int) -> kernel.Step:
+    def _step(self, schema_id: SchemaId) -> Step:
         if schema_id not in self._steps:
             try:
                 schema = self._writer_by_id(schema_id)
@@ -105,7 +80,7 @@ class _Resolver:
             return self._into_union(writer, reader, column, path)
         if "cut" in (writer.kind, reader.kind):
             return kernel.Refuse(path, _TOO_DEEP)
-        if not _matches(writer, reader):
+        if not branch_for(writer, reader):
             return _mismatch(writer, reader, path)
         if reader.kind == "record":
             return self._record(writer, reader, column, path)
@@ -122,10 +97,9 @@ class _Resolver:
 
     def _into_union(self, writer: Node, reader: Node, column: Column, path: str) -> Step:
         self._count(len(reader.children))
-        fitting = [branch for branch in reader.children if _matches(writer, branch)]
-        if not fitting:
+        branch = branch_for(writer, reader)
+        if branch is None:
             return _mismatch(writer, reader, path)
-        branch = min(fitting, key=lambda branch: (branch.kind != writer.kind, branch.name != writer.name))
         if branch.kind == "null" or not has_member_columns(reader):
             return self.read(writer, branch, column, path)
         steps = [
@@ -135,25 +109,23 @@ class _Resolver:
         return kernel.Struct(column, steps)
 
     def _record(self, writer: Node, reader: Node, column: Column, path: str) -> Step:
-        unread = {field.name: (field, child) for field, child in zip(reader.fields, column.children, strict=True)}
-        written = {field.name for field in writer.fields}
-        renamed = {alias: field.name for field in reader.fields if field.name not in written for alias in field.aliases}
+        unread, targets = dict(zip(reader.fields, column.children, strict=True)), field_targets(writer, reader)
         steps = []
         for source in writer.fields:
-            if target := unread.pop(source.name, None) or unread.pop(renamed.get(source.name, ""), None):
-                field, child = target
-                steps.append(self.read(source.type, field.type, child, join(path, field.name)))
+            if field := targets.get(source.name):
+                steps.append(self.read(source.type, field.type, unread.pop(field), join(path, field.name)))
             else:
                 steps.append(self._skip(source.type, join(path, source.name)))
-        steps += [self._default(field, child, join(path, field.name)) for field, child in unread.values()]
+        steps += [self._default(field, child, join(path, field.name)) for field, child in unread.items()]
         return kernel.Struct(column, steps)
 
     def _default(self, field: AvroField, column: Column, path: str) -> Step:
-        if field.default is NO_DEFAULT:
-            return kernel.Refuse(path, "the writer's schema lacks it and the reader's gives no default")
-        encoded = default_bytes(field, path)
-        self._work += len(encoded)
-        return kernel.Constant(self.read(field.type, field.type, column, path), encoded)
+        if fault := default_fault(field):
+            return kernel.Refuse(path, f"the writer's schema lacks it and the reader's gives {fault}")
+        if field.encoded_default is None:
+            return Step(path, column)
+        self._work += len(field.encoded_default)
+        return kernel.Constant(self.read(field.type, field.type, column, path), field.encoded_default)
 
     def _collection(self, writer: Node, reader: Node, column: Column, path: str) -> Step:
         work_before = self._work
@@ -171,11 +143,10 @@ class _Resolver:
     def _enum(self, writer: Node, reader: Node, column: Column, path: str) -> Step:
         self._count(len(writer.symbols) + len(reader.symbols))
         self._work += max(map(len, reader.symbols), default=0)
-        known, text = set(reader.symbols), kernel.Bytes(path, column, kernel.SIZED, False)
+        text = kernel.Bytes(path, column, kernel.SIZED, False)
         steps: list[Step] = []
         for written in writer.symbols:
-            symbol = written if written in known else reader.default_symbol
-            if isinstance(symbol, str) and symbol in known:
+            if (symbol := symbol_for(written, reader)) is not None:
                 steps.append(kernel.Constant(text, varint(len(symbol.encode())) + symbol.encode()))
             else:
                 steps.append(kernel.Refuse(path, f"the reader's {reader} has no symbol {written!r} and no default"))
@@ -216,19 +187,6 @@ class _Resolver:
         return kernel.Skip(path, node.size if node.kind == "fixed" else _SKIPPED_SIZES.get(node.kind))
 
 
-def _matches(writer: Node, reader: Node) -> bool:
-    if reader.logical == "decimal" and writer.logical != "decimal":
-        return False  # nothing says where the writer's point was
-    clocks = {CLOCKS[node.logical].measures for node in (writer, reader) if node.logical in CLOCKS}
-    if len(clocks) > 1:
-        return False
-    if writer.name:
-        names = {short_name(name) for name in (reader.name, *reader.aliases)}
-        same_kind = writer.kind == reader.kind or {writer.kind, reader.kind} == {"record", "cut"}
-        return same_kind and writer.size == reader.size and short_name(writer.name) in names
-    return writer.kind == reader.kind or reader.kind in PROMOTIONS.get(writer.kind, ())
-
-
 def _mismatch(writer: Node, reader: Node, path: str) -> Step:
     return kernel.Refuse(path, f"the writer's {writer} can't be read as {str(reader)[:200]}")
 
@@ -241,45 +199,3 @@ def _integer(writer: Node, reader: Node, column: Column, path: str) -> Step:
         multiplier, divisor = max(stored // written, 1), max(written // stored, 1)
     limit = min(2**31 - 1 if writer.kind == "int" else 2**63, (2**63 - 1) // multiplier)
     return kernel.Integer(path, column, limit, multiplier, divisor, reader.kind in ("float", "double"))
-
-
-def new_column(kind: pa.DataType) -> Column:
-    children = [new_column(kind.field(index).type) for index in range(kind.num_fields)]
-    if pa.types.is_struct(kind) or pa.types.is_null(kind):
-        return Column(0, False, children)
-    if _has_offsets(kind):
-        return Column(0, True, children)
-    return Column(max(kind.bit_width // 8, 1))
-
-
-def null_size(kind: pa.DataType) -> int:
-    """Returns how many bytes one value takes before its text or items."""
-    if pa.types.is_struct(kind) or pa.types.is_null(kind):
-        return 1 + sum(null_size(kind.field(index).type) for index in range(kind.num_fields))
-    return 4 if _has_offsets(kind) else max(int(kind.bit_width) // 8, 1)
-
-
-def release(column: Column, kind: pa.DataType) -> pa.Array:
-    """Turn what the column holds into an array, and leave it empty."""
-    children = [release(child, kind.field(index).type) for index, child in enumerate(column.children)]
-    length, nulls, values, data = column.release()
-    if pa.types.is_null(kind):
-        return pa.nulls(length)
-    validity = None
-    if nulls:
-        validity = _bitmap(~np.frombuffer(nulls.ljust(length, b"\0"), np.bool_))
-    if pa.types.is_struct(kind):
-        return pa.Array.from_buffers(kind, length, [validity], children=children)
-    if pa.types.is_boolean(kind):
-        return pa.Array.from_buffers(kind, length, [validity, _bitmap(np.frombuffer(values, np.bool_))])
-    if kind in (pa.string(), pa.binary()):
-        return pa.Array.from_buffers(kind, length, [validity, pa.py_buffer(values), pa.py_buffer(data)])
-    return pa.Array.from_buffers(kind, length, [validity, pa.py_buffer(values)], children=children or None)
-
-
-def _has_offsets(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_map(kind) or kind in (pa.string(), pa.binary()))
-
-
-def _bitmap(flags: np.typing.NDArray[np.bool_]) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))

@@ -1,7 +1,6 @@
 """`emberlog schema ...`."""
 
 import difflib
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +13,11 @@ import typer
 from emberlog.cli.options import AsJson, Registry, find_connection
 from emberlog.cli.output import print_json, printable_json
 from emberlog_common.defaults import INTERACTIVE_PATIENCE
-from emberlog_registry.errors import Code, RegistryError, RegistryUnavailableError
+from emberlog_registry.errors import Code, RegistryError
 from emberlog_registry.model import CompatibilityLevel, Reference, Schema
 
 if TYPE_CHECKING:
-    from emberlog_registry.client import RegisteredSchema, RegistryClient
+    from emberlog_registry.client import RegisteredSchema, RegistryClient, ResolvedSchema
 
 app = typer.Typer(no_args_is_help=True, help="Register, check, list, show and delete schemas.")
 
@@ -26,15 +25,22 @@ app = typer.Typer(no_args_is_help=True, help="Register, check, list, show and de
 class SchemaType(StrEnum):
     AVRO = "AVRO"
     JSON = "JSON"
+    PROTOBUF = "PROTOBUF"
 
 
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT")]
-Target = Annotated[str, typer.Argument(metavar="SUBJECT|FOLDER", help="A subject, or a folder of SUBJECT.avsc files.")]
+Target = Annotated[
+    str, typer.Argument(metavar="SUBJECT|FOLDER", help="A subject, or a folder of files named for theirs.")
+]
 File = Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The subject's schema.")]
 Type = Annotated[SchemaType | None, typer.Option("--type", case_sensitive=False, help="Default: told from the file.")]
 References = Annotated[
     list[str] | None,
     typer.Option("--reference", metavar="NAME=SUBJECT[:VERSION]", help="A registered schema that this one uses."),
+]
+ImportPaths = Annotated[
+    list[Path] | None,
+    typer.Option("--import-path", metavar="FOLDER", help="Where .proto imports are. Default: beside the file."),
 ]
 
 
@@ -44,16 +50,16 @@ def register(
     file: File = None,
     schema_type: Type = None,
     references: References = None,
+    import_paths: ImportPaths = None,
     url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Register a schema, or a folder of them. If one would be refused, none is registered."""
-    schemas = _read(target, file, schema_type, references)
+    from emberlog_registry.file_sets import register_all
+
+    schemas = _read(target, file, schema_type, references, import_paths)
     with _client(url) as client:
-        for subject, schema in schemas.items():
-            if len(schemas) > 1 and (problems := _problems(client, subject, schema)):
-                raise RegistryError(f"nothing registered, because {subject!r} would be refused: {'; '.join(problems)}")
-        ids = {subject: client.register(subject, s.text, s.type, s.references) for subject, s in schemas.items()}
+        ids = register_all(client, schemas)
     rows = [{"subject": subject, "id": schema_id} for subject, schema_id in ids.items()]
     _print(rows if as_json else [f"Registered {row['subject']} with id {row['id']}" for row in rows], as_json)
 
@@ -64,13 +70,16 @@ def check(
     file: File = None,
     schema_type: Type = None,
     references: References = None,
+    import_paths: ImportPaths = None,
     url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether `register` would succeed, and change nothing. Exits with 1 if it would not."""
-    schemas = _read(target, file, schema_type, references)
+    from emberlog_registry import file_sets
+
+    schemas = _read(target, file, schema_type, references, import_paths)
     with _client(url) as client:
-        found = {subject: _problems(client, subject, schema) for subject, schema in schemas.items()}
+        found = {subject: file_sets.problems(client, subject, schemas) for subject in schemas}
     rows = [
         {"subject": subject, "compatible": not problems, "problems": problems} for subject, problems in found.items()
     ]
@@ -106,16 +115,22 @@ def show(
     url: Registry = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a schema. With --json, its subject, version and id too."""
+    """Print a schema. With --json, also its subject, version, id, references, metadata and rules."""
+    from emberlog_registry.comparing import text_lines
+
+    found: ResolvedSchema
     with _client(url) as client:
         if subject is not None and schema_id is None:
             found = client.version(subject, version or "latest")
-            shown = _summary(found) | {"schema": found.schema}
+            shown = _summary(found)
         elif schema_id is not None and subject is None and version is None:
-            shown = {"id": schema_id, "schema": client.schema_by_id(schema_id)}
+            found = client.resolve(schema_id)
+            shown = {"id": schema_id, "type": found.schema_type}
         else:
             raise typer.BadParameter("give either SUBJECT, with or without --version, or --id")
-    _print(shown if as_json else _pretty(shown["schema"]), as_json)
+    shown |= found.source.fields() | {"schema": found.text if found.schema_type == "PROTOBUF" else found.schema}
+    shown.pop("schemaType", None)
+    _print(shown if as_json else text_lines(found.text, found.schema_type), as_json)
 
 
 @app.command()
@@ -127,22 +142,23 @@ def diff(
     url: Registry = None,
 ) -> None:
     """Show what changed between two versions, or between a version and a file."""
-    from emberlog_registry.files import read_schema
+    from emberlog_registry.comparing import all_lines, with_file
 
     if file and new:
         raise typer.BadParameter("give NEW or --file, not both")
     with _client(url) as client:
         if file:
-            after, after_name = json.loads(read_schema(file).text), str(file)
+            before = client.version(subject, old or "latest")
+            after, after_name = with_file(before, file), str(file)
         else:
             newer = client.version(subject, new or "latest")
-            after, after_name = newer.schema, f"{subject} version {newer.version}"
+            after, after_name = newer, f"{subject} version {newer.version}"
             old = old or max((number for number in client.versions(subject) if number < newer.version), default=None)
             if old is None:
                 raise RegistryError(f"subject {subject!r} has no version before {newer.version}")
-        before = client.version(subject, old or "latest")
+            before = client.version(subject, old)
     before_name = f"{subject} version {before.version}"
-    _print(list(difflib.unified_diff(_pretty(before.schema), _pretty(after), before_name, after_name, lineterm="")))
+    _print(list(difflib.unified_diff(all_lines(before), all_lines(after), before_name, after_name, lineterm="")))
 
 
 @app.command()
@@ -194,38 +210,26 @@ def _client(url: str | None) -> Iterator["RegistryClient"]:
             raise type(error)(printable_json(str(error)), error.code) from None
 
 
-def _read(target: str, file: Path | None, schema_type: str | None, references: list[str] | None) -> dict[str, Schema]:
-    from emberlog_registry.files import read_schema, subjects_in
+def _read(
+    target: str, file: Path | None, schema_type: str | None, references: list[str] | None, roots: list[Path] | None
+) -> dict[str, Schema]:
+    from emberlog_registry.files import read_schemas, subjects_in
 
     if file is None and not Path(target).is_dir():
         raise typer.BadParameter(f"{target!r} is not a folder: give SUBJECT FILE, or FOLDER")
-    parsed = tuple(_reference(reference) for reference in references or ())
+    parsed = [_reference(reference) for reference in references or ()]
     paths = {target: file} if file else subjects_in(Path(target))
-    schemas = {subject: read_schema(path, schema_type) for subject, path in paths.items()}
-    return {subject: Schema(schema.text, schema.type, parsed) for subject, schema in schemas.items()}
+    return read_schemas(paths, schema_type, parsed, roots or [file.parent if file else Path(target)])
 
 
 def _reference(text: str) -> Reference:
-    if not (match := re.fullmatch(r"(.+?)=(.+?)(?::([0-9]{1,9}))?", text)):
+    if not (match := re.fullmatch(r"(.+?)=(.+?)(?::([1-9][0-9]{0,8}))?", text)):
         raise typer.BadParameter(f"a reference looks like NAME=SUBJECT[:VERSION], not {text!r}")
     return Reference(match[1], match[2], int(match[3] or -1))
 
 
-def _problems(client: "RegistryClient", subject: str, schema: Schema) -> list[str]:
-    try:
-        return client.problems(subject, schema.text, schema.type, schema.references)
-    except RegistryUnavailableError:
-        raise
-    except RegistryError as refusal:
-        return [str(refusal)]
-
-
 def _summary(version: "RegisteredSchema") -> dict[str, Any]:
     return {"subject": version.subject, "version": version.version, "id": version.id, "type": version.schema_type}
-
-
-def _pretty(schema: Any) -> list[str]:
-    return json.dumps(schema, indent=2, ensure_ascii=False).split("\n")
 
 
 def _print(content: Any, as_json: bool = False) -> None:
