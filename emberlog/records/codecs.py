@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
@@ -33,6 +34,7 @@ from emberlog_registry.client import NotFoundError, RegistryClient
 
 Decoded = tuple[Any, str | None]
 
+_NOT_ASCII = re.compile(r"[^ -~]+")
 _EXACT_READER = msgspec.json.Decoder(float_hook=Decimal)
 _EXACT_WRITER = msgspec.json.Encoder(decimal_format="number")
 
@@ -69,6 +71,11 @@ class RecordDecoder:
         if json_shape is None or json_shape.holds_personal:
             return json.dumps(decoded, ensure_ascii=False)
         return data[frame_size(data) :].decode(errors="backslashreplace")
+
+    def as_line(self, data: bytes, decoded: Any) -> str:
+        """Returns that text on one line, in ASCII."""
+        line = msgspec.json.format(self.as_text(data, decoded), indent=0)
+        return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], line)
 
     def _decode(self, schema_id: SchemaId | None, records: list[bytes], message: str | None = None) -> list[Decoded]:
         if schema_id is None:

@@ -71,14 +71,14 @@ def test_each_approved_change_of_a_scalar_is_read():
 
 
 def any_type(rng, depth):
-    kind = rng.choice(["scalar", "scalar", "union", "array", "map", "record"][: None if depth else 2])
+    kind = rng.choice(["scalar", "scalar", "union", "array", "map", "record", "itself"][: None if depth else 2])
     if kind == "union":
         return [any_type(rng, 0), any_type(rng, depth - 1)]
     if kind == "record":
         return record(f"R{rng.randrange(9)}", a=any_type(rng, depth - 1))
     if kind in ("array", "map"):
         return (array if kind == "array" else map_of)(any_type(rng, depth - 1))
-    return copy.deepcopy(rng.choice(SCALARS))
+    return ["null", "R"] if kind == "itself" else copy.deepcopy(rng.choice(SCALARS))
 
 
 def changed(rng, schema):

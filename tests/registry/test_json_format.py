@@ -140,7 +140,14 @@ def test_invalid_schemas(schema, reason):
 
 @pytest.mark.parametrize(
     ("pattern", "fits", "misfits"),
-    [(r"^\p{L}+$", "Åsa", "a1"), (r"^(?<y>\d{4})$", "2031", "٢٠٣١"), ("^a$", "a", "a\n")],
+    [
+        (r"^\p{L}+$", "Åsa", "a1"),
+        (r"^(?<y>\d{4})$", "2031", "٢٠٣١"),
+        ("^a$", "a", "a\n"),
+        (r"^[\w-.]+$", "a-.", "é"),
+        ("^{a}$", "{a}", "a"),
+        ("^[^]$", "\n", ""),
+    ],
 )
 def test_the_registry_and_the_reader_match_patterns_as_ecma_262_does(pattern, fits, misfits):
     schema = {"pattern": pattern}

@@ -53,3 +53,14 @@ def test_avro(piped, registry, topic):
     rows = [{f"f{index}": values[row % len(values)] for index, values in enumerate(columns)} for row in range(7)]
     records = [avro.frame(schema, row, schema_id) for row in rows]
     assert piped(records) == records
+
+
+def test_json_keeps_every_digit(piped, registry, topic):
+    schema_id = (
+        Format(schema={"type": "object", "properties": {"n": {"type": "number"}}})
+        .register(topic, registry.connection)
+        .schema_id
+    )
+    texts = [b'{"n": 0.12345678901234567890123, "more": [1.50, -0.0]}', rb'{"n": 1e-400, "\u00e9": null}']
+    records = [schema_id.to_bytes(5) + text for text in texts]
+    assert piped(records) == records

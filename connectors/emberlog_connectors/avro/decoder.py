@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from emberlog_connectors.avro import decode_kernel as kernel
-from emberlog_connectors.avro.schema import MAX_TYPES, AvroError, AvroField, Node, depth_for, join, parse
+from emberlog_connectors.avro.schema import MAX_TYPES, AvroError, AvroField, Node, depth_for, join, parse, parse_written
 from emberlog_connectors.avro.type_mapping import column_type, has_member_columns
 from emberlog_connectors.framed.columns import TOO_LARGE, decode_records, new_column, null_size
 from emberlog_connectors.framed.columns_kernel import Column, Step
@@ -55,9 +55,7 @@ class AvroDecoder:
     def _step(self, schema_id: SchemaId) -> Step:
         if schema_id not in self._steps:
             try:
-                schema = self._writer_by_id(schema_id)
-                # The writer may have a recursive field that the reader only skips.
-                writer = parse(schema, max(self._recursion_depth, depth_for(schema)))
+                writer = parse_written(self._writer_by_id(schema_id), self._recursion_depth)
                 self._steps[schema_id] = _Resolver(writer).read(writer, self._reader, self._root, "")
             except (NotFoundError, KeyError):
                 return kernel.Refuse("", f"the registry has no schema with the id {schema_id}")

@@ -10,7 +10,18 @@ from emberlog_registry.formats.avro import MISPLACED_PERSONAL, TypeGraph
 from emberlog_registry.formats.avro_types import NO_DEFAULT, AvroField, Node
 from emberlog_registry.formats.problem import child as join
 
-__all__ = ["NO_DEFAULT", "AvroError", "AvroField", "Node", "at", "default_bytes", "depth_for", "join", "parse"]
+__all__ = [
+    "NO_DEFAULT",
+    "AvroError",
+    "AvroField",
+    "Node",
+    "at",
+    "default_bytes",
+    "depth_for",
+    "join",
+    "parse",
+    "parse_written",
+]
 
 MAX_DEPTH = 64
 MAX_TYPES = 20_000  # counted after references are expanded, which can double the size at every level
@@ -32,6 +43,22 @@ def parse(schema: Any, recursion_depth: int | None = None) -> Node:
         return schema
     root = _graph(schema)
     return _Unroller(_depth_for(root) if recursion_depth is None else recursion_depth).unroll(root)
+
+
+def parse_written(schema: Any, reader_depth: int) -> Node:
+    """Unrolls a writer as deep as its reader, if that fits, and further for a recursive field that is only skipped."""
+    if isinstance(schema, Node):
+        return schema
+    root = _graph(schema)
+    depth = _depth_for(root)
+    unroller = _Unroller(depth)
+    tree = unroller.unroll(root)
+    with suppress(AvroError):  # a writer with more recursive fields than its reader grows faster
+        while unroller.has_cut and depth < reader_depth:
+            depth += 1
+            unroller = _Unroller(depth)
+            tree = unroller.unroll(root)
+    return tree
 
 
 def depth_for(schema: Any) -> int:

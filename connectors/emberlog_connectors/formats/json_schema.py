@@ -14,6 +14,7 @@ from emberlog_connectors.avro.schema import MAX_DEPTH, at
 from emberlog_connectors.avro.type_mapping import is_list
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats.shape import ValueShape, list_of, map_of, owners, struct_of
+from emberlog_registry.formats.json_patterns import for_engine, with_patterns
 
 _MAX_PARTS = 50_000  # counted with references expanded, which can double the size at every level
 _SCALARS = {"string": pa.string(), "integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
@@ -33,7 +34,7 @@ class SchemaValidator:
         def retrieve(uri: str) -> Any:
             for name in sorted(references, key=len, reverse=True):
                 if uri == name or uri.endswith("/" + name.lstrip("./")):
-                    return references[name]
+                    return with_patterns(references[name], for_engine)
             raise LookupError("it is not among the schema's references")
 
         names_draft = isinstance(schema, dict) and "draft" in str(schema.get("$schema", ""))
@@ -41,7 +42,7 @@ class SchemaValidator:
         if isinstance(schema, dict) and not names_draft:
             schema = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
         try:
-            self._validator = build(schema, validate_formats=False, retriever=retrieve)
+            self._validator = build(with_patterns(schema, for_engine), validate_formats=False, retriever=retrieve)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise OptionError(f"invalid JSON Schema: {str(error).splitlines()[0][:300]}") from None
 

@@ -149,14 +149,17 @@ def _decoding(admin: "Admin", as_json: bool) -> Renderer:
     def render(messages: list[Any]) -> Iterator[bytes]:
         keys = [decoder.framed_key(one.topic(), one.key(), one.headers()) if as_json else None for one in messages]
         values = [with_frame("value", one.value(), one.headers()) for one in messages]
-        rows = zip(messages, decoder.decode(keys), decoder.decode(values), strict=True)
-        for message, (key, key_problem), (value, problem) in rows:
+        rows = zip(messages, values, decoder.decode(keys), decoder.decode(values), strict=True)
+        for message, data, (key, key_problem), (value, problem) in rows:
             if problem:
                 value = json_bytes(message.value())
                 place = f"{message.topic()}-{message.partition()} offset {message.offset()}"
                 print(printable(f"warning: {place} is not decoded: {problem}"), file=sys.stderr)
             key = json_bytes(message.key()) if key is None or key_problem else key
-            yield json.dumps(_describe(message, key, value) if as_json else value).encode()
+            if as_json or problem or data is None:
+                yield json.dumps(_describe(message, key, value) if as_json else value).encode()
+            else:
+                yield decoder.as_line(data, value).encode()
 
     return render
 
