@@ -57,7 +57,7 @@ def harm(run, node, index, start, end, kind=None):
     kind = kind or run.random.choice(list(DAMAGE))
     before = (path := layout.offset_file(node.disk.folder(index), start, layout.LOG)).read_bytes()
     DAMAGE[kind](path, run.random)
-    if kind == "flipped" and _has_moved_within_a_gap(before, path.read_bytes(), start):
+    if kind == "flipped" and _is_still_in_order(before, path.read_bytes(), start):
         path.write_bytes(before)
         run.counts["flips left out"] += 1
         return
@@ -68,13 +68,14 @@ def harm(run, node, index, start, end, kind=None):
     run.counts["damage while running" if node.process else "damage while stopped"] += 1
 
 
-def _has_moved_within_a_gap(before, after, start):
-    """Kafka's format cannot show this: no checksum covers a batch's offset, and compaction leaves room around it."""
+def _is_still_in_order(before, after, start):
+    """No checksum covers a batch's offset or epoch. A gap leaves room for one, and a segment's end for the other."""
     with suppress(CorruptBatchError):
         old, new = ([header for _, header in iter_headers(data)] for data in (before, after))
         if len(old) == len(new) and any(a.base_offset != b.base_offset for a, b in zip(old, new, strict=True)):
             bounds = [start, *(at for header in new for at in (header.base_offset, header.last_offset + 1))]
             return bounds == sorted(bounds) and new[-1].last_offset == old[-1].last_offset
+        return len(old) == len(new) and new[-1].partition_leader_epoch > old[-1].partition_leader_epoch
     return False
 
 

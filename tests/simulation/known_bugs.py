@@ -41,7 +41,7 @@ def cut_with_no_witness(monkeypatch):
 
 
 def copy_whatever_the_epochs(monkeypatch):
-    monkeypatch.setattr(repair, "shared_end", lambda own, copy: copy.log_end_offset)
+    monkeypatch.setattr(repair, "shared_end", lambda own, copy, *_: copy.log_end_offset)
     monkeypatch.setattr(repair, "usable_end", lambda own, copy, _: copy.next_offset)
 
 

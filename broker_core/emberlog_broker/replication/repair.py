@@ -11,7 +11,7 @@ from emberlog_broker.log.errors import LogError, OffsetOutOfRangeError
 from emberlog_broker.log.partition.damaged import DamagedLog
 from emberlog_broker.log.steps import Work
 from emberlog_broker.metadata.machines.image import Image, PartitionId
-from emberlog_broker.metadata.topics import NO_EPOCH, PartitionState
+from emberlog_broker.metadata.topics import NO_EPOCH, NO_LEADER, PartitionState
 from emberlog_broker.replication.machines import repair as rules
 from emberlog_broker.replication.machines.repair import Copy
 from emberlog_broker.replication.peers import Peers
@@ -38,7 +38,7 @@ COPY_RANGE = Api.extension(
         Field("leader_epoch", "int32", default=NO_EPOCH),
     ),
 )
-_COPY_BYTES = 4 << 20
+_COPY_BYTES = 1 << 20
 _COPY_TIMEOUT_MS = 10_000
 _FIRST_REST, _LAST_REST, _REST_AFTER_FAILURE = 0.02, 2.0, 60.0  # seconds
 
@@ -78,6 +78,8 @@ def _close_gap(log: DamagedLog, gap: range, node_id: int, standing: Standing) ->
     state, image = standing()
     lacking: dict[int, int] = {}
     epochs, excused = log.epochs.entries, set()
+    uncommitted = range(log.checkpoint.high_watermark or 0, log.checkpoint.recovery_point or 0)
+    committed = uncommitted.start if state.leader == NO_LEADER else 0  # a leader's copy needs no such proof
     for source in rules.sources(state, node_id, image):
         while gap:
             yield (question := Question(source, gap.start))
@@ -89,15 +91,14 @@ def _close_gap(log: DamagedLog, gap: range, node_id: int, standing: Standing) ->
             elif rules.is_no_witness(epochs, copy, gap.start):
                 excused.add(source)
                 break
-            elif rules.shared_end(epochs, copy) <= gap.start:
+            elif rules.shared_end(epochs, copy, committed) <= gap.start:
                 lacking[source] = copy.leader_epoch
                 break
             else:
-                uncommitted = range(log.checkpoint.high_watermark or 0, log.checkpoint.recovery_point or 0)
                 end = rules.usable_end(epochs, copy, uncommitted)
                 if gap == (gap := (yield from log.fill(gap, copy.records, end))):
                     break
-    if gap and rules.may_cut(standing()[0], node_id, lacking, excused):
+    if gap and rules.may_cut(standing()[0], node_id, lacking, excused, gap.start < uncommitted.start):
         logger.warning("cutting %s at offset %d: no replica that may lead is known to share what follows", log, gap[0])
         yield from log.cut_at(gap.start)
 
@@ -157,8 +158,9 @@ class Repairs:
                     await asyncio.sleep(rest := min(rest * 2, _LAST_REST))
                 if not is_wanted():
                     break
-        except EmberlogError as error:
-            logger.error("cannot repair %s, and will try again: %s", log, error)
+        except Exception as error:
+            is_bug = not isinstance(error, EmberlogError)
+            logger.error("cannot repair %s, and will try again: %s", log, error, exc_info=is_bug)
             rests_until = self._tasks.loop.time() + _REST_AFTER_FAILURE
             while is_wanted() and self._tasks.loop.time() < rests_until:
                 await asyncio.sleep(_LAST_REST)

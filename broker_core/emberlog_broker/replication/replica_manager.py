@@ -136,11 +136,8 @@ class ReplicaManager:
         member, state = self._member, topic.partitions[index]
         key, before = PartitionId(topic.topic_id, index), self._hosted.get((topic.name, index))
         directory, named = self._directory, (topic.name, index, topic.topic_id, rules.log)
-        # A lost folder is copied anew from the leader, unless it held the only copy that was known to be complete.
-        others = set(state.isr + state.elr + state.last_known) - {member.node_id}
-        exists = True if key in self._lost_folders and not others else None
         try:
-            log = directory.open_log(*named, replicated=True, exists=exists)
+            log = directory.open_log(*named, replicated=True, exists=key in self._lost_folders or None)
         except LogError as error:
             if self.unopened.get(key) != str(error):
                 logger.error("%s", error)
@@ -149,6 +146,7 @@ class ReplicaManager:
                 self._close(self._hosted.pop((topic.name, index)))
             can_repair = isinstance(error, DamageError) and len(state.replicas) > 1
             if can_repair and (topic.name, index) not in directory.repairs:
+                logger.warning("repairing %s-%d from its other replicas", topic.name, index)
                 self._tasks.spawn(self._repair(key, directory.begin_repair(*named)))
             return
         self.unopened.pop(key, None)

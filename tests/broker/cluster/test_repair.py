@@ -114,6 +114,30 @@ def test_two_replicas_damaged_in_different_places_lose_nothing(brokers):
     wait_for(lambda: contents(brokers, 1) == contents(brokers, 2) == right)
 
 
+@pytest.mark.parametrize(
+    ("min_isr", "lost"),
+    [
+        (1, ["3/t-0"]),
+        (2, ["2/t-0", "3/t-0"]),
+        (2, ["2/t-0", "3/t-0/*12.log"]),
+        (3, ["1/t-0/*00.log", "1/t-0/leader-epoch-checkpoint", "2/t-0/*25.log", "3/t-0"]),
+    ],
+)
+def test_those_who_stopped_last_wait_for_a_copy_of_what_they_have_lost(brokers, caplog, min_isr, lost):
+    brokers.start(1, 2, 3)
+    right = fill(brokers, [1, 2, 3], configs={"min.insync.replicas": min_isr})
+    for node_id in (1, 2, 3):
+        brokers.stop(node_id)
+    for pattern in lost:
+        DAMAGE["deleted"](next(brokers.directory.glob(pattern)), None)
+    brokers.start(3)
+    wait_for(lambda: "t-0 waits for a replica" in caplog.text)
+    brokers.start(2)
+    brokers.start(1)
+    wait_for(lambda: contents(brokers, 1) == contents(brokers, 2) == contents(brokers, 3) == right)
+    wait_for(lambda: len(brokers.state("t", 1).isr_nodes) == 3)
+
+
 def test_the_scrub_finds_a_bad_sector_and_a_folder_that_goes_while_the_broker_runs(brokers, monkeypatch):
     brokers.start(1, 2, settings=SCRUB)
     right = fill(brokers, [1, 2])

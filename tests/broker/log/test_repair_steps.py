@@ -1,5 +1,6 @@
 """One repair, step by step, from a sound copy in another directory."""
 
+import errno
 import os
 import shutil
 from contextlib import suppress
@@ -9,6 +10,7 @@ import pytest
 
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.log.errors import DamageError
+from emberlog_broker.log.partition.survey import survey
 from emberlog_broker.log.steps import run_steps
 from emberlog_broker.metadata.machines.image import PartitionId
 from emberlog_broker.metadata.topics import NO_LEADER, PartitionState
@@ -65,6 +67,21 @@ def test_a_kill_at_any_step_leaves_files_that_the_next_repair_makes_whole(bench,
         assert repaired(image, bench) == right, image
 
 
+def test_a_bad_sector_costs_only_the_batches_near_it(bench, monkeypatch):
+    for _ in range(300):
+        bench.append(bytes(10_000))
+    inode, pread = bench.file(0).stat().st_ino, os.pread
+
+    def failing(descriptor, length, position):
+        if os.fstat(descriptor).st_ino == inode and position <= 1_000_000 < position + length:
+            raise OSError(errno.EIO, "")
+        return pread(descriptor, length, position)
+
+    monkeypatch.setattr(os, "pread", failing)
+    (loss,) = survey(bench.folder, bench.log.checkpoint(), lambda _: None)
+    assert 50 < loss.offsets.start <= 99 < loss.offsets.stop < 150
+
+
 @pytest.mark.parametrize(
     ("own", "theirs", "end"),
     [
@@ -72,7 +89,7 @@ def test_a_kill_at_any_step_leaves_files_that_the_next_repair_makes_whole(bench,
         ([(0, 0)], [(0, 0), (2, 20)], 20),  # what we had from 20 on was never committed
         ([(0, 0), (1, 25)], [(0, 0)], 15),  # it missed our epoch, so only its committed records count
         ([(1, 0)], [(2, 0)], 0),
-        ([], [(0, 0)], 0),
+        ([], [(0, 0)], 15),  # with no epochs, only what both know to be committed
     ],
 )
 def test_a_copy_counts_only_as_far_as_the_epochs_show_the_same_records(own, theirs, end):
@@ -100,6 +117,7 @@ def test_a_gap_is_cut_off_only_on_the_word_of_all_who_may_lead():
     leaderless = WITHDRAWN._replace(leader=NO_LEADER, isr=(), elr=(2,), last_known=(1, 3))
     assert may_cut(leaderless, 1, {2: 5, 3: 5})
     assert not may_cut(leaderless, 1, {2: 5})
+    assert not may_cut(leaderless, 1, {2: 5, 3: 5}, was_committed=True)
     assert may_cut(leaderless, 1, {2: 5}, excused={3})
     assert not may_cut(leaderless, 1, {}, excused={2, 3})
     assert not may_cut(leaderless._replace(elr=(), last_known=(1,)), 1, {2: 5, 3: 5})

@@ -38,12 +38,12 @@ class Scrub:
         generation, number = log.generation, log.segments.index(segment) + 1
         following = log.segments[number] if number < len(log.segments) else None
         end = following.base_offset if following else log.log_end_offset
-        if end <= log.log_start_offset or (following and is_leap(segment, following)):
-            return
         # The active segment grows meanwhile, so only what it holds now is checked.
         walk = walk_in_order(segment.file, 0, segment.base_offset, end if following else None, flushed=end)
         unread, offset = segment.size, segment.base_offset
         try:
+            if end <= log.log_start_offset or (following and is_leap(segment, following)):
+                return
             while unread > 0 and generation == log.generation:
                 length, offset = yield from off_loop(_read_slice, walk, min(unread, _SLICE_BYTES), offset)
                 self.checked_bytes += length

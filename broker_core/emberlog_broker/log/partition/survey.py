@@ -3,7 +3,6 @@
 A `Loss` says which bytes of which file stand where the offsets should be.
 """
 
-import mmap
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
@@ -14,13 +13,14 @@ from emberlog_broker.log import layout
 from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.disk import FilePool
-from emberlog_broker.log.errors import CorruptLogError, UnreadableError
+from emberlog_broker.log.errors import CorruptLogError, DamageError, UnreadableError
 from emberlog_broker.log.partition.extent import expected_start, is_leap
 from emberlog_broker.log.partition.recovery import LogLoader
 from emberlog_broker.log.segments.scanning import walk_batches, walk_in_order
 from emberlog_broker.log.segments.segment import MAX_RELATIVE_OFFSET, Segment
 
 _MAGIC, _MAGIC_AT = b"\x02", 16
+_SEARCH_BYTES = 1 << 18
 
 
 class Loss(NamedTuple):
@@ -61,18 +61,17 @@ def _losses_in(segment: Segment, end: int | None, flushed: int, advance: Callabl
             for _, header in walk_in_order(segment.file, position, offset, end, flushed=flushed):
                 position, offset = position + header.size, header.last_offset + 1
                 advance(header.size)
-        except CorruptLogError as damage:
+        except (CorruptLogError, UnreadableError) as damage:
             resumed = _next_sound_batch(segment, position, offset, end)
             if resumed and _may_have_fallen(segment, position, *resumed, due):
                 resumed = _next_sound_batch(segment, resumed[0], offset, end)
-            if resumed is None and end is None and offset >= flushed:
+            if resumed is None and end is None and offset >= flushed and isinstance(damage, CorruptLogError):
                 return  # a write that never finished, which the next start cuts off
             stop, next_offset = resumed or (segment.size, due)
             yield Loss(segment.file.path, range(position, stop), range(offset, next_offset), damage.reason)
             position, offset = stop, next_offset
-        except UnreadableError as damage:  # a search for sound batches would map the bad sector, and end the process
-            yield Loss(segment.file.path, range(position, segment.size), range(offset, due), damage.reason)
-            return
+            if resumed is None:
+                return
         else:
             yield from _missing(segment.folder, offset, due)
             return
@@ -80,7 +79,7 @@ def _losses_in(segment: Segment, end: int | None, flushed: int, advance: Callabl
 
 def _may_have_fallen(segment: Segment, blamed_at: int, position: int, base_offset: int, due: int) -> bool:
     """Of two sound batches that overlap, the first gets the blame. Before a gap, it may be the second that moved."""
-    with suppress(CorruptLogError):
+    with suppress(DamageError):
         (_, blamed), (_, second), *third = islice(walk_batches(segment.file, blamed_at), 3)
         following = third[0][1].base_offset if third else due
         overlap = blamed_at + blamed.size == position and base_offset <= blamed.last_offset
@@ -90,11 +89,13 @@ def _may_have_fallen(segment: Segment, blamed_at: int, position: int, base_offse
 
 def _next_sound_batch(segment: Segment, position: int, offset: int, end: int | None) -> tuple[int, int] | None:
     """Returns the position and base offset of the first batch after `position` that can go on from `offset`."""
-    with mmap.mmap(segment.file.descriptor(), 0, access=mmap.ACCESS_READ) as content:
-        while (position := content.find(_MAGIC, position + _MAGIC_AT + 1) - _MAGIC_AT) >= 0:
-            base = int.from_bytes(content[position : position + 8])
-            if offset <= base <= segment.base_offset + MAX_RELATIVE_OFFSET:
-                with suppress(CorruptLogError):
-                    next(walk_in_order(segment.file, position, offset, end))
-                    return position, base
+    for start in range(position + 1, segment.size, _SEARCH_BYTES):
+        with suppress(UnreadableError):  # a disk takes its time over each try, so a bad sector costs the whole piece
+            piece, at = segment.file.read(start, min(_SEARCH_BYTES + _MAGIC_AT, segment.size - start)), -1
+            while (at := piece.find(_MAGIC, at + _MAGIC_AT + 1) - _MAGIC_AT) >= 0:
+                base = int.from_bytes(piece[at : at + 8])
+                if offset <= base <= segment.base_offset + MAX_RELATIVE_OFFSET:
+                    with suppress(CorruptLogError):
+                        next(walk_in_order(segment.file, start + at, offset, end))
+                        return start + at, base
     return None

@@ -34,8 +34,10 @@ def sources(state: PartitionState, node_id: int, image: Image) -> list[int]:
     return sorted(serving, key=lambda replica: (replica not in state.isr, replica == state.leader))
 
 
-def shared_end(own: Epochs, copy: Copy) -> int:
-    """Returns the offset below which the two logs hold the same records."""
+def shared_end(own: Epochs, copy: Copy, committed: int = 0) -> int:
+    """Returns the offset below which the two logs hold the same records. Ours below `committed` are committed."""
+    if not (own and copy.epochs):  # one has lost its epochs, but what is committed is the same everywhere
+        return min(committed, copy.high_watermark)
     own_ends, other_ends = _ends(own, math.inf), _ends(copy.epochs, copy.log_end_offset)
     shared = max(own_ends.keys() & other_ends.keys(), default=None)
     return 0 if shared is None else int(min(own_ends[shared], other_ends[shared]))
@@ -43,7 +45,7 @@ def shared_end(own: Epochs, copy: Copy) -> int:
 
 def usable_end(own: Epochs, copy: Copy, uncommitted: range) -> int:
     """Returns how far the copy may fill a gap. `uncommitted` runs from our watermark to our recovery point."""
-    shared = shared_end(own, copy)
+    shared = shared_end(own, copy, uncommitted.start)
     end = min(shared, copy.next_offset)
     own_end = min((start for _, start in own if start >= shared), default=math.inf)
     # Only committed records are compacted, so an epoch that began above them began just where we say.
@@ -60,12 +62,21 @@ def is_no_witness(own: Epochs, copy: Copy, offset: int) -> bool:
     return copy.leader_epoch == NO_EPOCH and offset < copy.log_end_offset and (differs or copy.next_offset == offset)
 
 
-def may_cut(state: PartitionState, node_id: int, lacking: Mapping[int, int], excused: Collection[int] = ()) -> bool:
+def may_cut(
+    state: PartitionState,
+    node_id: int,
+    lacking: Mapping[int, int],
+    excused: Collection[int] = (),
+    was_committed: bool = False,
+) -> bool:
     """Whether a gap was never committed, given who lacks its first record and in which leader epoch they said so.
 
     The witness is the leader. With none, it takes all the other replicas among which one will be elected, but for
     the `excused`: two repairs would wait for each other's word for ever. One witness at least must be left.
+    Only a leader's word outweighs our own watermark, which an unclean election may have voided.
     """
+    if was_committed and state.leader == NO_LEADER:
+        return False
     others = without(state.elr + state.last_known, (node_id, *excused))
     witnesses = others if state.leader == NO_LEADER else (state.leader,)
     agree = all(lacking.get(witness) == state.leader_epoch for witness in witnesses)

@@ -114,7 +114,10 @@ class Leader:
         if self._proposal and self._proposal.partition_epoch != state.partition_epoch:
             self._proposal = None
         for replica in without(self.state.isr, (*state.isr, state.leader)):  # it may have left for damage
-            self._followers[replica] = FollowerProgress(-math.inf, self._followers[replica].broker_epoch)
+            known = self._followers[replica]
+            self._followers[replica] = FollowerProgress(
+                -math.inf, known.broker_epoch, cleaned_offset=known.cleaned_offset
+            )
         self.state = state
         self._close_behind = without(self._close_behind, state.isr)
         for replica in state.replicas:
