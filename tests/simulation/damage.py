@@ -75,7 +75,7 @@ def _is_still_in_order(before, after, start):
         if len(old) == len(new) and any(a.base_offset != b.base_offset for a, b in zip(old, new, strict=True)):
             bounds = [start, *(at for header in new for at in (header.base_offset, header.last_offset + 1))]
             return bounds == sorted(bounds) and new[-1].last_offset == old[-1].last_offset
-        return len(old) == len(new) and new[-1].partition_leader_epoch > old[-1].partition_leader_epoch
+        return len(old) == len(new) > 0 and new[-1].partition_leader_epoch > old[-1].partition_leader_epoch
     return False
 
 
