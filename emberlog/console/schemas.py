@@ -9,6 +9,7 @@ from fastapi import Query
 from emberlog.console.backend import Backend, Name
 from emberlog.console.payloads import indented
 from emberlog_registry.client import NotFoundError, RegisteredSchema
+from emberlog_registry.comparing import attached_lines
 
 DETAILED = 300  # subjects whose latest version is looked up for the list
 MOST_COMPARED_LINES = 3000  # that differ: comparing takes time by their square
@@ -64,4 +65,4 @@ def _identity(schema: RegisteredSchema) -> dict[str, Any]:
 
 
 def _lines(schema: RegisteredSchema) -> list[str]:
-    return (indented(schema.text) or schema.text).split("\n")
+    return (indented(schema.text) or schema.text).split("\n") + attached_lines(schema)

@@ -129,10 +129,6 @@ class RegistryClient:
             self._resolved[key] = ResolvedSchema(found.as_schema(), self._referenced(found, context, serialized))
         return self._resolved[key]
 
-    def schema_by_id(self, schema_id: int) -> Any:
-        """Parsed JSON."""
-        return self.resolve(schema_id).schema
-
     def source_by_id(self, schema_id: int) -> Schema:
         """The schema as registered, but that an Avro text has its references inlined."""
         found = self.resolve(schema_id)
@@ -150,8 +146,9 @@ class RegistryClient:
     def subjects(self) -> list[str]:
         return list(self._call("GET", "/subjects"))
 
-    def versions(self, subject: str) -> list[int]:
-        return list(self._call("GET", f"/subjects/{_escaped(subject)}/versions"))
+    def versions(self, subject: str, *, deleted: bool = False) -> list[int]:
+        """Oldest first. With `deleted`, soft-deleted versions are listed too."""
+        return sorted(self._call("GET", f"/subjects/{_escaped(subject)}/versions{'?deleted=true' if deleted else ''}"))
 
     def delete(self, subject: str, version: int | None = None, *, permanent: bool = False) -> list[int]:
         """The versions deleted. A permanent delete must follow a soft one."""
@@ -184,6 +181,8 @@ class RegistryClient:
 
     def _fetch(self, path: str, query: dict[str, str], serialized: bool = False) -> SchemaFields:
         answer = self._call("GET", f"{path}?{urlencode(query)}".removesuffix("?"))
+        if not isinstance(answer, dict) or not answer.get("schema"):  # so it says nothing of the schema or its records
+            raise RegistryUnavailableError(f"the registry's answer to {path} holds no schema")
         if serialized and answer.get("schemaType") == "PROTOBUF":  # a registry may refuse the format for other types
             return self._fetch(path, query | {"format": "serialized"})
         try:

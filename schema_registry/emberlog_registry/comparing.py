@@ -14,16 +14,23 @@ from emberlog_registry.formats import protobuf
 from emberlog_registry.formats.protobuf_text import to_text
 
 
-def text_lines(text: str, schema_type: str) -> list[str]:
-    return text.splitlines() if schema_type == "PROTOBUF" else _indented(json.loads(text))
+def text_lines(text: str) -> list[str]:
+    try:
+        return _indented(json.loads(text))
+    except ValueError:  # Protobuf, or a type that only another registry knows
+        return text.splitlines()
 
 
 def all_lines(schema: ResolvedSchema) -> list[str]:
-    """Returns all that makes the schema a version of its own: its text, references, metadata and rules."""
-    lines = text_lines(schema.text, schema.schema_type)
-    lines += [f"reference {one.name}: {one.subject} version {one.version}" for one in schema.source.references]
+    """Returns all that makes the schema a version of its own."""
+    return text_lines(schema.text) + attached_lines(schema)
+
+
+def attached_lines(schema: ResolvedSchema) -> list[str]:
+    """Returns the references, the metadata and the rules."""
+    lines = [f"reference {one.name}: {one.subject} version {one.version}" for one in schema.source.references]
     for name, text in sorted(schema.referenced.items()) if schema.schema_type != "AVRO" else ():  # Avro's are inlined
-        lines += [f"referenced as {name}:", *text_lines(text, schema.schema_type)]
+        lines += [f"referenced as {name}:", *text_lines(text)]
     fields = schema.source.fields()
     return lines + [
         line for name in ("metadata", "ruleSet") if name in fields for line in (f"{name}:", *_indented(fields[name]))

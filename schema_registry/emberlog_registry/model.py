@@ -2,6 +2,7 @@
 
 import hashlib
 import uuid
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
@@ -9,6 +10,7 @@ import msgspec
 
 from emberlog_registry import contexts
 from emberlog_registry.contracts import JsonObject, Metadata, RuleSet, dropped_fields
+from emberlog_registry.errors import InvalidSchemaError
 
 MAX_ID = 2**31 - 1  # ids travel as 32-bit integers; version numbers share the bound
 
@@ -118,14 +120,11 @@ class SchemaFields(msgspec.Struct, rename="camel"):
     def as_schema(self) -> Schema:
         return Schema(self.schema, self.schema_type or "AVRO", self.references or (), self.metadata, self.rule_set)
 
-    def unknown_fields(self, source: bytes) -> list[str]:
-        """Returns the fields of the metadata and the rules that were lost when this was read from `source`."""
-        if self.metadata is None and self.rule_set is None:
-            return []
-        given = msgspec.json.decode(source)
-        return list(
-            dropped_fields({name: given.get(name) for name in ("metadata", "ruleSet")}, self.as_schema().fields())
-        )
+    def check_nothing_lost(self, given: Mapping[str, Any]) -> None:
+        """Refuses tags, metadata or rules that were lost when this was read from `given`."""
+        contract = {name: given.get(name) for name in ("metadata", "ruleSet", "schemaTagsToAdd", "schemaTagsToRemove")}
+        if lost := list(dropped_fields(contract, self.as_schema().fields())):
+            raise InvalidSchemaError(f"the field {lost[0]!r} is not supported")
 
 
 class Version(msgspec.Struct, frozen=True):

@@ -52,7 +52,8 @@ def is_same(catalog: Catalog, schema: Schema, stored: Schema) -> bool:
         return True
     if schema.type == "PROTOBUF" and identity(replace(schema, text=stored.text)) == identity(stored):
         with suppress(InvalidSchemaError):
-            return protobuf.is_same(parsed(catalog, schema), parsed(catalog, stored))
+            file = parsed(catalog, schema)
+            return protobuf.may_spell(stored.text, file) and protobuf.is_same(file, parsed(catalog, stored))
     return False
 
 

@@ -12,6 +12,7 @@ from emberlog_registry.client import RegistryClient
 from tests.support import avro
 from tests.support.confluent import create_topic, produce
 from tests.support.console import Api
+from tests.support.contracts import Subject, rule
 from tests.support.disks import flip_a_bit
 from tests.support.protobuf import payment_class
 from tests.support.serializers import produce_with_serializers
@@ -128,6 +129,14 @@ def test_protobuf_records_and_schemas_are_shown(api, broker, registry, topic, in
     assert json.loads(record["key"]["text"]) == {"id": "a"}
     assert json.loads(record["value"]["text"])["amount"] == {"cents": str(2**64 - 1)}
     assert "message Payment {" in api.get("subject", name=f"{topic}-value")["text"].splitlines()
+
+
+def test_a_subject_in_a_context_shows_the_rule_that_a_version_added(api, broker, registry, topic):
+    subject, name = Subject(broker.address, registry.url, topic), f":.{topic}:pay"
+    subject.register(name=name)
+    subject.register(rule(name="positive"), name=name)
+    lines = api.get("subject", name=name, against=1)["diff"]["lines"]
+    assert '"name": "positive",' in [text.strip() for mark, _, _, text in lines if mark == "+"]
 
 
 def test_lists_and_describes_topics(api, numbers):

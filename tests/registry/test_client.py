@@ -53,6 +53,16 @@ def test_a_plain_registry_is_enough(monkeypatch):
             assert (list(found.referenced), found.source.properties) == (["Money", "Cents"], {"a": "b"})
 
 
+@pytest.mark.parametrize("answer", [{}, [], None])
+def test_an_answer_with_no_schema_is_an_outage(monkeypatch, answer):
+    monkeypatch.setattr(Endpoint, "call", lambda *_: answer)
+    with (
+        RegistryClient(Connection(registry_url="http://127.0.0.1:1")) as client,
+        pytest.raises(RegistryUnavailableError, match="holds no schema"),
+    ):
+        client.resolve(1, serialized=True)
+
+
 def test_a_url_may_name_a_context_and_protobuf_comes_serialized(registry, topic):
     connection = Connection(registry_url=f"{registry.url}/contexts/.{topic}")
     with RegistryClient(connection) as client:
@@ -71,7 +81,7 @@ def test_a_url_may_name_a_context_and_protobuf_comes_serialized(registry, topic)
 def test_it_fails_over(registry, topic):
     dead = [f"http://ann:hun,ter2@127.0.0.1:{free_port()}" for _ in range(2)]
     with RegistryClient(Connection(registry_url=f"{dead[0]}, {registry.url},{dead[1]}"), patience=0) as client:
-        assert client.schema_by_id(client.register(topic, '"int"')) == "int"
+        assert client.resolve(client.register(topic, '"int"')).schema == "int"
     with (
         RegistryClient(Connection(registry_url=",".join(dead)), patience=0) as client,
         pytest.raises(RegistryUnavailableError) as outage,

@@ -168,7 +168,7 @@ def test_the_registry_command_serves_until_it_is_told_to_stop(broker, topic):
         try:
             url = server.stdout.readline().split()[3].rstrip(",")
             with RegistryClient(Connection(registry_url=url)) as client:
-                assert client.schema_by_id(client.register(topic, '"int"')) == "int"
+                assert client.resolve(client.register(topic, '"int"')).schema == "int"
         finally:
             server.send_signal(signal.SIGTERM)
         assert (server.wait(60), server.stderr.read()) == (0, "")

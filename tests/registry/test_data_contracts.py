@@ -121,3 +121,17 @@ def test_confluents_header_framing_and_cel_executor(registry, topic, context):
         with pytest.raises(SerializationError) as refusal:
             serialize({"price": {"cents": 0}}, record)
         assert str(refusal.value.__cause__) == "Rule expr failed: message.price.cents > 0"
+
+
+def test_tags_that_it_would_drop_are_refused():
+    api, tags = Api(), [{"schemaEntity": {"entityPath": "Order.a", "entityType": "sr_field"}, "tags": ["PII"]}]
+    assert api.register("s", V1, schemaTagsToAdd=tags) == 42201
+    assert "'schemaTagsToAdd' is not supported" in api.message
+    assert api.register("s", V1, schemaTagsToAdd=[], schemaTagsToRemove=None) == 1
+
+
+@pytest.mark.parametrize(("odd", "status"), [(b"1e999", 422), (b'"\xff"', 400)])
+def test_an_odd_value_beside_the_metadata_is_a_refusal(odd, status):
+    body = b'{"schema": "\\"int\\"", "metadata": {"odd": %b}}' % odd
+    answer = Api().http.post("/subjects/s/versions", content=body, headers={"content-type": "application/json"})
+    assert answer.json()["error_code"] == status

@@ -1,5 +1,8 @@
 """Protobuf over REST, and through confluent-kafka's serializers."""
 
+import subprocess
+from unittest.mock import Mock
+
 import pytest
 from confluent_kafka import schema_registry as confluent
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
@@ -7,7 +10,8 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf.message_factory import GetMessageClass
 
 from emberlog_registry.formats import protobuf, protobuf_compiler
-from tests.support.registry import Api
+from tests.support.registry import Api, confluent_schema
+from tests.support.schemas import MemoryLog
 
 MONEY = """syntax = "proto3"; package shop; import "google/type/money.proto";
 message Price { google.type.Money net = 1; uint64 points = 2; }"""
@@ -95,3 +99,22 @@ def test_with_no_extra_it_serves_what_it_has_and_names_the_extra(monkeypatch):
     assert api.register("t", "message NeverSeenBefore {}", schemaType="PROTOBUF") == 42201
     assert api.message.endswith("pip install 'emberlog[protobuf]'")
     assert "int32 a = 1;" in api("GET /schemas/ids/1")["schema"]
+
+
+def test_a_new_field_compiles_the_latest_version_and_no_older_one(monkeypatch):
+    def text(number):
+        return f'syntax = "proto3"; message Long {{ int32 f{number} = {number}; }}'
+
+    api = Api(MemoryLog(confluent_schema("s", n, n, text(n), schemaType="PROTOBUF") for n in range(1, 301)))
+    monkeypatch.setattr(protobuf, "compile_text", compiler := Mock(wraps=protobuf.compile_text))
+    assert api.register("s", text(301), schemaType="PROTOBUF") == 301
+    assert compiler.call_count == 3  # as it was sent, as it is stored, and version 300
+    assert api.register("s", text(7), schemaType="PROTOBUF") == 7
+
+
+@pytest.mark.parametrize("failure", [OSError("No space left on device"), subprocess.TimeoutExpired("protoc", 30)])
+def test_a_compiler_that_can_not_run_is_an_outage_and_no_fault_of_the_schema(monkeypatch, failure):
+    api = Api(MemoryLog([confluent_schema("s", 1, 1, "message NeverCompiled {}", schemaType="PROTOBUF")]))
+    monkeypatch.setattr(protobuf_compiler, "_run", Mock(side_effect=failure))
+    assert api("GET /schemas/ids/1?format=serialized") == 50001
+    assert "Protobuf compiler" in api.message

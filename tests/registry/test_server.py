@@ -41,7 +41,7 @@ def test_confluents_avro_serializer_and_deserializer(registry, confluent, topic)
     with RegistryClient(registry.connection) as ours:
         latest = ours.latest(f"{topic}-value")
         assert framed == b"\0" + latest.id.to_bytes(4) + b"\x06o-1"
-        assert latest.schema == ours.schema_by_id(latest.id) == record(field("id"))
+        assert latest.schema == ours.resolve(latest.id).schema == record(field("id"))
     with SchemaRegistryClient({"url": registry.url}) as uncached:
         reader = record_text(field("id"), field("note", default="none"))
         assert AvroDeserializer(uncached, reader)(framed, context) == {"id": "o-1", "note": "none"}
@@ -62,7 +62,7 @@ def test_confluents_client_with_references_config_and_deletes(registry, confluen
     with SchemaRegistryClient({"url": registry.url}) as uncached, RegistryClient(registry.connection) as ours:
         assert AvroDeserializer(uncached)(framed, context) == {"price": {"cents": 5}}
         assert uncached.lookup_schema(subject, priced).version == 1
-        assert ours.schema_by_id(schema_id)["fields"][0]["type"]["fields"] == [field("cents", "long")]
+        assert ours.resolve(schema_id).schema["fields"][0]["type"]["fields"] == [field("cents", "long")]
     assert confluent.get_referenced_by(money, 1) == [schema_id]
     assert not confluent.test_compatibility(subject, Schema('"int"'))
     confluent.set_compatibility(subject, "NONE")
@@ -102,7 +102,7 @@ def test_two_registries_on_one_log_never_give_an_id_twice(broker, registry, topi
         assert len(set(ids)) == len(texts)
         for client in (a, b):
             assert client.versions(topic) == list(range(1, len(texts) + 1))
-            assert [client.schema_by_id(schema_id) for schema_id in ids] == [json.loads(text) for text in texts]
+            assert [client.resolve(schema_id).schema for schema_id in ids] == [json.loads(text) for text in texts]
 
 
 def test_it_rides_through_a_broker_restart_and_its_own(tmp_path):
@@ -112,9 +112,9 @@ def test_it_rides_through_a_broker_restart_and_its_own(tmp_path):
         client = RegistryClient(server.__enter__().connection, patience=0)
         assert client.register("s", '"int"') == 1
     try:
-        assert client.schema_by_id(1) == "int"
+        assert client.resolve(1).schema == "int"
         with pytest.raises(RegistryUnavailableError):
-            client.schema_by_id(2)
+            client.resolve(2)
         with own_broker(tmp_path, port) as broker:
             assert RegistryClient(server.connection).register("s", '"long"') == 2
             with RegistryThread(Connection(broker.address)) as fresh, RegistryClient(fresh.connection) as client:
@@ -165,7 +165,7 @@ def test_a_busy_port_is_one_line(broker, registry):
 
 def test_the_client_tells_not_found_from_unavailable(registry):
     with pickle.loads(pickle.dumps(RegistryClient(registry.connection))) as client:
-        for call in (lambda: client.schema_by_id(2**31 - 1), lambda: client.latest("..")):
+        for call in (lambda: client.resolve(2**31 - 1).schema, lambda: client.latest("..")):
             with pytest.raises(NotFoundError):
                 call()
     for url in (f"http://user:hunter2@127.0.0.1:{free_port()}", f"{registry.url}/wrong/prefix"):
@@ -173,7 +173,7 @@ def test_the_client_tells_not_found_from_unavailable(registry):
             RegistryClient(Connection(registry_url=url), patience=0.1) as client,
             pytest.raises(RegistryUnavailableError) as outage,
         ):
-            client.schema_by_id(1)
+            client.resolve(1)
         assert "hunter2" not in str(outage.value)
     with pytest.raises(RegistryError, match="must look like http://HOST:PORT"):
         RegistryClient(Connection(registry_url="127.0.0.1:8081"))

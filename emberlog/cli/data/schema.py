@@ -130,7 +130,7 @@ def show(
             raise typer.BadParameter("give either SUBJECT, with or without --version, or --id")
     shown |= found.source.fields() | {"schema": found.text if found.schema_type == "PROTOBUF" else found.schema}
     shown.pop("schemaType", None)
-    _print(shown if as_json else text_lines(found.text, found.schema_type), as_json)
+    _print(shown if as_json else text_lines(found.text), as_json)
 
 
 @app.command()

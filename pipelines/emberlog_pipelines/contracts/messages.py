@@ -12,13 +12,15 @@ from typing import Any
 import fastavro
 from confluent_kafka.schema_registry.common import avro, json_schema
 from confluent_kafka.schema_registry.common import protobuf as confluent_protobuf
-from confluent_kafka.schema_registry.serde import FieldTransform, FieldTransformer, RuleContext
+from confluent_kafka.schema_registry.serde import FieldContext, FieldTransform, FieldTransformer, FieldType, RuleContext
 from google.protobuf.message_factory import GetMessageClass
 from referencing import Registry, Resource
 
 from emberlog_connectors.framed.frames import frame_size
 from emberlog_connectors.protobuf.files import local_name, message_at, message_named, parse_file, read_indexes
 from emberlog_registry.client import ResolvedSchema
+from emberlog_registry.formats.avro_names import with_inner
+from emberlog_registry.formats.avro_types import Node, with_logical_type
 
 Reader = Callable[[bytes], Any]
 
@@ -36,15 +38,27 @@ def _reader(ruling: ResolvedSchema, written: ResolvedSchema) -> Reader:
         return lambda value: json.loads(value[frame_size(value) :])
     if ruling.schema_type == "PROTOBUF":
         return _protobuf_reader(ruling, written)
-    writer = fastavro.parse_schema(written.schema)
-    reader = None if ruling.text == written.text else fastavro.parse_schema(ruling.schema)
+    writer = _parsed_avro(written.schema)
+    reader = None if ruling.text == written.text else _parsed_avro(ruling.schema)
     return lambda value: fastavro.schemaless_reader(io.BytesIO(value[frame_size(value) :]), writer, reader)
+
+
+def _parsed_avro(schema: Any, named: dict[str, Any] | None = None) -> Any:
+    """The registry holds schemas that fastavro would refuse, for a default or a decimal that is not valid."""
+
+    def tidied(node: Any) -> Any:
+        if isinstance(node, dict) and node.get("logicalType") == "decimal":
+            is_valid = with_logical_type(Node(node["type"], size=node.get("size", 0)), node).logical
+            node = node if is_valid else {**node, "logicalType": None}
+        return with_inner(node, tidied)
+
+    return fastavro.parse_schema(tidied(schema), named, _ignore_default_error=True)
 
 
 def walk_of(schema: ResolvedSchema) -> FieldTransformer:
     """Returns a function that calls `visit` with each field's value in a message."""
     if schema.schema_type == "PROTOBUF":
-        return lambda rule, visit, item: confluent_protobuf.transform(rule, item.DESCRIPTOR, item, visit)
+        return _protobuf_walk
     if schema.schema_type == "AVRO":
         return _AvroWalk(schema.schema)
     root = schema.schema
@@ -54,12 +68,24 @@ def walk_of(schema: ResolvedSchema) -> FieldTransformer:
     return lambda rule, visit, item: json_schema.transform(rule, root, known, resolver, "$", item, visit)
 
 
+def _protobuf_walk(context: RuleContext, visit: FieldTransform, message: Any) -> Any:
+    """confluent-kafka's own walk gives a map's values the map's type, which no rule looks at."""
+
+    def visit_value(context: RuleContext, field: FieldContext, value: Any) -> Any:
+        if field.field_type == FieldType.MAP and field.field_descriptor:
+            field.field_descriptor = field.field_descriptor.message_type.fields_by_name["value"]
+            field.field_type = confluent_protobuf.get_type(field.field_descriptor)
+        return visit(context, field, value)
+
+    return confluent_protobuf.transform(context, message.DESCRIPTOR, message, visit_value)
+
+
 class _AvroWalk:
     """confluent-kafka's own walk passes over a record that is inside another of its type."""
 
     def __init__(self, schema: Any) -> None:
         self._named: dict[str, Any] = {}
-        self._root = fastavro.parse_schema(schema, self._named)
+        self._root = _parsed_avro(schema, self._named)
         self._holders: dict[int, Any] = {}  # by a branch's id, a schema whose one field has that branch's type
 
     def __call__(self, context: RuleContext, visit: FieldTransform, message: Any) -> None:
@@ -86,7 +112,7 @@ class _AvroWalk:
     def _fits(self, branch: Any, value: Any) -> bool:
         if id(branch) not in self._holders:
             holder = {"type": "record", "name": "_Holder", "fields": [{"name": "value", "type": branch}]}
-            self._holders[id(branch)] = fastavro.parse_schema(holder, dict(self._named))
+            self._holders[id(branch)] = _parsed_avro(holder, dict(self._named))
         return fastavro.validate({"value": value}, self._holders[id(branch)], raise_errors=False)
 
 

@@ -16,6 +16,8 @@ from emberlog_connectors.personal.keys import keyring
 from emberlog_connectors.personal.sealing import unseal
 from emberlog_connectors.registry import registry_client
 from emberlog_registry.client import NotFoundError, RegisteredSchema, ResolvedSchema
+from emberlog_registry.contracts import RuleSet
+from emberlog_registry.errors import InvalidSchemaError
 from emberlog_registry.model import SchemaFields
 
 _SEALED = "emberlog:"
@@ -69,8 +71,8 @@ class Subject:
 
     def _versions(self) -> Iterator[RegisteredSchema]:
         """Soft-deleted versions count, so that deleting one changes no verdict."""
-        for number in range(1, self._version("latest").version + 1):
-            with suppress(NotFoundError):
+        for number in registry_client(self.connection).versions(self.name, deleted=True):
+            with suppress(NotFoundError):  # erased meanwhile
                 yield self._version(number)
 
     def _version(self, number: int | str) -> RegisteredSchema:
@@ -91,7 +93,9 @@ class Given:
             raise DefinitionError('there is no registry here, so give the Harness contract={"ruleSet": ...}')
         try:
             fields = msgspec.convert(contract, SchemaFields)
-        except msgspec.ValidationError as mistake:
+            fields.check_nothing_lost(contract)
+            (fields.rule_set or RuleSet()).check()
+        except (msgspec.ValidationError, InvalidSchemaError) as mistake:
             raise DefinitionError(f"the Harness's contract is not valid: {mistake}") from None
         if not fields.rule_set:
             raise DefinitionError('the contract has no rules: it looks like {"ruleSet": {"domainRules": [...]}}')

@@ -104,7 +104,7 @@ def with_full_names(schema: Any, names: FullNames | None = None) -> Any:
             if namespace and "." not in node["name"]:
                 node["namespace"] = ""
             namespace = node["name"].rpartition(".")[0]
-        return _with_inner(node, lambda inner: visit(inner, namespace))
+        return with_inner(node, lambda inner: visit(inner, namespace))
 
     return visit(schema, "")
 
@@ -116,7 +116,7 @@ def inlined(schema: Any, referenced: Iterable[Any]) -> Any:
     def collect(node: Any) -> None:
         if _kind(node) in NAMED:
             known[node["name"]] = node
-        _with_inner(node, collect)
+        with_inner(node, collect)
 
     def visit(node: Any) -> Any:
         if isinstance(node, str) and node in known and node not in defined:
@@ -125,7 +125,7 @@ def inlined(schema: Any, referenced: Iterable[Any]) -> Any:
             if node["name"] in defined and node == known.get(node["name"]):
                 return node["name"]
             defined.add(node["name"])
-        return _with_inner(node, visit)
+        return with_inner(node, visit)
 
     for document in referenced:
         collect(with_full_names(document, names))
@@ -141,7 +141,7 @@ def _kind(node: Any) -> str:
     return node["type"] if isinstance(node, dict) and isinstance(node["type"], str) else ""
 
 
-def _with_inner(node: Any, change: Callable[[Any], Any]) -> Any:
+def with_inner(node: Any, change: Callable[[Any], Any]) -> Any:
     """Returns the node with each type that it holds directly changed."""
     if isinstance(node, list):
         return [change(branch) for branch in node]

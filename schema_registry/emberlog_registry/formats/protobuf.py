@@ -103,6 +103,13 @@ def is_same(one: FileDescriptor, other: FileDescriptor) -> bool:
     return normalized(one) == normalized(other) and texts(one) == texts(other)
 
 
+def may_spell(text: str, file: FileDescriptor) -> bool:
+    """Rules most other schemas out with no compiler: a text of this one has the name of each of its fields."""
+    messages = (message for _, message in messages_of(FileDescriptorProto.FromString(file.serialized_pb)))
+    names = {field.name.lower() for message in messages if not message.options.map_entry for field in message.field}
+    return bool(_BASE64.fullmatch(text)) or names <= set(re.findall(r"\w+", text.lower()))  # a group's is in capitals
+
+
 def serialized(file: FileDescriptor) -> str:
     return base64.b64encode(file.serialized_pb).decode()
 

@@ -9,13 +9,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError
 
-from emberlog_registry.errors import Code, InvalidSchemaError
+from emberlog_registry.errors import Code, InvalidSchemaError, RegistryUnavailableError
 from emberlog_registry.formats.document import MAX_NESTING, too_deep
 
 MAX_MEMORY_MB = 512
@@ -76,8 +77,7 @@ def compile_text(text: str, imported: Iterable[bytes]) -> FileDescriptorProto:
         raise missing_extra()
     marked = _TOKEN.sub(lambda match: f'reserved "{_MAP_MARK}";' if match["map_entry"] else match[0], text)
     known = FileDescriptorSet(file=map(FileDescriptorProto.FromString, imported))
-    with tempfile.TemporaryDirectory(prefix="emberlog-proto-") as name:
-        folder = Path(name)
+    with _workspace() as folder:
         (folder / "source").mkdir()
         (folder / "source" / _FILE).write_bytes(marked.encode())
         (folder / "imports").write_bytes(known.SerializeToString())
@@ -106,16 +106,25 @@ def messages_of(file: FileDescriptorProto) -> Iterator[tuple[str, DescriptorProt
         pending += [(name, nested) for nested in message.nested_type]
 
 
+@contextmanager
+def _workspace() -> Iterator[Path]:
+    """A full disk or a stalled machine is an outage. Blaming the schema would make bad records of all that have it."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="emberlog-proto-") as name:
+            yield Path(name)
+    except OSError as error:
+        raise RegistryUnavailableError(f"can't run the Protobuf compiler: {error}") from None
+    except subprocess.TimeoutExpired:
+        raise RegistryUnavailableError(f"the Protobuf compiler did not finish in {_PATIENCE:g} seconds") from None
+
+
 def _run(folder: Path) -> None:
     command = [sys.executable, "-P", "-c", _PROGRAM, _FILE]
     # A text can make the compiler complain without end, so the complaints go to a file and not to our memory.
     with (folder / "errors").open("w+", errors="replace") as errors:
-        try:
-            status = subprocess.run(
-                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=errors, stderr=errors, timeout=_PATIENCE
-            ).returncode
-        except subprocess.TimeoutExpired:
-            status = -1
+        status = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=errors, stderr=errors, timeout=_PATIENCE
+        ).returncode
         errors.seek(0)
         lines = errors.read(1 << 16).splitlines()
     if status < 0:

@@ -2,7 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -53,8 +53,7 @@ async def _body(request: Request) -> bytes:
 async def _schema_request(request: Request) -> SchemaFields:
     body = await _body(request)
     sent = decode(body, SchemaFields)
-    if unknown := sent.unknown_fields(body):
-        raise InvalidSchemaError(f"the field {unknown[0]!r} is not supported")
+    sent.check_nothing_lost(decode(body, dict[str, Any]))
     try:
         sent.guid = str(uuid.UUID(sent.guid)) if sent.guid else None
     except ValueError:

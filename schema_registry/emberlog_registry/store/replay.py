@@ -10,7 +10,7 @@ import msgspec
 
 from emberlog_registry import contexts
 from emberlog_registry.contracts import dropped_fields
-from emberlog_registry.errors import RegistryUnavailableError
+from emberlog_registry.errors import InvalidSchemaError, RegistryUnavailableError
 from emberlog_registry.model import Config, Version
 from emberlog_registry.store.catalog import Catalog, identity
 from emberlog_registry.store.records import MAGIC, Key, SchemasRecord, Value
@@ -56,8 +56,8 @@ class Replay:
                     self._write(key, record.key, value)
                     if isinstance(value, Value) and value.id is not None:
                         written.add((value.id, contexts.context_of(key.subject or "")))
-            except (_UnservableError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
-                if key and isinstance(error, _UnservableError | msgspec.ValidationError):
+            except (_UnservableError, InvalidSchemaError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                if key and isinstance(error, _UnservableError | InvalidSchemaError | msgspec.ValidationError):
                     self._unservable[record.key] = f"the record {record.key.decode(errors='replace')}: {error}"
                 else:  # no registry can have read it
                     logger.warning("skipped a record of _schemas with the key %r: %s", record.key[:200], error)
@@ -131,19 +131,16 @@ class Replay:
 def _decoded(key: Key, raw: bytes) -> Value | Config:
     if key.keytype not in MAGIC:
         raise _UnservableError("this type of record is not supported")
-    value: Value | Config
+    given = msgspec.json.decode(raw)
     if key.keytype == "CONFIG":
-        value = msgspec.json.decode(raw, type=Config)
-        unknown = [
-            name for name in dropped_fields(msgspec.json.decode(raw), value.fields()) if name not in _NOT_SETTINGS
-        ]
-    else:
-        value = msgspec.json.decode(raw, type=Value)
-        unknown = value.unknown_fields(raw)
-        if key.keytype == "SCHEMA" and (value.id is None or not value.schema):
-            raise _UnservableError("it lacks an id or a schema")
-        if _ENCRYPTED in value.as_schema().properties:
-            raise _UnservableError("its sensitive metadata is encrypted with the other registry's secret")
-    if unknown:
-        raise _UnservableError(f"{', '.join(map(repr, unknown))} is not supported")
+        config = msgspec.convert(given, Config)
+        if unknown := [name for name in dropped_fields(given, config.fields()) if name not in _NOT_SETTINGS]:
+            raise _UnservableError(f"{', '.join(map(repr, unknown))} is not supported")
+        return config
+    value = msgspec.convert(given, Value)
+    value.check_nothing_lost(given)
+    if key.keytype == "SCHEMA" and (value.id is None or not value.schema):
+        raise _UnservableError("it lacks an id or a schema")
+    if _ENCRYPTED in value.as_schema().properties:
+        raise _UnservableError("its sensitive metadata is encrypted with the other registry's secret")
     return value

@@ -119,6 +119,13 @@ def test_a_field_rule_sees_the_branch_of_a_union_and_the_values_of_a_map():
     assert [each.status for each in outcomes] == ["VALIDATED"] * 3 + ["FAILED"]
 
 
+def test_a_field_rule_sees_the_values_of_a_protobuf_map():
+    schema = SCHEMAS["PROTOBUF"].replace("string note", "map<string, string> note")
+    run = Harness([Contract()], schema=schema, contract=contract(SHORT))
+    outcomes = run.check_all(payment(note={"key": "", "other": note}) for note in ("ok", "long"))
+    assert [each.status for each in outcomes] == ["VALIDATED", "FAILED"]
+
+
 def test_now_is_the_records_time():
     run = harness(rule("now < timestamp('2001-01-02T00:00:00Z')"), now=datetime(2001, 1, 1, tzinfo=UTC))
     assert run.check(payment()).status == "VALIDATED"
@@ -157,6 +164,12 @@ def test_a_rule_that_can_not_be_run_is_refused_unless_it_is_skipped(rules, cause
 def test_a_contract_with_nothing_to_check_is_refused(given):
     with pytest.raises(EmberlogError, match=r"give the Harness contract|no rules|not valid|nothing to check"):
         Harness([Contract()], schema="amount int", contract=given)
+
+
+@pytest.mark.parametrize(("mistake", "named"), [({"onFailur": "NONE"}, "onFailur"), ({"mode": "UPGRADE"}, "'mode'")])
+def test_a_harness_refuses_the_rules_that_the_registry_would(mistake, named):
+    with pytest.raises(EmberlogError, match=f"not valid: .*{named}"):
+        harness(rule(name="fine"), rule(**mistake))
 
 
 def test_a_costly_rule_is_interrupted_and_the_next_record_is_judged():

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import httpx
 import pytest
 
 from emberlog import Contract, EmberlogError, encrypt_personal
@@ -19,9 +20,9 @@ from emberlog_pipelines.state.clock import RecordPosition
 from emberlog_registry.client import RegistryUnavailableError
 from emberlog_registry.formats.avro_defaults import varint
 from emberlog_registry.server import RegistryThread
-from tests.support.avro import array, frame, record, unframe
+from tests.support.avro import array, decimal, frame, record, unframe
 from tests.support.confluent import consume
-from tests.support.contracts import SCHEMAS, payment, rule
+from tests.support.contracts import SCHEMAS, contract, payment, rule
 
 POSITIVE, LARGE = rule(name="positive"), rule("message.amount > 10", "large")
 GOOD, NOT_POSITIVE, NOT_LARGE = "VALIDATED", "FAILED contract: positive", "FAILED contract: large"
@@ -171,3 +172,17 @@ def test_a_job_its_rebuild_and_a_backtest_agree_after_the_rule_has_changed(subje
         ("d",),
     ]
     assert [each.before == each.after for each in backtest(app, lambda *_: None)] == [True] * 4
+
+
+def test_an_imported_version_may_have_any_number_and_faults_that_fastavro_refuses(subject):
+    def schema(default, scale):
+        return record("Payment", id=("string", {"default": default}), amount="long", fee=["null", decimal(2, scale)])
+
+    short = rule("name == 'id' ; size(value) < 3", "short", type="CEL_FIELD")
+    id = subject.register(rule(name=subject.topic), name=f"{subject.topic}-last") + 1
+    body = {"schema": json.dumps(schema(None, 5)), "id": id, "version": 2**31 - 1, **contract(POSITIVE, short)}
+    httpx.put(f"{subject.url}/mode/{subject.name}", json={"mode": "IMPORT"}).raise_for_status()
+    httpx.post(f"{subject.url}/subjects/{subject.name}/versions", json=body).raise_for_status()
+    payments = [payment(name, amount, fee=None) for name, amount in {"a": 1, "b": 0, "long": 1}.items()]
+    subject.send_bytes(*(frame(schema("", 0), each, id) for each in payments))
+    assert subject.judged() == {"a": GOOD, "b": NOT_POSITIVE, "long": "FAILED contract: short"}
