@@ -165,7 +165,7 @@ def test_a_busy_port_is_one_line(broker, registry):
 
 def test_the_client_tells_not_found_from_unavailable(registry):
     with pickle.loads(pickle.dumps(RegistryClient(registry.connection))) as client:
-        for call in (lambda: client.resolve(2**31 - 1).schema, lambda: client.latest("..")):
+        for call in (lambda: client.resolve(2**31 - 1), lambda: client.latest("..")):
             with pytest.raises(NotFoundError):
                 call()
     for url in (f"http://user:hunter2@127.0.0.1:{free_port()}", f"{registry.url}/wrong/prefix"):
