@@ -49,7 +49,11 @@ class DroppedData:
             latest = registry.latest(reader.subject(topic))
         if (index, latest.id) in self._seen:
             return
-        named = replace(reader, record_name=reader.message().full_name) if reader.kind == "protobuf" else reader
+        named = reader
+        if reader.kind == "protobuf":
+            from emberlog_connectors.protobuf.files import local_name
+
+            named = replace(reader, record_name=local_name(reader.message()))  # its package may have changed
         lost = list(dict.fromkeys(_lost(named.of_id(latest.id, self._connection), reader)))
         self._seen.add((index, latest.id))
         if lost:

@@ -11,3 +11,7 @@ class DataLossError(FinalError):
 
 class BadDataError(FinalError):
     """A record can't be read as asked, or a row can't be written."""
+
+
+def at(path: str, problem: str) -> str:
+    return f"field {path}: {problem}" if path else problem

@@ -90,6 +90,14 @@ def test_a_json_schemas_new_property_is_named(registry, register, topic):
     assert warnings("a", connection=Connection(registry_url=f"http://127.0.0.1:{free_port()}")) == []
 
 
+def test_a_new_field_is_named_when_its_message_has_moved_to_another_package(registry, client, topic):
+    text = 'syntax = "proto3"; package {}; message M {{ {} }}'
+    client.register(f"{topic}-value", text.format("new", "string note = 1;"), "PROTOBUF")
+    reader = Format("protobuf", text.format("old", ""))
+    (warning,) = DroppedData([(topic, reader)], registry.connection).warnings()
+    assert "drops the field note." in warning
+
+
 def test_a_protobuf_subject_follows_with_its_imports_and_a_new_field_is_named(broker, registry, client, topic):
     produce_with_serializers(broker.address, registry.url, topic, [(None, payment_class()())])
     reader = Format("protobuf:Payment").resolve([topic], registry.connection)

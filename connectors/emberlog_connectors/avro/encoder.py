@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emberlog_connectors.avro.schema import NO_DEFAULT, AvroError, AvroField, Node, at, default_bytes, join, parse
+from emberlog_connectors.avro.schema import NO_DEFAULT, AvroError, AvroField, Node, default_bytes, join, parse
 from emberlog_connectors.avro.type_mapping import column_type, has_member_columns, is_list, items_of, whole
+from emberlog_connectors.errors import at
 from emberlog_connectors.framed import encode_kernel as kernel
 from emberlog_connectors.framed.columns import encode_records, presence, rows_of, spans_of
 from emberlog_connectors.framed.encode_kernel import Step
@@ -38,11 +39,7 @@ class AvroEncoder:
             body = _bind_scalar(self._node, values, "", kernel.REST)
         else:
             body = _bind(self._node, values, "")
-        try:
-            return encode_records(kernel.Sequence([self._frame, body]), values)
-        except kernel.BadValueError as error:
-            path, problem, row = error.args
-            raise AvroError(f"{at(path, problem)} (row {row} of the batch)") from None
+        return encode_records([self._frame, body], values, AvroError)
 
 
 def _bind(node: Node, array: pa.Array, path: str) -> Step:

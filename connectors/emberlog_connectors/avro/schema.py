@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from emberlog_common.errors import FinalError
+from emberlog_connectors.errors import at
 from emberlog_registry.errors import InvalidSchemaError
 from emberlog_registry.formats.avro import MISPLACED_PERSONAL, TypeGraph
 from emberlog_registry.formats.avro_types import NO_DEFAULT, AvroField, Node
@@ -131,10 +132,6 @@ class _Unroller:
         self._text += len(names) + sum(map(len, names))
         if self._text > MAX_TEXT:
             raise AvroError(f"the Avro schema expands to more than {MAX_TEXT:,} characters of names")
-
-
-def at(path: str, problem: str) -> str:
-    return f"field {path}: {problem}" if path else problem
 
 
 def default_bytes(field: AvroField, path: str) -> bytes:

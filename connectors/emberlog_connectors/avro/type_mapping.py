@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from emberlog_connectors.avro.schema import AvroError, Node, at, join, parse
+from emberlog_connectors.avro.schema import AvroError, Node, join, parse
+from emberlog_connectors.errors import at
 from emberlog_registry.formats.avro_names import NAME
 from emberlog_registry.formats.avro_types import MAX_PRECISION
 

@@ -86,7 +86,7 @@ def plain_encoder(format: Format) -> Encoder:
         from emberlog_connectors.protobuf.encoder import ProtobufEncoder
         from emberlog_connectors.protobuf.files import refuse_personal_marks
 
-        refuse_personal_marks([format.schema, *format.references.values()])
+        refuse_personal_marks(format.message().file)
         return ProtobufEncoder(format.message(), format.schema_id or 0, format.recursion_depth)
     return _TextEncoder(format, None if format.schema is None else shape_of(format))
 

@@ -10,9 +10,9 @@ import jsonschema_rs
 import msgspec
 import pyarrow as pa
 
-from emberlog_connectors.avro.schema import MAX_DEPTH, at
+from emberlog_connectors.avro.schema import MAX_DEPTH
 from emberlog_connectors.avro.type_mapping import is_list
-from emberlog_connectors.errors import OptionError
+from emberlog_connectors.errors import OptionError, at
 from emberlog_connectors.formats.shape import ValueShape, list_of, map_of, owners, struct_of
 from emberlog_registry.formats.json_patterns import for_engine, with_patterns
 

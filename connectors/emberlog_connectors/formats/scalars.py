@@ -80,7 +80,10 @@ def to_text(values: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(kind):
         texts = pc.replace_substring(values.cast(pa.timestamp(kind.unit)).cast(pa.string()), " ", "T")
         return concatenated(texts, "Z") if kind.tz else texts
-    if pa.types.is_nested(kind) or pa.types.is_duration(kind):
+    if pa.types.is_duration(kind):  # in seconds, as Protobuf's JSON has it
+        micros = values.cast(pa.duration("us")).cast(pa.int64()).cast(pa.decimal128(19, 0))
+        return concatenated(micros.view(pa.decimal128(19, 6)).cast(pa.string()), "s")
+    if pa.types.is_nested(kind):
         raise BadDataError(f"a value of type {kind} can't be written in this format")
     texts = values.cast(pa.string())
     if pa.types.is_floating(kind) and pc.is_finite(values).false_count:

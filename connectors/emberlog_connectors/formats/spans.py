@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from emberlog_connectors.avro.schema import at
 from emberlog_connectors.avro.type_mapping import whole
+from emberlog_connectors.errors import at
 from emberlog_connectors.formats.scalars import cast_each
 from emberlog_connectors.formats.text_kernel import Scanner
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from emberlog_connectors.errors import at
 from emberlog_connectors.framed import encode_kernel
 from emberlog_connectors.framed.columns_kernel import Column, Step, decode
 from emberlog_connectors.framed.frames import SchemaId
@@ -29,14 +30,18 @@ def decode_records(
         root.truncate(0)  # type: ignore[no-untyped-call]
     if not problems:
         return values, pa.nulls(len(records), pa.string())
-    reasons = {row: f"field {path}: {problem}" if path else problem for row, (path, problem) in problems.items()}
+    reasons = {row: at(path, problem) for row, (path, problem) in problems.items()}
     return values, pa.array(map(reasons.get, range(len(records))), pa.string())
 
 
-def encode_records(step: encode_kernel.Step, values: pa.Array) -> pa.Array:
-    """Returns what the step writes for each value, and a null for a null."""
+def encode_records(steps: list[encode_kernel.Step], values: pa.Array, misfit: type[Exception]) -> pa.Array:
+    """Returns what the steps write for each value, and a null for a null. It raises `misfit` if they refuse one."""
     present, offsets = presence(values), np.zeros(len(values) + 1, np.int32)
-    data = encode_kernel.encode(step, present.view(np.uint8), offsets)
+    try:
+        data = encode_kernel.encode(encode_kernel.Sequence(steps), present.view(np.uint8), offsets)
+    except encode_kernel.BadValueError as error:
+        path, problem, row = error.args
+        raise misfit(f"{at(path, problem)} (row {row} of the batch)") from None
     validity = _bitmap(present) if values.null_count else None
     return pa.Array.from_buffers(pa.binary(), len(values), [validity, pa.py_buffer(offsets), pa.py_buffer(data)])
 

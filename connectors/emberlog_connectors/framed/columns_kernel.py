@@ -2,7 +2,7 @@
 # mypy: disable-error-code="import-untyped, valid-type, no-untyped-def, no-untyped-call, has-type"
 """Runs a format's steps over framed records, and gathers their values in Arrow-layout columns.
 
-Every read goes through `Source`, and every write through `Buffer.claim`: those check the bounds. A step appends
+Every read is bounded by `Source.left`, and every write goes through `Buffer.claim`. A step appends
 exactly one value to its column or raises BadRecordError, and the record is then cut off again. The classes' fields and
 signatures are in columns_kernel.pxd.
 """
@@ -18,6 +18,7 @@ from emberlog_connectors.framed.frames import schema_id_of
 
 EXPANSION = cython.declare(cython.longlong, 1024)  # bytes of array items that one byte of a record may decode to
 MAX_OFFSET = cython.declare(cython.longlong, 2**31 - 1)
+HIGH_BITS = cython.declare(cython.ulonglong, 0x8080808080808080)  # ASCII has none of them
 
 
 class BadRecordError(Exception):
@@ -118,11 +119,18 @@ class Source:
 
     def take_text(self, count, path):
         start: cython.p_const_uchar = self.take(count, path)
-        seen: cython.uchar = 0
+        seen: cython.ulonglong = 0
+        word: cython.ulonglong = 0
         index: cython.longlong
-        for index in range(count):
-            seen |= start[index]
-        if seen > 0x7F:
+        if count < 8:
+            for index in range(count):
+                seen |= start[index]
+        else:
+            memcpy(cython.address(seen), start + count - 8, 8)
+            for index in range(0, count - 8, 8):
+                memcpy(cython.address(word), start + index, 8)
+                seen |= word
+        if seen & HIGH_BITS:
             try:
                 start[:count].decode("utf-8")
             except UnicodeDecodeError:

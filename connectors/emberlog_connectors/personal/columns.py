@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emberlog_common.kafka.connection import Connection
-from emberlog_connectors.avro.schema import at, join
+from emberlog_connectors.avro.schema import join
 from emberlog_connectors.avro.type_mapping import is_list, items_of, whole
-from emberlog_connectors.errors import BadDataError, OptionError
+from emberlog_connectors.errors import BadDataError, OptionError, at
 from emberlog_connectors.formats.format import Decoder, Encoder
 from emberlog_connectors.formats.scalars import cast_each
 from emberlog_connectors.formats.shape import ValueShape

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from emberlog_common.kafka.connection import Connection
-from emberlog_connectors.avro.schema import at, join
-from emberlog_connectors.errors import BadDataError, OptionError
+from emberlog_connectors.avro.schema import join
+from emberlog_connectors.errors import BadDataError, OptionError, at
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.personal.columns import id_text, no_person

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emberlog_connectors.avro.schema import at, join
+from emberlog_connectors.avro.schema import join
 from emberlog_connectors.avro.type_mapping import is_list
-from emberlog_connectors.errors import BadDataError, OptionError
+from emberlog_connectors.errors import BadDataError, OptionError, at
 from emberlog_connectors.protobuf.schema import SCALARS, TIME_BOUNDS, UNSIGNED_LONG, Field
 
 _TEXT = [pa.string(), pa.large_string(), pa.string_view()]

@@ -41,6 +41,9 @@ class Slot:
     seen: cython.bint  # it has been fed since its message began
     cost = cython.declare(cython.longlong, visibility="public")  # the bytes that a value takes in the columns
     oneof = cython.declare(cython.int, visibility="public")  # its oneof in the message, counted from 1
+    # Two members that differ in this could both be set by their writer. It is 0 for a field that the writer lacks.
+    written_oneof = cython.declare(cython.int, visibility="public")
+    was_repeated = cython.declare(cython.bint, visibility="public")  # for the writer, and it is not for the reader
     is_nullable = cython.declare(cython.bint, visibility="public")
     is_required = cython.declare(cython.bint, visibility="public")
 
@@ -54,7 +57,7 @@ class Slot:
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def finish(self) -> cython.int:
+    def finish(self, source: Source) -> cython.int:
         """Appends the value, which is the default if the slot was not seen."""
         return self.column.append_null()
 
@@ -83,7 +86,7 @@ class Number(Slot):
     def feed(self, source: Source, tag: cython.longlong) -> cython.int:
         bits: cython.ulonglong = 0
         if self.wire == VARINT:
-            bits = source.varint(self.path)
+            bits = _varint(source, self.path)
         else:
             memcpy(cython.address(bits), source.take(self.size // 8, self.path), self.size // 8)
         if self.size < 64:
@@ -100,7 +103,7 @@ class Number(Slot):
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def finish(self) -> cython.int:
+    def finish(self, source: Source) -> cython.int:
         bits: cython.ulonglong = self.bits if self.seen else self.default
         target: cython.p_char = self.column.append()
         if self.column.width == 1:
@@ -122,9 +125,10 @@ class Symbol(Number):
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def finish(self) -> cython.int:
+    def finish(self, source: Source) -> cython.int:
         number: Any = cython.cast(cython.longlong, self.bits if self.seen else self.default)
         name: bytes = self.names.get(number) or str(number).encode()
+        source.budget -= len(name)  # text from the schema, which the record's size does not bound
         return self.column.append_bytes(name, len(name))
 
 
@@ -147,9 +151,10 @@ class Bytes(Slot):
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def finish(self) -> cython.int:
+    def finish(self, source: Source) -> cython.int:
         if self.seen:
             return self.column.append_bytes(self.start, self.size)
+        source.budget -= len(self.default)
         return self.column.append_bytes(self.default, len(self.default))
 
 
@@ -173,7 +178,7 @@ class Converted(Slot):
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def finish(self) -> cython.int:
+    def finish(self, source: Source) -> cython.int:
         try:
             text: bytes = self.convert(self.parts if self.seen else [])
         except ValueError as error:
@@ -211,11 +216,11 @@ class Repeated(Slot):
         self.item.seen = False
         self.item.feed(source, tag)
         self.item.seen = True
-        return self.item.finish()
+        return self.item.finish(source)
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def finish(self) -> cython.int:
+    def finish(self, source: Source) -> cython.int:
         return self.column.append_offset()
 
 
@@ -247,8 +252,8 @@ class Message(Slot):
     @cython.cfunc
     @cython.exceptval(-1)
     def begin(self) -> cython.int:
-        for slot in self.slots:
-            cython.cast(Slot, slot).seen = False
+        for index in range(len(self.slots)):
+            cython.cast(Slot, self.slots[index]).seen = False
         for index in range(len(self.members)):
             self.members[index] = None
         return 0
@@ -268,6 +273,8 @@ class Message(Slot):
             if found is None or (slot.wire != tag & 7 and slot.wire != -1):
                 _skip(source, tag, self.path, 0)
                 continue
+            if slot.was_repeated and slot.seen:
+                raise BadRecordError(slot.path, "the writer's list has several items, and the reader's field holds one")
             if slot.oneof:
                 self.choose(source, slot)
             slot.feed(source, tag)
@@ -279,6 +286,8 @@ class Message(Slot):
     def choose(self, source: Source, slot: Slot) -> cython.int:
         former: Slot = self.members[slot.oneof - 1]
         if former is not None and former is not slot:
+            if former.written_oneof and slot.written_oneof and former.written_oneof != slot.written_oneof:
+                raise BadRecordError(slot.path, f"{former.path} is set too, and the reader has both in one oneof")
             _charge(source, former)
             former.seen = False
             former.column.truncate(former.column.length)  # drops the items that its lists have gathered
@@ -287,14 +296,14 @@ class Message(Slot):
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def finish(self) -> cython.int:
+    def finish(self, source: Source) -> cython.int:
         if not self.seen:
             self.begin()
         length: cython.longlong = self.column.length
         for each in self.slots:
             slot: Slot = cython.cast(Slot, each)
             if slot.seen or not (slot.is_nullable or slot.is_required):
-                slot.finish()
+                slot.finish(source)
             elif slot.is_required:
                 raise BadRecordError(slot.path, "it is required, and missing")
             else:
@@ -309,7 +318,7 @@ class Time(Message):
 
     @cython.cfunc
     @cython.exceptval(-1)
-    def finish(self) -> cython.int:
+    def finish(self, source: Source) -> cython.int:
         seconds: Number = self.slots[0] if self.seen and cython.cast(Slot, self.slots[0]).seen else None
         nanos: Number = self.slots[1] if self.seen and cython.cast(Slot, self.slots[1]).seen else None
         micros: cython.longlong = 0 if seconds is None else cython.cast(cython.longlong, seconds.bits) * 1_000_000
@@ -341,14 +350,27 @@ class Record(Step):
         message.seen = False
         message.read(source, 0)
         message.seen = True
-        return message.finish()
+        return message.finish(source)
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(0xFFFFFFFFFFFFFFFF, check=True)
+def _varint(source: Source, path: str) -> cython.ulonglong:
+    """Most tags and lengths take one byte, and that is read with no call into the other module."""
+    if source.left <= 0 or source.position[0] > 0x7F:
+        return source.varint(path)
+    byte: cython.uchar = source.position[0]
+    source.left -= 1
+    source.position += 1
+    return byte
 
 
 @cython.cfunc
 @cython.inline
 @cython.exceptval(-1)
 def _tag(source: Source, path: str) -> cython.longlong:
-    tag: cython.ulonglong = source.varint(path)
+    tag: cython.ulonglong = _varint(source, path)
     if not 8 <= tag <= 0xFFFFFFFF:
         raise BadRecordError(path, f"{tag >> 3} is not a field's number")
     return tag
@@ -358,7 +380,7 @@ def _tag(source: Source, path: str) -> cython.longlong:
 @cython.inline
 @cython.exceptval(-1)
 def _length(source: Source, path: str) -> cython.longlong:
-    length: cython.ulonglong = source.varint(path)
+    length: cython.ulonglong = _varint(source, path)
     if length > cython.cast(cython.ulonglong, source.left):
         raise BadRecordError(path, f"truncated: it needs {length} bytes and {source.left} are left")
     return length

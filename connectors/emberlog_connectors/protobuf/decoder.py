@@ -6,11 +6,11 @@ makes a bad record, where Google's parsers would cut it short or pass over it.
 
 import struct
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
-from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
+from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor, FileDescriptor
 
 from emberlog_connectors.avro.schema import join
 from emberlog_connectors.errors import BadDataError, OptionError
@@ -108,6 +108,9 @@ def _slots(message: Field, writer: Descriptor | None, column: Column, path: str)
         slot.cost, slot.is_required = null_size(field.type), declared.is_required
         if oneof := declared.containing_oneof:
             slot.oneof = oneofs.setdefault(oneof.name, len(oneofs) + 1) if len(oneof.fields) > 1 else 0
+            if writer and declared.number in writer.fields_by_number:
+                slot.written_oneof = written.containing_oneof.index + 1 if written.containing_oneof else -written.number
+        slot.was_repeated = written.is_repeated and not declared.is_repeated
         has_default = message.kind != "message" or (declared.has_default_value and not oneof)
         slot.is_nullable = declared.has_presence and not has_default
     return slots
@@ -125,8 +128,13 @@ def _item(field: Field, written: FieldDescriptor, column: Column, path: str) -> 
     declared = field.descriptor
     if field.kind == "cut":
         return Slot(path, column, TOO_DEEP)
-    if not _can_read(declared, written):
-        return Slot(path, column, f"the writer's {_described(written)} can't be read as {_described(declared)}")
+    pairs = [(declared, written)]
+    if field.kind == "entry" and written.message_type:  # an entry may leave its key out, and a key can't be null
+        key = field.fields[0].descriptor
+        pairs.append((key, written.message_type.fields_by_number.get(key.number, key)))
+    for wanted, given in pairs:
+        if not _can_read(wanted, given):
+            return Slot(path, column, f"the writer's {_described(given)} can't be read as {_described(wanted)}")
     if field.kind == "json":
         return kernel.Converted(path, column, partial(as_json, declared.message_type))
     if field.kind in TIME_BOUNDS:
@@ -151,9 +159,14 @@ def _number(field: Field, written: FieldDescriptor, column: Column, path: str) -
     if field.kind != "enum":
         return kernel.Number(path, column, *form)
     symbol = kernel.Symbol(path, column, *form)
-    # Of several names for one number, the first counts.
-    symbol.names = {value.number: value.name.encode() for value in reversed(field.descriptor.enum_type.values)}
+    symbol.names = _names(field.descriptor.enum_type)
     return symbol
+
+
+@lru_cache(maxsize=256)
+def _names(enum: EnumDescriptor) -> dict[int, bytes]:
+    """All the fields of an enum share this. Of several names for one number, the first counts."""
+    return {value.number: value.name.encode() for value in reversed(enum.values)}
 
 
 def _can_read(reader: FieldDescriptor, writer: FieldDescriptor) -> bool:

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from google.protobuf.descriptor import Descriptor
 from numpy.typing import NDArray
 
-from emberlog_connectors.avro.schema import at, join
+from emberlog_connectors.avro.schema import join
 from emberlog_connectors.avro.type_mapping import is_list, items_of, whole
-from emberlog_connectors.errors import BadDataError
+from emberlog_connectors.errors import BadDataError, at
 from emberlog_connectors.framed import encode_kernel as kernel
 from emberlog_connectors.framed.columns import encode_records, presence, rows_of, spans_of
 from emberlog_connectors.framed.encode_kernel import Step
@@ -46,11 +46,7 @@ class ProtobufEncoder:
         """A null value gives a null record, which is a tombstone. A value that does not fit fails the whole call."""
         values = whole(values)
         body = _NOTHING if pa.types.is_null(values.type) else _message(self._root, values, "")
-        try:
-            return encode_records(kernel.Sequence([self._frame, body]), values)
-        except kernel.BadValueError as error:
-            path, problem, row = error.args
-            raise BadDataError(f"{at(path, problem)} (row {row} of the batch)") from None
+        return encode_records([self._frame, body], values, BadDataError)
 
 
 def _message(message: Field, array: pa.Array, path: str) -> Step:

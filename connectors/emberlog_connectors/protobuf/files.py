@@ -15,7 +15,7 @@ from emberlog_connectors.errors import OptionError
 from emberlog_connectors.framed.frames import frame_size
 from emberlog_registry.errors import InvalidSchemaError
 from emberlog_registry.formats.avro_defaults import varint
-from emberlog_registry.formats.protobuf import parse
+from emberlog_registry.formats.protobuf import normalized, parse
 
 # A custom option called `personal`, or that word as a key among Confluent's parameters.
 _PERSONAL = re.compile(r"""\([\w.\s]*\bpersonal\s*\)\s*=|\bkey\s*:\s*["']personal["']""")
@@ -42,8 +42,10 @@ def imported_files(file: FileDescriptor) -> list[FileDescriptor]:
     return files[1:]
 
 
-def refuse_personal_marks(texts: Iterable[str]) -> None:
-    if any(map(_PERSONAL.search, texts)):
+@lru_cache(maxsize=256)
+def refuse_personal_marks(file: FileDescriptor) -> None:
+    """It looks at the parsed files, because the registry and generated classes give a schema in serialized form."""
+    if any(_PERSONAL.search(normalized(each)) for each in (file, *imported_files(file))):
         raise OptionError(
             "the Protobuf schema marks a field as personal, and it would be written in plain text: "
             "personal fields need Avro or JSON Schema"

@@ -175,7 +175,7 @@ def bound_values(column: pa.Array, target: TypeEngine[Any], database: str) -> li
             column = column.cast(pa.timestamp("us")).cast(pa.string())  # in UTC, spelt as SQLite's functions read it
         else:
             column = to_text(column.cast(pa.timestamp("us", "UTC")))
-    elif pa.types.is_date(kind):
+    elif pa.types.is_date(kind) or pa.types.is_duration(kind):
         column = to_text(column)
     elif database == "sqlite" and pa.types.is_decimal(kind):
         return [None if value is None else f"{value:f}" for value in column.to_pylist()]

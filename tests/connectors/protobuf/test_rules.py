@@ -10,8 +10,11 @@ import pytest
 
 from emberlog import EmberlogError, encrypt_personal
 from emberlog_connectors.formats import Format
+from emberlog_connectors.formats.json_text import to_json
 from emberlog_connectors.protobuf.casts import proto_schema
 from emberlog_connectors.protobuf.encoder import ProtobufEncoder
+from emberlog_connectors.tables.sink import bound_values, column_type
+from emberlog_registry.formats.protobuf import serialized
 from tests.support.protobuf import FRAME, PROTO3, class_of, message_of, read
 
 OLD = f"""{PROTO3} message M {{
@@ -53,6 +56,49 @@ def test_a_changed_type_keeps_the_value_or_makes_a_bad_record(fields, expected):
     )
     assert (error or row[next(iter(fields))]) == expected
     assert other["narrowed"] == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fits", "misfit", "problem"),
+    [
+        ("repeated string a = 1;", "string a = 1;", {"a": ["x"]}, {"a": ["x", "y"]}, "has several items"),
+        ("repeated M a = 1;", "M a = 1;", {"a": [{}]}, {"a": [{}, {}]}, "has several items"),
+        ("int32 a = 1; int32 b = 2;", "oneof x { int32 a = 1; int32 b = 2; }", {"b": 2}, {"a": 1, "b": 2}, "a is set"),
+    ],
+)
+def test_a_field_that_holds_less_than_it_did_drops_nothing(old, new, fits, misfit, problem):
+    old, new = (f"{PROTO3} message M {{ {fields} }}" for fields in (old, new))
+    bodies = [class_of(old)(**fields).SerializeToString() for fields in (misfit, fits)]
+    rows, errors = read(message_of(new), bodies, message_of(old))
+    assert problem in errors[0]
+    assert rows[1][next(iter(fits))] is not None
+
+
+def test_an_entry_that_leaves_out_a_key_of_another_type_is_a_bad_record():
+    old, new = (message_of(f"{PROTO3} message M {{ map<{key}, int32> m = 1; }}") for key in ("int32", "string"))
+    rows, errors = read(new, [b"\x0a\2\x10\1", b""], old)
+    assert (rows[1], errors[0]) == ({"m": {}}, "field m: the writer's int32 can't be read as string")
+
+
+@pytest.mark.parametrize("item", [b"\x08\0", b"\x12\0"], ids=["enum", "default"])
+def test_text_from_the_schema_counts_against_a_records_budget(item):
+    long = "A" * 20_000
+    message = message_of(f"""syntax = "proto2"; message M {{ repeated Kind kinds = 1; repeated Part parts = 2; }}
+        message Part {{ optional string s = 1 [default = "{long}"]; }} enum Kind {{ {long} = 0; }}""")
+    assert ["too many" in str(error) for error in read(message, [item * 100, item])[1]] == [True, False]
+
+
+def test_a_byte_that_is_not_utf_8_is_found_at_any_place():
+    texts = [b"a" * at + b"\x80" + b"a" * (size - at - 1) for size in range(1, 26) for at in range(size)]
+    _, errors = read(message_of(NEW), [bytes([0x2A, len(text)]) + text for text in texts])
+    assert set(errors) == {"field text: the string is not valid UTF-8"}
+
+
+def test_a_duration_reaches_json_and_tables():
+    spans = pa.array([None, -1_500_000, 0, 1, None], pa.duration("us"))[1:]
+    texts = ["-1.500000s", "0.000000s", "0.000001s", None]
+    assert to_json(spans, None).to_pylist() == [text and f'"{text}"' for text in texts]
+    assert bound_values(spans, column_type(spans.type, "sqlite"), "sqlite") == texts
 
 
 def test_a_record_must_be_of_the_readers_message_and_have_what_is_required():
@@ -166,7 +212,13 @@ def test_a_personal_field_is_never_written_in_plain_text():
     text = """syntax = "proto3"; import "google/protobuf/descriptor.proto";
         extend google.protobuf.FieldOptions { string personal = 50000; }
         message Person { string id = 1; string email = 2 [(personal) = "id"]; }"""
-    with pytest.raises(EmberlogError, match="marks a field as personal"):
-        Format("protobuf", text, schema_id=1).encoder()
+    parameter = """syntax = "proto3"; import "confluent/meta.proto";
+        message Person { string email = 1 [(confluent.field_meta) = { params: [{ key: "personal" value: "id" }] }]; }"""
+    importer = 'syntax = "proto3"; import "person.proto"; message Order { Person by = 1; }'
+    for marked in (text, parameter):
+        served = serialized(message_of(marked).file)  # as a writer gets it from the registry
+        for schema, references in ((marked, {}), (served, {}), (importer, {"person.proto": served})):
+            with pytest.raises(EmberlogError, match="marks a field as personal"):
+                Format("protobuf", schema, schema_id=1, references=references).encoder()
     with pytest.raises(EmberlogError, match="personal fields need Avro or JSON Schema"):
         encrypt_personal([{"id": "ann", "email": "ann@example.com"}], text, "127.0.0.1:1")
