@@ -24,6 +24,7 @@ GROUP_END = cython.declare(cython.int, 4)
 FIXED32 = cython.declare(cython.int, 5)
 
 MAX_NESTING = cython.declare(cython.int, 100)  # of unknown groups and of indexes. Google's parsers stop there too
+MAX_TAG = cython.declare(cython.ulonglong, 2**32 - 1)  # as a literal, it would be compared as a Python object
 LISTED_NUMBERS = cython.declare(cython.longlong, 256)  # a field with a higher number is found in a dictionary
 # Items are not counted ahead, so a record fills its budget before it is refused. These keep that budget small.
 BASE_BUDGET = cython.declare(cython.longlong, 32 * 2**20)
@@ -228,7 +229,7 @@ class Repeated(Slot):
 class Message(Slot):
     """A struct. A wrapper such as Int32Value shares its column with its one field."""
 
-    slots: list[Slot]
+    slots: list[Any]  # with a class here, Cython would check each item that it takes out
     by_number: dict[int, Slot]
     listed: list[Any]  # the slot, or None, of each low number
     members: list[Any]  # the slot, or None, that is set in each oneof
@@ -249,15 +250,17 @@ class Message(Slot):
         source.left = after
         return 0
 
+    @cython.final
     @cython.cfunc
     @cython.exceptval(-1)
     def begin(self) -> cython.int:
-        for index in range(len(self.slots)):
-            cython.cast(Slot, self.slots[index]).seen = False
+        for slot in self.slots:
+            cython.cast(Slot, slot).seen = False
         for index in range(len(self.members)):
             self.members[index] = None
         return 0
 
+    @cython.final
     @cython.cfunc
     @cython.exceptval(-1)
     def read(self, source: Source, end_tag: cython.longlong) -> cython.int:
@@ -371,7 +374,7 @@ def _varint(source: Source, path: str) -> cython.ulonglong:
 @cython.exceptval(-1)
 def _tag(source: Source, path: str) -> cython.longlong:
     tag: cython.ulonglong = _varint(source, path)
-    if not 8 <= tag <= 0xFFFFFFFF:
+    if not 8 <= tag <= MAX_TAG:
         raise BadRecordError(path, f"{tag >> 3} is not a field's number")
     return tag
 
