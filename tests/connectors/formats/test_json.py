@@ -152,7 +152,7 @@ def test_writing_needs_no_schema_and_is_checked_against_one():
         ("json", {"type": "object", "properties": {"a": {"type": "nothing"}}}, "invalid JSON Schema"),
         ("csv", "a array<int>", "can't hold"),
         ("string", "a int", "takes no schema"),
-        ("protobuf", None, "format must be"),
+        ("thrift", None, "format must be"),
     ],
     ids=lambda value: str(value)[:20],
 )
