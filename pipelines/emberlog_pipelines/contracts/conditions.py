@@ -67,6 +67,9 @@ class Conditions:
             breach = None if problem else self._breach(rule, message)
         except Exception as cause:
             problem = self.described(cause)
+        except BaseException as interruption:  # the time limit's, whose verdict shows the note
+            interruption.add_note(f"in the rule {rule.name} ({self.label})")
+            raise
         if not (problem or breach):
             if _stops(rule, rule.on_success or "NONE"):
                 return fail(rule.name, f"it holds, and its onSuccess is {rule.on_success} ({self.label})")

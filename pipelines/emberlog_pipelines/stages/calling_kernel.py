@@ -96,11 +96,11 @@ class Caller:
         self._timeouts, self._started = 0, perf_counter()
         try:
             return self._method(decoded) if state is ABSENT else self._method(decoded, state)
-        except Overdue:
-            self._timeouts = timeouts + 1
+        except Overdue as overdue:
+            self._timeouts, notes = timeouts + 1, getattr(overdue, "__notes__", ())
         except SystemExit as request:
             raise RuntimeError(f"it called exit({request.code!r})") from None
         finally:
             self.seconds += perf_counter() - self._started
             self._started = 0
-        raise TimeoutError(f"it took more than its `timeout`, {self._limit:g} s")
+        raise TimeoutError(", ".join([f"it took more than its `timeout`, {self._limit:g} s", *notes]))

@@ -181,6 +181,7 @@ def test_a_costly_rule_is_interrupted_and_the_next_record_is_judged():
     )
     outcomes = run.check_all([payment(codes=["a"] * 1000), payment(codes=["a"])])
     assert outcomes == [Outcome("ERROR", {"hasty": "TimeoutError"}), Outcome("VALIDATED")]
+    assert "0.5 s, in the rule rule (version 1 of records-value)" in outcomes[0].details["hasty"]
 
 
 def test_it_can_wait_for_another_check():
