@@ -47,6 +47,12 @@ def test_an_app_brings_its_id_and_its_format():
     assert outcomes[0].details == {"positive": "-1"}
 
 
+def test_a_schema_that_only_an_import_could_register():
+    fields = [{"name": "id", "type": "string", "default": None}, {"name": "amount", "type": "int"}]
+    harness = Harness([Positive()], schema={"type": "record", "name": "Loose", "fields": fields})
+    assert harness.check({"id": "1", "amount": -1}).status == "FAILED"
+
+
 def test_a_lookup_and_a_list_of_columns():
     class Embargo(Validator):
         embargoes = Lookup("embargoes", format="string")

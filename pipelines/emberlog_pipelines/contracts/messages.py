@@ -16,11 +16,10 @@ from confluent_kafka.schema_registry.serde import FieldContext, FieldTransform, 
 from google.protobuf.message_factory import GetMessageClass
 from referencing import Registry, Resource
 
+from emberlog_connectors.avro.plain import for_fastavro
 from emberlog_connectors.framed.frames import frame_size
 from emberlog_connectors.protobuf.files import local_name, message_at, message_named, parse_file, read_indexes
 from emberlog_registry.client import ResolvedSchema
-from emberlog_registry.formats.avro_names import with_inner
-from emberlog_registry.formats.avro_types import Node, with_logical_type
 
 Reader = Callable[[bytes], Any]
 
@@ -38,21 +37,9 @@ def _reader(ruling: ResolvedSchema, written: ResolvedSchema) -> Reader:
         return lambda value: json.loads(value[frame_size(value) :])
     if ruling.schema_type == "PROTOBUF":
         return _protobuf_reader(ruling, written)
-    writer = _parsed_avro(written.schema)
-    reader = None if ruling.text == written.text else _parsed_avro(ruling.schema)
+    writer = for_fastavro(written.schema)
+    reader = None if ruling.text == written.text else for_fastavro(ruling.schema)
     return lambda value: fastavro.schemaless_reader(io.BytesIO(value[frame_size(value) :]), writer, reader)
-
-
-def _parsed_avro(schema: Any, named: dict[str, Any] | None = None) -> Any:
-    """The registry holds schemas that fastavro would refuse, for a default or a decimal that is not valid."""
-
-    def tidied(node: Any) -> Any:
-        if isinstance(node, dict) and node.get("logicalType") == "decimal":
-            is_valid = with_logical_type(Node(node["type"], size=node.get("size", 0)), node).logical
-            node = node if is_valid else {**node, "logicalType": None}
-        return with_inner(node, tidied)
-
-    return fastavro.parse_schema(tidied(schema), named, _ignore_default_error=True)
 
 
 def walk_of(schema: ResolvedSchema) -> FieldTransformer:
@@ -85,7 +72,7 @@ class _AvroWalk:
 
     def __init__(self, schema: Any) -> None:
         self._named: dict[str, Any] = {}
-        self._root = _parsed_avro(schema, self._named)
+        self._root = for_fastavro(schema, self._named)
         self._holders: dict[int, Any] = {}  # by a branch's id, a schema whose one field has that branch's type
 
     def __call__(self, context: RuleContext, visit: FieldTransform, message: Any) -> None:
@@ -112,7 +99,7 @@ class _AvroWalk:
     def _fits(self, branch: Any, value: Any) -> bool:
         if id(branch) not in self._holders:
             holder = {"type": "record", "name": "_Holder", "fields": [{"name": "value", "type": branch}]}
-            self._holders[id(branch)] = _parsed_avro(holder, dict(self._named))
+            self._holders[id(branch)] = for_fastavro(holder, dict(self._named))
         return fastavro.validate({"value": value}, self._holders[id(branch)], raise_errors=False)
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.avro import AvroDecoder, AvroError, avro_schema
+from emberlog_connectors.avro.plain import for_fastavro
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.codecs import unframed_decoder
@@ -42,7 +43,7 @@ class PlainRecords:
         self.decoder: Decoder
         self._avro: Any
         if format.kind == "avro":
-            self.format, self._avro = format, fastavro.parse_schema(format.schema)
+            self.format, self._avro = format, for_fastavro(format.schema)
             self.decoder = AvroDecoder(format.schema, {0: format.schema}.__getitem__)
         elif format.kind == "protobuf":
             from emberlog_connectors.protobuf.decoder import ProtobufDecoder
