@@ -70,3 +70,7 @@ def test_a_known_bug_of_the_repair_loses_data(put_back, story, first, monkeypatc
 
 def test_a_repair_from_a_compacted_copy_keeps_the_start_of_each_epoch():
     assert WideRun(1482).play().counts["repairs"]
+
+
+def test_a_segment_that_goes_just_before_a_truncation_is_repaired():
+    assert WideRun(91840).play().counts["repairs"]

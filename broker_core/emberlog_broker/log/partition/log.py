@@ -12,7 +12,13 @@ from emberlog_broker.log import layout
 from emberlog_broker.log.checkpoints import LogCheckpoint
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.log.disk import FilePool
-from emberlog_broker.log.errors import BatchTooLargeError, DamageError, MalformedAppendError, StorageError
+from emberlog_broker.log.errors import (
+    BatchTooLargeError,
+    DamageError,
+    MalformedAppendError,
+    StorageError,
+    UnreadableError,
+)
 from emberlog_broker.log.partition.appending import Appended, Placed, check_producers, place, split_batches
 from emberlog_broker.log.partition.durability import Durability
 from emberlog_broker.log.partition.extent import mark_start
@@ -116,7 +122,8 @@ class Log(LogReader):
         mark_start(self.path, None, self.segments[0].base_offset)
         self.epochs.changed = True
         self.durability.mark(self.epochs.path, self.path)
-        yield from self.flush()
+        if self.durability.failure is None:  # otherwise the disk has the last word, as after a restart
+            yield from self.flush()
 
     def checkpoint(self) -> LogCheckpoint:
         watermark = self.high_watermark if self.replicated else None
@@ -335,6 +342,8 @@ class Log(LogReader):
             sync(self.segments[-1].file.path)
             sync(self.path)
         except OSError as error:
+            if isinstance(error, FileNotFoundError):
+                self.note_damage(UnreadableError(Path(error.filename or self.path), "it has gone"))
             raise self.durability.fail("truncate", self.path, error) from error
         self.flushed_offset = min(flushed, self.log_end_offset)
         if self.checkpoint() != saved:
