@@ -37,6 +37,16 @@ def test_a_query_runs_only_once_its_source_has_started():
         assert query.trouble == trouble
 
 
+def test_queries_open_their_sources_one_at_a_time():
+    opening, starts = SimpleNamespace(isActive=True, lastProgress=None, status={"message": "Initializing sources"}), []
+    queries = [Supervised(name, lambda name=name: starts.append(name) or opening, max_restarts=1) for name in "ab"]
+    for message, started in (("Initializing sources", ["a"]), ("Getting offsets from", ["a", "b"])):
+        opening.status["message"] = message
+        for query in queries:
+            query.is_done(lambda: None, queries)
+        assert starts == started
+
+
 def test_a_job_is_not_ready_while_a_query_waits_for_its_restart():
     class Spark:
         class streams:

@@ -32,9 +32,15 @@ class Supervised:
         self.failures = 0
         self.trouble: str | None = "it is starting"  # why it is not running. It runs once a first trigger has ended
 
-    def is_done(self, check_fence: Callable[[], None]) -> bool:
+    @property
+    def is_opening_sources(self) -> bool:
+        query = self._query
+        return query is not None and query.isActive and query.status["message"].startswith("Initializing")
+
+    def is_done(self, check_fence: Callable[[], None], others: Sequence["Supervised"] = ()) -> bool:
         if self._query is None:
-            if time.monotonic() >= self._start_at:
+            # Spark's Python sources add to one unguarded map as they open. Two at once can spoil it for every task.
+            if time.monotonic() >= self._start_at and not any(other.is_opening_sources for other in others):
                 check_fence()
                 self._restart()
             return False
@@ -92,7 +98,7 @@ def supervise(queries: Sequence[Supervised], stop: threading.Event, check_fence:
     running, polls = list(queries), 0
     try:
         with on_jvm_sigterm(stop.set):
-            while not stop.is_set() and (running := [query for query in running if not query.is_done(check_fence)]):
+            while not stop.is_set() and (running := [one for one in running if not one.is_done(check_fence, queries)]):
                 time.sleep(_POLL_SECONDS)
                 if (polls := polls + 1) % _POLLS_PER_FENCE_CHECK == 0:
                     check_fence()
