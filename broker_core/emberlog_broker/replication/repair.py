@@ -66,8 +66,10 @@ def repair_steps(directory: DataDirectory, log: DamagedLog, node_id: int, standi
             if gap in log.gaps:
                 yield from _close_gap(log, gap, node_id, standing)
         if log.gaps:
-            if told != (told := ", ".join(f"{gap.start} to {gap.stop - 1}" for gap in log.gaps)):
-                logger.warning("%s waits for a replica that has offsets %s", log, told)
+            missing = ", ".join(f"{gap.start} to {gap.stop - 1}" for gap in log.gaps)
+            if missing != told:
+                logger.warning("%s waits for a replica that has offsets %s", log, missing)
+                told = missing
             yield None
     yield from log.recover()
     while not rules.has_withdrawn(standing()[0], node_id):
@@ -96,8 +98,10 @@ def _close_gap(log: DamagedLog, gap: range, node_id: int, standing: Standing) ->
                 break
             else:
                 end = rules.usable_end(epochs, copy, uncommitted)
-                if gap == (gap := (yield from log.fill(gap, copy.records, end))):
+                rest = yield from log.fill(gap, copy.records, end)
+                if rest == gap:
                     break
+                gap = rest
     if gap and rules.may_cut(standing()[0], node_id, lacking, excused, gap.start < uncommitted.start):
         logger.warning("cutting %s at offset %d: no replica that may lead is known to share what follows", log, gap[0])
         yield from log.cut_at(gap.start)

@@ -116,8 +116,11 @@ class ReplicaManager:
         for key in failed:
             if topic := image.topics_by_id.get(key.topic_id):
                 state = topic.partitions[key.partition]
-                in_repair = (topic.name, key.partition) in self._directory.repairs
-                if not has_withdrawn(state, node_id) if in_repair else state.leader == node_id and len(state.isr) > 1:
+                if (topic.name, key.partition) in self._directory.repairs:
+                    must_withdraw = not has_withdrawn(state, node_id)
+                else:  # a leader whose log is unusable gives way, if another is in sync
+                    must_withdraw = state.leader == node_id and len(state.isr) > 1
+                if must_withdraw:
                     requests[key] = Withdrawal(state.partition_epoch, node_id)
         return requests
 
