@@ -1,5 +1,6 @@
-"""Real OpenSearch and PostgreSQL servers on loopback. Neither runs as root, so root runs them as nobody."""
+"""Real outside servers on loopback. None should run as root, so root runs them as nobody."""
 
+import json
 import os
 import pwd
 import shutil
@@ -19,6 +20,24 @@ INSTALLED = Path(__file__).parents[2] / ".tools" / "servers"
 POSTGRES_PASSWORD = "s3cret-Pa55word"
 
 _MISSING = "{} is not installed: run scripts/install-test-servers"
+
+
+class S3(NamedTuple):
+    port: int
+    bucket: str = "emberlog"
+    key: str = "emberlog-key"
+    secret: str = "s3cret-S3-key"
+
+    def variables(self, port=None):
+        """What AWS's clients read from the environment. `port` is a proxy's."""
+        return {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port or self.port}",
+            "AWS_ACCESS_KEY_ID": self.key,
+            "AWS_SECRET_ACCESS_KEY": self.secret,
+            "AWS_REGION": "us-east-1",
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
 
 
 class OpenSearch(NamedTuple):
@@ -74,6 +93,36 @@ def postgres():
         serve += ["-c", "timezone=Asia/Kathmandu"]  # nothing may depend on it
         with _running(serve, folder, lambda: "ready to accept" in (folder / "output").read_text(), signal.SIGQUIT, {}):
             yield f"postgresql+psycopg://shop:{POSTGRES_PASSWORD}@127.0.0.1:{port}/postgres"
+
+
+@contextmanager
+def seaweedfs():
+    """An S3 server with one empty bucket."""
+    if not (INSTALLED / "bin" / "weed").exists():
+        pytest.fail(_MISSING.format("SeaweedFS"), pytrace=False)
+    with _folder() as folder:
+        s3 = S3(free_port())
+        identity = {"name": "tests", "credentials": [{"accessKey": s3.key, "secretKey": s3.secret}]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin"]}]}))
+        _give_away(folder)
+        ports = {
+            f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+        }
+        ports |= {"s3.port": s3.port, "s3.port.iceberg": 0}
+        serve = [_readable(folder) / "bin" / "weed", "server", "-s3", "-s3.config=s3.json", "-ip=127.0.0.1", "-dir=."]
+        serve += ["-master.volumeSizeLimitMB=1000", "-volume.max=0", "-filer.localSocket=f", "-s3.localSocket=s"]
+        serve += [f"-{name}={port}" for name, port in ports.items()]
+        login = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{s3.key}:{s3.secret}"]
+
+        def is_up():
+            """An upload makes the bucket, and succeeds only when every part of the server is ready."""
+            url = f"http://127.0.0.1:{s3.port}/{s3.bucket}/probe"
+            curl = ["curl", "-sf", "--noproxy", "*", *login, "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", url, "-X"]
+            steps = (["PUT", "-d", "probe"], ["DELETE"])
+            return not any(subprocess.run(curl + step, stdout=subprocess.DEVNULL).returncode for step in steps)
+
+        with _running(serve, folder, is_up, signal.SIGKILL, {}):
+            yield s3
 
 
 @contextmanager
