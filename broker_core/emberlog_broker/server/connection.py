@@ -19,6 +19,7 @@ from emberlog_broker.security.sasl import LoginError
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import HANDLERS, TURN_SECONDS, Context, Handler, HangUp
 from emberlog_broker.server.handlers.negotiation import unsupported_version
+from emberlog_broker.server.refused_batches import RefusedBatches
 from emberlog_broker.server.sockets import Inbox, MemoryBudget, Outbox, TlsSocket
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.stores import plain_reason
@@ -110,6 +111,7 @@ class ClientConnection:
         self._outbox = Outbox(sock, budget)
         self._authentication = Authentication(broker, broker.gate.listeners[listener], host, self._inbox, self.close)
         self._session = self._authentication.session
+        self._refused = RefusedBatches()
         self._tls = self._unshaken = sock if isinstance(sock, TlsSocket) else None
         self._unanswered: deque[_Unanswered] = deque()
         self._next_frame: memoryview | None = None  # arrived, but must wait its turn
@@ -200,7 +202,7 @@ class ClientConnection:
             raise HangUp(session.ended or f"it sent {handler.api.name if handler else key} before logging in")
         if handler is not None and handler.min_version <= version <= handler.max_version:
             client_id, request = decode_request(handler.api, version, frame)
-            context = Context(self._broker, version, client_id, self.host, self._listener, session)
+            context = Context(self._broker, version, client_id, self.host, self._listener, session, self._refused)
             body = (handler.guarded if self._broker.gate.authorizer else handler.handle)(context, request)
         elif handler is not None and key == API_VERSIONS_KEY:
             version, body = 0, unsupported_version()

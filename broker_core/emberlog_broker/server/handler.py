@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from emberlog_broker.security.gate import ClientSession
 from emberlog_broker.server.broker import Broker
+from emberlog_broker.server.refused_batches import RefusedBatches
 from emberlog_common.kafka.protocol.codec import Api, Body, Message, kafka_api
 
 __all__ = ["HANDLERS", "TURN_SECONDS", "Body", "Context", "HangUp", "Message", "handles"]
@@ -27,6 +28,7 @@ class Context:
     client_host: str
     listener: str
     session: ClientSession
+    refused: RefusedBatches
     pipelined: bool = False  # set by a handler whose effects are all done: later requests need not await its answer
 
 

@@ -88,6 +88,10 @@ class _Producing:
                 except (ProtocolError, RecordError) as error:
                     self._failure = error
                     answers.append(self._refusal(topic.name, data.index, error))
+                    if isinstance(error, ProtocolError):
+                        with suppress(RecordError):
+                            header = read_header(data.records or b"")
+                            self._context.refused.note(topic.name, data.index, header, error.code)
 
     async def finish(self, turns: Iterator[bool], asking: Awaitable[None] | None = None) -> Body | None:
         if asking:
@@ -123,6 +127,8 @@ class _Producing:
         batch, header = validate_produced(data.records or b"", partition.rules.batches, wall_clock_ms())
         if context.version < _FIRST_VERSION_WITH_ZSTD and read_header(data.records).compression == Compression.ZSTD:
             raise ProtocolError(ErrorCode.unsupported_compression_type)
+        if context.refused.successors:
+            context.refused.check(topic, data.index, header)
         if header.is_transactional:
             self._check_transaction(partition, header)
         base_offset, last_offset, append_time, _ = partition.append(batch, from_client=True)
