@@ -1,5 +1,6 @@
 """Checks a data directory that no broker is using, and gives up offsets of which there is no good copy."""
 
+import asyncio
 import os
 import shlex
 from collections.abc import Callable, Iterator
@@ -13,9 +14,12 @@ from emberlog_broker.log.directory import identity
 from emberlog_broker.log.directory.offline import OfflineDirectory
 from emberlog_broker.log.errors import DataDirectoryError, StorageError, as_storage_error
 from emberlog_broker.log.partition import patching, survey
+from emberlog_broker.log.partition.remote_note import RemoteNote
 from emberlog_broker.metadata.embedded_store import EmbeddedStore
 from emberlog_broker.metadata.joining import ClusterFile
 from emberlog_broker.metadata.store import CLUSTER_FILE, StoreError
+from emberlog_broker.remote.verifying import unreadable_offsets
+from emberlog_common.errors import SettingError
 
 
 class Finding(NamedTuple):
@@ -36,7 +40,7 @@ def verify(path: Path, report: Callable[[int, int], object]) -> list[Finding]:
     def noting() -> Iterator[None]:
         try:
             yield
-        except (StorageError, StoreError) as error:
+        except (StorageError, StoreError, SettingError) as error:
             findings.append(Finding(str(error)))
         except OSError as error:
             findings.append(Finding(str(StorageError.of("read", error.filename or path, error))))
@@ -73,7 +77,23 @@ def verify(path: Path, report: Callable[[int, int], object]) -> list[Finding]:
         with noting():
             losses = survey.survey(layout.partition_folder(path, *key), checkpoints.get(key, LogCheckpoint()), advance)
             findings += [_finding(path, loss) for loss in losses]
+        with noting():
+            findings += _remote_findings(layout.partition_folder(path, *key))
     return findings
+
+
+def _remote_findings(folder: Path) -> list[Finding]:
+    note = RemoteNote.read(folder)
+    return [
+        Finding(
+            f"offsets {_name(offsets)} of {folder.name} can't be read: {error}. Unless the topic was trimmed after "
+            f"this broker stopped, restore the object, or trim the partition to {offsets.stop}",
+            partition=folder.name,
+            first_offset=offsets[0],
+            last_offset=offsets[-1],
+        )
+        for offsets, error in (asyncio.run(unreadable_offsets(note)) if note else ())
+    ]
 
 
 def _name(offsets: range) -> str:

@@ -8,7 +8,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from emberlog.admin.client import Admin, CommandError, Offsets, SeekTarget, failing_as, results
 from emberlog_common.kafka.client.cluster import TopicPartition
-from emberlog_common.kafka.client.reading import EARLIEST, LATEST
+from emberlog_common.kafka.client.reading import EARLIEST, EARLIEST_LOCAL, LATEST
 
 _SOURCES = {1: "topic", 2: "broker", 3: "broker", 4: "broker"}
 
@@ -38,7 +38,12 @@ def describe(admin: Admin, topic: str) -> dict[str, Any]:
         }
         for one in sorted(found.partitions, key=lambda one: one.id)
     ]
-    overrides = {name: value for name, value, source in settings(admin, topic) if source == "topic"}
+    values = settings(admin, topic)
+    if any((name, value) == ("remote.storage.enable", "true") for name, value, _ in values):
+        local_starts = admin.offsets_at(online, EARLIEST_LOCAL)
+        for row in partitions:
+            row["local_start_offset"] = local_starts.get(TopicPartition(topic, row["partition"]))
+    overrides = {name: value for name, value, source in values if source == "topic"}
     topic_id = str(found.topic_id).replace("+", "-").replace("/", "_")  # the alphabet that Kafka's tools print
     return {"name": topic, "id": topic_id, "partitions": partitions, "config": overrides}
 

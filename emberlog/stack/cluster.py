@@ -10,7 +10,7 @@ import re
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -62,11 +62,18 @@ class LocalCluster:
     own_connection: Connection  # for the stack's own parts
     metrics_urls: list[str]
 
-    def __init__(self, data_dir: Path, port: int, metrics_ports: Sequence[int | None], security: StackSecurity) -> None:
+    def __init__(
+        self,
+        data_dir: Path,
+        port: int,
+        metrics_ports: Sequence[int | None],
+        security: StackSecurity,
+        more_settings: Mapping[str, str],
+    ) -> None:
         """It has a broker for each of `metrics_ports`."""
         self._data_dir, self._folder = data_dir, data_dir / "cluster"
         self._count, self._host, self._port = len(metrics_ports), security.host, port
-        self._metrics_ports, self._security = metrics_ports, security
+        self._metrics_ports, self._security, self._more_settings = metrics_ports, security, more_settings
         self._replicas = min(self._count, _MAX_REPLICAS)
         self.brokers: list[Child] = []
 
@@ -148,6 +155,7 @@ class LocalCluster:
             "node.id": node_id,
             "log.dirs": self._data_dir if node_id == 1 else self._folder / f"broker-{node_id}",
             **self._security.broker_settings(port, self._metrics_ports[node_id - 1]),
+            **self._more_settings,
             **self._security.zookeeper_settings(self._folder / "zookeeper.secret"),
             "zookeeper.connect": self.zookeeper.address,
             "default.replication.factor": self._replicas,

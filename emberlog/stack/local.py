@@ -61,6 +61,7 @@ class LocalStack:
         self._wanted_dir, self._port, self._registry_port = data_dir, port, registry_port
         self._serving = Serving(host=host)
         self._admins: Sequence[str] = ()
+        self._more_settings: dict[str, str] = {}  # for every broker
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -86,13 +87,13 @@ class LocalStack:
         metrics_ports = self._metrics_ports(count)
         if count > 1 or is_cluster(self.data_dir):
             self._cluster = running.enter_context(
-                LocalCluster(self.data_dir, self._port, metrics_ports, self._security)
+                LocalCluster(self.data_dir, self._port, metrics_ports, self._security, self._more_settings)
             )
             self._metrics_urls = self._cluster.metrics_urls
             self._own_connection = self._cluster.own_connection
             return self._cluster.bootstrap_servers
         settings = {"log.dirs": str(self.data_dir), **self._security.broker_settings(self._port, metrics_ports[0])}
-        thread = running.enter_context(BrokerThread(settings))
+        thread = running.enter_context(BrokerThread(settings | self._more_settings))
         self._metrics_urls = [thread.broker.meter.url] if metrics_ports[0] is not None and thread.broker.meter else []
         self._own_connection = self._security.own_connection(thread.addresses.get(OWN_LISTENER, thread.address))
         return thread.address
@@ -120,10 +121,18 @@ class ServedStack(LocalStack):
     console_url: str
 
     def __init__(
-        self, data_dir: Path, ports: Ports, brokers: int | None, serving: Serving, admins: Sequence[str]
+        self,
+        data_dir: Path,
+        ports: Ports,
+        brokers: int | None,
+        serving: Serving,
+        admins: Sequence[str],
+        remote_storage: str | None = None,
     ) -> None:
         super().__init__(data_dir, port=ports.broker, registry_port=ports.registry, brokers=brokers)
         self._serving, self._admins, self._ports = serving, admins, ports
+        if remote_storage:
+            self._more_settings = {"remote.log.storage.system.enable": "true", "remote.log.storage.url": remote_storage}
 
     @property
     def cluster(self) -> LocalCluster | None:

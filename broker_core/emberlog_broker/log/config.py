@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 NEVER = 2**63 - 1
+_AS_THE_WHOLE = -2
 _MINUTE, _DAY = 60_000, 86_400_000
 
 
@@ -17,6 +18,9 @@ class LogConfig:
     index_interval_bytes: int = 4096
     retention_ms: int = 7 * _DAY
     retention_bytes: int = -1
+    remote_storage_enable: bool = False
+    local_retention_ms: int = _AS_THE_WHOLE
+    local_retention_bytes: int = _AS_THE_WHOLE
     cleanup_policy: str = "delete"
     delete_retention_ms: int = _DAY
     min_compaction_lag_ms: int = 0
@@ -34,6 +38,19 @@ class LogConfig:
     @property
     def delete(self) -> bool:
         return "delete" in self.cleanup_policy
+
+    @property
+    def disk_retention_ms(self) -> int:
+        return self._on_disk(self.local_retention_ms, self.retention_ms)
+
+    @property
+    def disk_retention_bytes(self) -> int:
+        return self._on_disk(self.local_retention_bytes, self.retention_bytes)
+
+    def _on_disk(self, local: int, whole: int) -> int:
+        if self.remote_storage_enable and local != _AS_THE_WHOLE:
+            return local
+        return whole if self.delete else -1
 
     @property
     def max_segment_age_ms(self) -> int:

@@ -131,7 +131,7 @@ class Controller(ABC):
     ) -> Topic:
         def create(image: Image) -> Topic:
             _check_name_is_free(name, image)
-            self._check_topic_configs(configs)
+            self._check_topic_configs(configs, before={})
             return Topic(name, new_topic_id(), first_states(image, assignment, len(assignment[0])), dict(configs))
 
         topic = await self._put_topic(create, validate_only=validate_only)
@@ -158,7 +158,7 @@ class Controller(ABC):
     async def alter_topic_configs(self, name: str, change: ChangeConfigs, *, validate_only: bool) -> None:
         def alter(image: Image) -> Topic:
             topic = require_topic(image.topics, name)
-            self._check_topic_configs(configs := change(topic.configs))
+            self._check_topic_configs(configs := change(topic.configs), before=topic.configs)
             return replace(topic, configs=configs)
 
         await self._put_topic(alter, validate_only=validate_only)
@@ -200,9 +200,9 @@ class Controller(ABC):
             return dict.fromkeys(changes, error)
         return refusals
 
-    def _check_topic_configs(self, configs: Mapping[str, str]) -> None:
+    def _check_topic_configs(self, configs: Mapping[str, str], before: Mapping[str, str]) -> None:
         try:
-            self.metadata.settings.for_topic(configs)
+            self.metadata.settings.check_topic_change(before, configs)
         except SettingError as error:
             raise ProtocolError(ErrorCode.invalid_config, str(error)) from None
 

@@ -19,7 +19,7 @@ import msgspec
 from crc32c import crc32c
 
 from emberlog_broker.metadata.store import CLUSTER_FILE, DamagedFileError, StoredMetadata, StoreError, decode_versioned
-from emberlog_broker.metadata.topics import PartitionState, Topic
+from emberlog_broker.metadata.topics import NEVER_TIERED, PartitionState, RemoteRange, Topic
 from emberlog_broker.security.access import NO_ACCESS, AccessControl
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.files import FILE_MODE, sync, write_atomically
@@ -32,11 +32,12 @@ _CHECKSUM = re.compile(rb',"crc32c":(\d+)}\s*$')
 _EXPECTED = ".expected"  # an empty file beside an optional one, which shows its loss
 
 
-class _Partition(msgspec.Struct):
+class _Partition(msgspec.Struct, omit_defaults=True):
     leader: int
     leader_epoch: int
     replicas: tuple[int, ...]
     isr: tuple[int, ...]
+    remote: RemoteRange = NEVER_TIERED
 
 
 class _TopicFile(msgspec.Struct):
@@ -79,7 +80,7 @@ class EmbeddedStore:
         return await self._run(self._load)
 
     async def save_topic(self, topic: Topic) -> None:
-        partitions = [_Partition(*state[:4]) for state in topic.partitions]
+        partitions = [_Partition(*state[:4], state.remote) for state in topic.partitions]
         file = _TopicFile(1, topic.name, topic.topic_id, dict(topic.configs), partitions, self._epoch_raises)
         await self._save(self._path(topic), file)
 
@@ -161,7 +162,7 @@ class EmbeddedStore:
                 Topic(
                     file.name,
                     file.topic_id,
-                    tuple(PartitionState(*msgspec.structs.astuple(state)) for state in file.partitions),
+                    tuple(PartitionState(**msgspec.structs.asdict(state)) for state in file.partitions),
                     file.configs,
                 ),
                 self._epoch_raises - file.epoch_raises,

@@ -59,5 +59,7 @@ def bring_in(image: Image, stored: StoredMetadata, next_producer_id: int, node_i
 def _leaderless(topics: list[Topic], node_id: int) -> Iterator[Topic]:
     only = (node_id,)
     for topic in topics:
-        states = (PartitionState(NO_LEADER, s.leader_epoch + 1, only, (), elr=only) for s in topic.partitions)
+        states = (
+            PartitionState(NO_LEADER, s.leader_epoch + 1, only, (), elr=only, remote=s.remote) for s in topic.partitions
+        )
         yield replace(topic, partitions=tuple(states))

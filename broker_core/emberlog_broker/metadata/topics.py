@@ -33,6 +33,21 @@ class LogEnd(NamedTuple):
     broker_epoch: int
 
 
+class RemoteRange(NamedTuple):
+    """The offsets that the object store must hold. A tiered partition has no record below `start`."""
+
+    start: int = 0
+    end: int = 0
+    last_upload: int = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return self.start == self.end
+
+
+NEVER_TIERED = RemoteRange()
+
+
 class PartitionState(NamedTuple):
     """ZooKeeper holds the fields in this order."""
 
@@ -47,6 +62,7 @@ class PartitionState(NamedTuple):
     log_ends: tuple[LogEnd, ...] = ()  # reported while there is no leader
     target: Replicas = ()  # of a reassignment under way
     adding: Replicas = ()  # what that reassignment has added to the replicas
+    remote: RemoteRange = NEVER_TIERED
 
 
 @dataclass(frozen=True)
@@ -55,6 +71,12 @@ class Topic:
     topic_id: UUID
     partitions: tuple[PartitionState, ...]
     configs: Mapping[str, str]  # only those set on the topic itself
+
+    @property
+    def is_tiered(self) -> bool:
+        """Whether it may have objects in the store."""
+        is_enabled = self.configs.get("remote.storage.enable", "").strip().lower() == "true"
+        return is_enabled or any(state.remote.last_upload for state in self.partitions)
 
 
 class TopicCache:

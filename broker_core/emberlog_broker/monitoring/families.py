@@ -13,6 +13,7 @@ from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.metadata.controller import Controller
 from emberlog_broker.metadata.topics import NO_LEADER, TopicCache, TopicPartition
 from emberlog_broker.monitoring.meter import BUCKET_SECONDS, Meter
+from emberlog_broker.remote.tier import RemoteTier
 from emberlog_broker.replication.partitions import Partitions
 from emberlog_broker.replication.peers import Peers
 from emberlog_common.http.families import counter, gauge, histogram
@@ -101,6 +102,17 @@ def _disk(partitions: Partitions) -> Iterator[Metric]:
         usage = shutil.disk_usage(directory.path)
         yield gauge("emberlog_broker_disk_size_bytes", "Size of the data directory's file system.", usage.total)
         yield gauge("emberlog_broker_disk_free_bytes", "Room left on it.", usage.free)
+
+
+def remote_families(tier: RemoteTier) -> list[Metric]:
+    prefix = "emberlog_broker_remote"
+    return [
+        gauge(f"{prefix}_failing_partitions", "Led partitions whose last work on the store failed.", len(tier.failing)),
+        gauge(f"{prefix}_waiting_bytes", "Size of the sealed segments that are not uploaded.", tier.waiting_bytes()),
+        gauge(f"{prefix}_cache_bytes", "Size of what is cached from the store.", tier.cache.size),
+        counter(f"{prefix}_uploaded_bytes", "Bytes of records that it has uploaded.", tier.uploaded_bytes),
+        counter(f"{prefix}_errors", "Uploads, deletions and reads that failed.", tier.errors),
+    ]
 
 
 async def group_families(groups: GroupCoordinator, known: TopicCache, hosted: Partitions, peers: Peers) -> list[Metric]:

@@ -78,8 +78,8 @@ class Meter:
                         self.errors[api, code] += 1
                     elif size := _size(partition["records"]):
                         self._add(self.fetched, topic, size)
-        elif api == "locate" and body.get("ranges"):
-            self._add(self.located, body, sum(each["length"] for each in body["ranges"]))
+        elif api == "locate" and (pieces := body.get("ranges") or body.get("blocks")):
+            self._add(self.located, body, sum(each["length"] for each in pieces))
 
     def _add(self, counts: Counter[str], named: Body, size: int) -> None:
         topics = self._topics

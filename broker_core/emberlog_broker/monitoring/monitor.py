@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.metadata.controller import Controller
 from emberlog_broker.monitoring.meter import Meter
+from emberlog_broker.remote.tier import RemoteTier
 from emberlog_broker.replication.partitions import Partitions
 from emberlog_broker.replication.peers import Peers
 from emberlog_common.errors import EmberlogError
@@ -21,10 +22,12 @@ _PATIENCE_SECONDS = 5
 class Monitor:
     """It opens before the logs are recovered, so that a long start is healthy but not ready."""
 
-    def __init__(self, controller: Controller, partitions: Partitions, groups: GroupCoordinator, peers: Peers) -> None:
+    def __init__(
+        self, controller: Controller, partitions: Partitions, groups: GroupCoordinator, peers: Peers, remote: RemoteTier
+    ) -> None:
         self.meter: Meter | None = None
         self._controller, self._metadata = controller, controller.metadata
-        self._partitions, self._groups, self._peers = partitions, groups, peers
+        self._partitions, self._groups, self._peers, self._remote = partitions, groups, peers, remote
         self._connections: Sized | None = None
         self._idle_reason = "the broker is starting"
         self._cleanup = ExitStack()
@@ -85,10 +88,11 @@ class Monitor:
         return next(filter(None, (partition.log.durability.failure for partition in self._partitions)), None)
 
     async def _collect(self, meter: Meter) -> list[Any]:
-        from emberlog_broker.monitoring.families import broker_families, group_families
+        from emberlog_broker.monitoring.families import broker_families, group_families, remote_families
 
         ready, connections = self._why_not_ready() is None, len(self._connections or ())
         own = list(
             broker_families(self._controller, self._partitions, meter, self._groups.rebalances, connections, ready)
         )
+        own += remote_families(self._remote)
         return own + await group_families(self._groups, self._metadata.topics, self._partitions, self._peers)

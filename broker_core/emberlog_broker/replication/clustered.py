@@ -177,6 +177,8 @@ class ClusterController(Controller):
         if file is None:
             own = EmbeddedStore(directory.path)
             stored, next_producer_id = await own.load(), await own.reserve_producer_ids(0)
+            if image.cluster_id != directory.cluster_id and any(topic.is_tiered for topic in stored.topics):
+                raise StoreError(f"{directory.path} has tiered topics, so it must be the first broker of its cluster")
             await self._session.change_fully(lambda image: bring_in(image, stored, next_producer_id, node_id))
             directory.take_cluster_id(image.cluster_id)
             (file := ClusterFile(1, uuid4())).write(directory.path)

@@ -146,7 +146,7 @@ class FetchSession:
     async def _read(self, partition: Partition, offset: int, max_bytes: int) -> bytes:
         """Returns a copy: these records are uncommitted, and could be cut and rewritten while being sent."""
         partition.check_open()
-        if offset < partition.log_start_offset:
+        if offset < partition.log.log_start_offset:
             return b""
         # A follower refuses a damaged batch, and that may be why it is behind. Only we can have it repaired.
         is_behind = self._node_id not in partition.state.isr

@@ -8,6 +8,7 @@ In a cluster the object lasts for one role. When it closes, another takes over t
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 from emberlog_broker.log.disk import FileRange
 from emberlog_broker.log.errors import LogError
@@ -56,6 +57,7 @@ class Partition:
         self._flushing = False
         self._awaiting_log_start = 0
         self._flush_failure: ProtocolError | None = None  # of the last flush
+        self._hide_trimmed()
 
     @property
     def leads(self) -> bool:
@@ -72,7 +74,9 @@ class Partition:
 
     @property
     def log_start_offset(self) -> int:
-        return self.log.log_start_offset
+        """The log itself may start later, if the object store has what comes before."""
+        remote = self.state.remote
+        return remote.start if remote.start < remote.end else self.log.log_start_offset
 
     @property
     def log_end_offset(self) -> int:
@@ -88,10 +92,16 @@ class Partition:
 
     def update(self, state: PartitionState, rules: TopicRules) -> None:
         self.state, self.rules, self.log.config = state, rules, rules.log
+        self._hide_trimmed()
         if self.leader:
             if self.log.needs_flush:  # as a follower it may have left a tail that no append will come to flush
                 self._request_flush()
             self.follower_moved()
+
+    def _hide_trimmed(self) -> None:
+        """A tiered partition is trimmed in its metadata first. Followers learn of it from their leader."""
+        if self._lease is None or self.leader:
+            self.log.advance_log_start_offset(min(self.state.remote.start, self.log.log_end_offset))
 
     def close(self) -> None:
         self.closed, self._last_watermark = True, self.log.high_watermark
@@ -144,7 +154,7 @@ class Partition:
     async def log_start_replicated(self, timeout_ms: int) -> None:
         """Returns when no replica in sync has records below the log start offset."""
         if leader := self.leader:
-            start = self.log_start_offset
+            start = self.log.log_start_offset
             self._notify()
             self._awaiting_log_start += 1
             try:
@@ -207,6 +217,13 @@ class Partition:
             log.advance_high_watermark(offset)
             if self.watchers:
                 self._notify()
+
+    def notify_when_done(self, load: asyncio.Task[Any]) -> None:
+        load.remove_done_callback(self._on_loaded)  # a busy consumer asks again and again
+        load.add_done_callback(self._on_loaded)
+
+    def _on_loaded(self, _: object) -> None:
+        self._notify()
 
     def _notify(self) -> None:
         for watcher in tuple(self.watchers):

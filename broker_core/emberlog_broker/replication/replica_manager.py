@@ -154,6 +154,9 @@ class ReplicaManager:
             return
         self.unopened.pop(key, None)
         self._lost_folders.discard(key)
+        if state.leader == member.node_id and log.log_end_offset < state.remote.end:
+            # After an unclean election. The store has those offsets, so they must not be given out again.
+            log.restart_at(state.remote.end)
         role = next_role(before.role if before else None, state, log, member, image, self._max_lag, monotonic())
         if before and before.role is role:
             before.update(state, rules)

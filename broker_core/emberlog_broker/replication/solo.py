@@ -73,7 +73,9 @@ class SoloController(Controller):
                 raise ProtocolError(ErrorCode.unknown_topic_or_partition)
             await self._store.delete_topic(topic)
             self.metadata.topics.remove(topic)
-            if await self._partitions.delete(topic):
+            if topic.is_tiered:
+                self._remember_deleted(topic)
+            if await self._partitions.delete(topic) and not topic.is_tiered:
                 await self._store.forget_topic(topic)
             logger.info("deleted topic %s", topic.name)
 
@@ -143,10 +145,18 @@ class SoloController(Controller):
                 complete &= self._partitions.delete_log(stored.topic, stored.partition)
             elif stored.topic not in known:
                 unknown.add(stored.topic)
-        for topic in deleted if complete else ():
-            await self._store.forget_topic(topic)
+        for topic in deleted:
+            if topic.is_tiered:
+                self._remember_deleted(topic)
+            elif complete:
+                await self._store.forget_topic(topic)
         for name in sorted(unknown):
             logger.warning("the data directory has logs of %r, which is not a topic here: they are left alone", name)
+
+    def _remember_deleted(self, topic: Topic) -> None:
+        """Its objects are deleted in the background, for which the store may have to come back first."""
+        image = self.metadata.image
+        self.metadata.image = replace(image, deleted_topics=(*image.deleted_topics, topic.topic_id))
 
     async def _in_next_epoch(self, topics: list[Topic]) -> list[Topic]:
         """A crash may have lost the end of a log. A new epoch lets consumers who had read it find out."""

@@ -7,6 +7,7 @@ from emberlog_broker.groups.coordinator import GroupCoordinator
 from emberlog_broker.log.directory.data_directory import DataDirectory
 from emberlog_broker.metadata.controller import Controller, MetadataCache
 from emberlog_broker.monitoring.meter import Meter
+from emberlog_broker.remote.tier import RemoteTier
 from emberlog_broker.replication.fetch_session import FetchSession
 from emberlog_broker.replication.internal_topic import InternalTopic
 from emberlog_broker.replication.partitions import Partitions
@@ -54,6 +55,7 @@ class Broker:
             self.peers = Peers(self.node_id, metadata.peer, Security())
             self.controller = SoloController(metadata, partitions, self.internal_topics, gate)
 
+        self.remote = RemoteTier(self.controller, partitions, tasks)
         self.groups = GroupCoordinator(self.controller, partitions, tasks)
         leaders = Leaders(self.controller, partitions, self.peers, tasks)
         self.markers = Markers(leaders, self.topics, self.groups)
@@ -71,6 +73,7 @@ class Broker:
         self.groups.start()
         await self.transactions.start()
         self.admission.start()
+        self.remote.start()
         self.tasks.every(UNUSED_SECONDS * 1000 / 4, self.consumer_sessions.expire)
         self.tasks.every(_UPKEEP_INTERVAL_MS, lambda: self.tasks.run_steps(self.directory.maintain()))
         self.tasks.every(_UPKEEP_INTERVAL_MS, self._compact)

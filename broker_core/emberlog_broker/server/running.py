@@ -46,7 +46,7 @@ async def serving(static_settings: Mapping[str, str]) -> AsyncIterator[Running]:
         directory = stack.enter_context(_open_directory(settings))
         told = {name: advertised(settings, name, endpoint) for name, endpoint in bound.items()}
         broker = Broker(settings, directory, told)
-        monitor = Monitor(broker.controller, broker.partitions, broker.groups, broker.peers)
+        monitor = Monitor(broker.controller, broker.partitions, broker.groups, broker.peers, broker.remote)
         broker.meter = (await stack.enter_async_context(monitor)).meter
         stack.push_async_callback(broker.stop)
         await broker.start()

@@ -109,7 +109,7 @@ class Subscription:
                     and wanted.last_fetched_epoch == before.last_fetched_epoch
                     and partition.leads
                     and partition.log.damage is None
-                    and partition.log.log_start_offset == answer["log_start_offset"]
+                    and partition.log_start_offset == answer["log_start_offset"]
                 ):
                     answers[slot] = answer
                 else:

@@ -70,6 +70,12 @@ _UPKEEP = (
     Setting("producer.id.expiration.check.interval.ms", "int", 600_000, "How often producers are expired.", 1),
 )
 
+_TIERING = (
+    Setting("remote.log.storage.system.enable", "boolean", False, "Let topics keep old segments in an object store."),
+    Setting("remote.log.storage.url", "string", None, "That store: s3://BUCKET[/PREFIX] or file:///FOLDER."),
+    Setting("remote.log.manager.task.interval.ms", "long", 30_000, "How often a leader uploads and expires.", 1),
+)
+
 _GROUPS = (
     Setting("group.initial.rebalance.delay.ms", "int", 3000, "How long an empty group waits for more members.", 0),
     Setting("group.min.session.timeout.ms", "int", 6000, "The shortest session that a member may ask for.", 1),
@@ -120,7 +126,7 @@ def _topic_defaults() -> Iterator[Setting]:
             )
 
 
-_TABLES = (_IDENTITY, _NETWORK, _LIMITS, _TOPICS, _CLUSTER, _UPKEEP, _GROUPS, _TRANSACTIONS, _METRICS)
+_TABLES = (_IDENTITY, _NETWORK, _LIMITS, _TOPICS, _CLUSTER, _UPKEEP, _TIERING, _GROUPS, _TRANSACTIONS, _METRICS)
 BROKER_SETTINGS = {
     setting.name: setting for table in (*_TABLES, SECURITY_SETTINGS, _topic_defaults()) for setting in table
 }

@@ -81,14 +81,34 @@ class BrokerSettings:
         if values["min.compaction.lag.ms"] > values["max.compaction.lag.ms"]:
             raise SettingError("min.compaction.lag.ms must not be above max.compaction.lag.ms")
         if values["remote.storage.enable"]:
-            raise SettingError("remote.storage.enable must be false: there is no tiered storage")
+            _check_tiered(values)
         return values
+
+    def check_topic_change(self, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+        values, was_tiered = self.for_topic(after), self.for_topic(before)["remote.storage.enable"]
+        if values["remote.storage.enable"] and not (was_tiered or self["remote.log.storage.system.enable"]):
+            raise SettingError("remote.storage.enable needs remote.log.storage.system.enable on the brokers")
+        if was_tiered and not (values["remote.storage.enable"] or values["remote.log.delete.on.disable"]):
+            raise SettingError(
+                "turning remote.storage.enable off deletes the records that are only in the object store: "
+                "to agree, set remote.log.delete.on.disable=true too"
+            )
 
     def _topic_default(self, name: str) -> Any:
         for synonym, factor in BROKER_SYNONYMS.get(name, {}).items():
             if (value := self._values[synonym]) is not None:
                 return value if factor == 1 or value < 0 else value * factor
         return TOPIC_SETTINGS[name].default
+
+
+def _check_tiered(values: Mapping[str, Any]) -> None:
+    if "compact" in values["cleanup.policy"]:
+        raise SettingError("remote.storage.enable is not for compacted topics")
+    if values["remote.log.copy.disable"]:
+        raise SettingError("remote.log.copy.disable is not supported on a tiered topic")
+    for whole in ("retention.ms", "retention.bytes"):
+        if values[whole] >= 0 and (values[f"local.{whole}"] == -1 or values[f"local.{whole}"] > values[whole]):
+            raise SettingError(f"local.{whole} must not be above {whole}")
 
 
 def nearest_hint(name: str, table: Mapping[str, Setting]) -> str:

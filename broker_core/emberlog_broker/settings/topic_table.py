@@ -13,6 +13,8 @@ _EFFECTIVE = (
     Setting("flush.messages", "long", LONG_MAX, "Fsync before acknowledging, once this many records are unsynced.", 1),
     Setting("flush.ms", "long", LONG_MAX, "Fsync at least this often.", 0),
     Setting("index.interval.bytes", "int", 4096, "Bytes of log between two index entries.", 0),
+    Setting("local.retention.bytes", "long", -2, "Bytes kept on disk if tiered; -2 is retention.bytes.", -2),
+    Setting("local.retention.ms", "long", -2, "How long records stay on disk if tiered; -2 is retention.ms.", -2),
     Setting("max.compaction.lag.ms", "long", LONG_MAX, "The longest that a record waits for compaction.", 1),
     Setting("max.message.bytes", "int", 1_048_588, "The largest record batch, after compression.", 0),
     Setting("message.timestamp.after.max.ms", "long", _HOUR, "How far a timestamp may be ahead of the broker.", 0),
@@ -27,6 +29,8 @@ _EFFECTIVE = (
     Setting("min.cleanable.dirty.ratio", "double", 0.5, "The uncompacted share that starts a compaction.", 0, 1),
     Setting("min.compaction.lag.ms", "long", 0, "How long a record is safe from compaction.", 0),
     Setting("min.insync.replicas", "int", 1, "In-sync replicas that acks=all needs, up to the replica count.", 1),
+    Setting("remote.log.delete.on.disable", "boolean", False, "Allow tiering to be turned off, deleting its objects."),
+    Setting("remote.storage.enable", "boolean", False, "Copy sealed segments to the object store."),
     Setting("retention.bytes", "long", -1, "Bytes kept per partition; -1 is unlimited."),
     Setting("retention.ms", "long", 7 * _DAY, "How long records are kept; -1 is for ever.", -1),
     Setting("segment.bytes", "int", 2**30, "The size at which a segment rolls.", 14),
@@ -44,12 +48,8 @@ _INERT = (
     Setting("compression.zstd.level", "int", 3, _NO_EFFECT, -131_072, 22),
     Setting("follower.replication.throttled.replicas", "list", (), _NO_EFFECT),
     Setting("leader.replication.throttled.replicas", "list", (), _NO_EFFECT),
-    Setting("local.retention.bytes", "long", -2, _NO_EFFECT, -2),
-    Setting("local.retention.ms", "long", -2, _NO_EFFECT, -2),
     Setting("preallocate", "boolean", False, _NO_EFFECT),
     Setting("remote.log.copy.disable", "boolean", False, _NO_EFFECT),
-    Setting("remote.log.delete.on.disable", "boolean", False, _NO_EFFECT),
-    Setting("remote.storage.enable", "boolean", False, "There is no tiered storage, so this must be false."),
 )
 
 TOPIC_SETTINGS = {setting.name: setting for setting in _EFFECTIVE + _INERT}

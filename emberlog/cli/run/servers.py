@@ -46,13 +46,17 @@ def up(
         list[str] | None,
         typer.Option(metavar="USER", help="Turn ACLs on, and let this user do everything. Repeatable."),
     ] = None,
+    remote_storage: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where tiered topics keep old segments: s3://BUCKET[/PREFIX] or file:///DIR."),
+    ] = None,
 ) -> None:
     """Run a broker, or a cluster, with a schema registry and the console until Ctrl-C or SIGTERM."""
     with stop_requests() as stop:
         from emberlog.stack.local import Ports, ServedStack
 
         ports = Ports(port, registry_port, console_port, metrics_port)
-        with ServedStack(data_dir, ports, brokers, serving, admin or ()) as stack:
+        with ServedStack(data_dir, ports, brokers, serving, admin or (), remote_storage) as stack:
             _announce(stack)
             if stack.cluster:
                 stack.cluster.watch(stop)

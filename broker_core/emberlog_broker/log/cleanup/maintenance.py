@@ -9,6 +9,7 @@ from emberlog_broker.log.cleanup.cleaner import clean_log, plan_cleaning
 from emberlog_broker.log.config import DirectoryConfig
 from emberlog_broker.log.errors import DamageError, StorageError
 from emberlog_broker.log.partition.log import Log, LogContext
+from emberlog_broker.log.segments.segment import Segment
 from emberlog_broker.log.steps import Steps
 from emberlog_common.errors import EmberlogError
 
@@ -109,22 +110,26 @@ def _is_due_to_flush(log: Log, now: int) -> bool:
     return log.has_rolled or now - log.flushed_at >= log.config.flush_ms
 
 
+def has_outlived(segment: Segment, retention_ms: int, now: int) -> bool:
+    return retention_ms >= 0 and (not segment.size or now - segment.largest_timestamp() > retention_ms)
+
+
 def count_expired(log: Log, now: int) -> int:
-    """Uncommitted records never expire. The size limit is a floor: a segment goes if the rest still reaches it."""
-    config, segments = log.config, log.segments
-    by_time = config.delete and config.retention_ms >= 0
-    excess = log.size - config.retention_bytes if config.delete and config.retention_bytes >= 0 else -1
+    """Uncommitted records never expire, nor do those that a tiered topic has yet to upload.
+
+    The size limit is a floor: a segment goes if the rest still reaches it.
+    """
+    config, segments, limit = log.config, log.segments, log.high_watermark
+    if config.remote_storage_enable:
+        limit = min(limit, max(log.archived_offset, log.log_start_offset))
+    excess = log.size - config.disk_retention_bytes if config.disk_retention_bytes >= 0 else -1
     for number, segment in enumerate(segments):
         active = number == len(segments) - 1
         end = log.log_end_offset if active else segments[number + 1].base_offset
-        if end > log.high_watermark or (active and not segment.size):
+        if end > limit or (active and not segment.size):
             return number
         excess -= segment.size
-        if not (
-            end <= log.log_start_offset
-            or excess >= 0
-            or (by_time and (not segment.size or now - segment.largest_timestamp() > config.retention_ms))
-        ):
+        if not (end <= log.log_start_offset or excess >= 0 or has_outlived(segment, config.disk_retention_ms, now)):
             return number
     return len(segments)
 

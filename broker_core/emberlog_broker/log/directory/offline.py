@@ -19,6 +19,7 @@ from emberlog_broker.log.disk import FilePool
 from emberlog_broker.log.errors import CorruptLogError, DataDirectoryError, LostOffsetsError, StorageError
 from emberlog_broker.log.partition.reader import LogReader
 from emberlog_broker.log.partition.recovery import LogLoader
+from emberlog_broker.log.partition.remote_note import RemoteNote
 
 T = TypeVar("T")
 
@@ -166,6 +167,9 @@ class OfflineDirectory:
         loaded = loader.load(clean_stop=(self.path / layout.CLEAN_STOP).exists())
         log = LogReader(folder, *key, topic_id, loaded, checkpoint)
         _require_unchanged(log)
+        if (note := RemoteNote.read(folder)) and note.start < log.log_start_offset:
+            offsets = f"offsets {note.start} to {log.log_start_offset - 1} of {log}"
+            raise DataDirectoryError(f"{offsets} are in {note.url}, so the topic can only be read through a broker")
         if (end := read_journal(self.path).get(key)) is not None:
             log.log_end_offset, log.high_watermark = min(log.log_end_offset, end), min(log.high_watermark, end)
         return log

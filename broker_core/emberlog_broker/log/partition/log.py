@@ -86,6 +86,8 @@ class Log(LogReader):
         """Tombstones and markers stay from here on: some replica has yet to act on them."""
         self.held_offset: int | None = None
         """The last of those that stayed for this reason alone."""
+        self.archived_offset = 0
+        """An object store holds what lies below it."""
         self.being_cleaned = False
         self.generation = 0
         """Rises when the log is truncated or closed, which voids slow work under way."""

@@ -10,6 +10,7 @@ Every change is one transaction that rewrites the root on condition of its versi
 
 import asyncio
 from dataclasses import replace
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -18,7 +19,7 @@ from kazoo.security import OPEN_ACL_UNSAFE
 
 from emberlog_broker.metadata.machines.image import Image, Registration
 from emberlog_broker.metadata.store import StoreError, decode_versioned
-from emberlog_broker.metadata.topics import PartitionState, Topic
+from emberlog_broker.metadata.topics import NEVER_TIERED, PartitionState, Topic
 from emberlog_broker.metadata.zookeeper.link import ZooKeeperLink
 from emberlog_broker.security.access import NO_ACCESS, AccessControl
 from emberlog_broker.settings.resolution import BrokerSettings
@@ -102,7 +103,9 @@ class ZooKeeperStore(ZooKeeperLink):
                 transaction.delete(f"{self._root}/topics/{self._znodes[name]}")
         for name, topic in after.topics.items():
             if before.topics.get(name) is not topic:
-                data = msgspec.json.encode(_Topic(1, topic.topic_id, dict(topic.configs), topic.partitions))
+                # Release 0.1.0 refuses a state that has the last field, and may still run during an upgrade.
+                states: Any = [state[:-1] if state.remote == NEVER_TIERED else state for state in topic.partitions]
+                data = msgspec.json.encode(_Topic(1, topic.topic_id, dict(topic.configs), states))
                 transaction.create(f"{self._root}/topics/{name}@{before.revision + 1}", data)
                 size += len(data)
         if size + sum(len(op.path) + _OPERATION_BYTES for op in transaction.operations) > _MAX_CHANGE_BYTES:

@@ -1,22 +1,23 @@
 """Fetch: whole batches below the watermark, as file regions. With too little to give, it waits for more.
 
 It reads only the due slots of the consumer's subscription, which a fetch session keeps between requests.
-Locate gives the byte ranges that a Fetch would send, for a reader that opens the segments itself.
+A partition whose records are on their way from the object store gives none yet, and wakes the fetch when they come.
 """
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from itertools import islice
 
 from emberlog_broker.log.disk import FileRange, FileRegion
 from emberlog_broker.log.errors import LogError
 from emberlog_broker.log.segments.scanning import walk_headers
+from emberlog_broker.remote.cache import NotLoadedError
+from emberlog_broker.remote.store import RemoteError
 from emberlog_broker.replication.partition import READ_COMMITTED, Partition, refusal
 from emberlog_broker.server.handler import Body, Context, Message, handles
-from emberlog_broker.server.rights import CHECKED_INSIDE, READ, TOPIC, whole
+from emberlog_broker.server.rights import CHECKED_INSIDE, READ, TOPIC
 from emberlog_broker.server.subscriptions import Slot, Subscription, TopicKey
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
 from emberlog_common.kafka.records.batch import HEADER_SIZE
 from emberlog_common.kafka.records.compression import Compression
 
@@ -43,7 +44,7 @@ def fetch(context: Context, request: Message) -> Body | Awaitable[Body]:
     except Exception:
         broker.consumer_sessions.close(subscription)
         raise
-    if request.max_wait > 0 and not reading.is_enough():
+    if (request.max_wait > 0 and not reading.is_enough()) or reading.is_stalled:
         return _Wait(context, request, subscription, reading).answer
     body = subscription.body(reading.answers)
     return _after_prefetch(context, reading, body) if reading.cold else body
@@ -66,11 +67,17 @@ class _Reading:
         self._room = min(request.max_bytes, context.broker.settings["fetch.max.bytes"])
         self._urgent = False  # waiting would not improve the answer
         self._copied = 0
+        self._is_loading = False
         self.size = 0
         self._sizes: dict[Slot, int] = {}
         self.cold: list[FileRange] = []  # not in the page cache, so sending them now would block the loop
         self.answers = answers
         self._read_due()
+
+    @property
+    def is_stalled(self) -> bool:
+        """An empty answer would say that there are no records, so it waits for the store, however long it asked to."""
+        return self._is_loading and not self.size
 
     def is_enough(self) -> bool:
         return self._urgent or self.size >= self._min_bytes or not self._subscription.slots
@@ -133,10 +140,12 @@ class _Reading:
             "partition_index": wanted.partition,
             "high_watermark": log.high_watermark,
             "last_stable_offset": log.last_stable_offset,
-            "log_start_offset": log.log_start_offset,
+            "log_start_offset": partition.log_start_offset,
             "aborted_transactions": () if self._isolation_level == READ_COMMITTED else None,
             "records": b"",
         }
+        if answer["log_start_offset"] <= offset < log.log_start_offset:
+            return self._read_remote(partition, slot, answer)
         if version >= 12 and wanted.last_fetched_epoch >= 0 and (diverging := _divergence(partition, wanted)):
             self._urgent, self._subscription.due[slot] = True, None
             return answer | {"diverging_epoch": diverging}
@@ -151,15 +160,36 @@ class _Reading:
         if found is None:
             return answer
         if self._isolation_level == READ_COMMITTED:
-            answer["aborted_transactions"] = [
-                {"producer_id": aborted.producer_id, "first_offset": aborted.first_offset}
-                for aborted in log.aborted_transactions(offset, found.next_offset)
-            ]
-        answer["records"] = self._records(found)
-        self._sizes[slot] = found.length
-        self.size += found.length
-        self._room -= found.length
+            answer["aborted_transactions"] = _aborted(log.aborted_transactions(offset, found.next_offset))
         self._urgent |= found.next_offset < end
+        return self._with_records(slot, answer, self._records(found))
+
+    def _read_remote(self, partition: Partition, slot: Slot, answer: Body) -> Body:
+        tier, room = self._context.broker.remote, min(slot.wanted.partition_max_bytes, self._room)
+        self._subscription.due[slot] = None
+        if self.size and room <= 0:
+            return answer
+        try:
+            found = tier.reader(partition).read(slot.wanted.fetch_offset, room)
+        except NotLoadedError as pending:
+            self._is_loading = True
+            partition.notify_when_done(pending.task)
+            return answer
+        except RemoteError as error:
+            tier.report(f"reading {partition.log}", error)
+            raise
+        if self.size and len(found.batches) > room:
+            return answer
+        if self._isolation_level == READ_COMMITTED:
+            answer["aborted_transactions"] = _aborted(found.aborted)
+        self._urgent = True
+        return self._with_records(slot, answer, found.batches)
+
+    def _with_records(self, slot: Slot, answer: Body, records: bytes | FileRegion) -> Body:
+        answer["records"] = records
+        self._sizes[slot] = length = len(records)
+        self.size += length
+        self._room -= length
         return answer
 
     def _find(self, partition: Partition, offset: int, max_bytes: int, end: int) -> FileRange | None:
@@ -189,6 +219,10 @@ class _Reading:
             "aborted_transactions": () if code in _WITH_EMPTY_ABORTED else None,  # as Kafka has it
             "records": b"",
         }
+
+
+def _aborted(transactions: Iterable[tuple[int, ...]]) -> list[Body]:
+    return [{"producer_id": producer_id, "first_offset": first} for producer_id, first, *_ in transactions]
 
 
 def _is_emptied(found: FileRange) -> bool:
@@ -245,6 +279,9 @@ class _Wait:
         except Exception as error:
             self.answer.set_exception(error)
             return
+        if reading.is_stalled:
+            self._first, self._first_is_current = reading, True
+            return
         self._stop_waiting()
         body = self._subscription.body(reading.answers)
         if reading.cold:
@@ -265,53 +302,3 @@ class _Wait:
         if self._waiting:
             self._stop_waiting()
             self._context.broker.consumer_sessions.close(self._subscription)
-
-
-@handles(LOCATE, 0, 0, needs=whole(READ, TOPIC, "topic"))
-def locate(context: Context, request: Message) -> Body:
-    try:
-        partition = context.broker.partition(request.topic, request.partition)
-    except ProtocolError as error:
-        return {"error_code": error.code} | _explained(context, error.code, error)
-    answer = {
-        "topic_id": partition.topic_id,
-        "leader_epoch": partition.leader_epoch,
-        "log_start_offset": partition.log_start_offset,
-        "high_watermark": partition.high_watermark,
-        "last_stable_offset": partition.last_stable_offset,
-        "machine": machine_identity() if context.broker.gate.shows_files else "",
-    }
-    if not partition.log_start_offset <= request.start_offset <= partition.log_end_offset:
-        return answer | {"error_code": ErrorCode.offset_out_of_range}
-    if not partition.knows_watermark and request.end_offset > partition.visible_end(request.isolation_level):
-        return answer | {"error_code": ErrorCode.offset_not_available}  # rather than an end that has gone backwards
-    if not context.broker.gate.shows_files:  # no machine is the reader's, so it fetches
-        return answer | {"next_offset": request.start_offset}
-    try:
-        return answer | _ranges(partition, request)
-    except LogError as error:
-        return answer | {"error_code": error.error_code} | _explained(context, error.error_code, error)
-
-
-def _explained(context: Context, code: int, error: Exception) -> Body:
-    """A storage error names files, so only a reader who may see those is told."""
-    told = code == ErrorCode.kafka_storage_error and context.broker.gate.shows_files
-    return {"error_message": str(error)} if told else {}
-
-
-def _ranges(partition: Partition, request: Message) -> Body:
-    log, start, visible_end = partition.log, request.start_offset, partition.visible_end(request.isolation_level)
-    end = min(request.end_offset, visible_end)
-    if end <= start:
-        return {"next_offset": start}
-    ranges = log.ranges(start, end, request.max_bytes)
-    next_offset = min(ranges[-1].next_offset, end) if ranges else end
-    aborted = log.aborted_transactions(start, next_offset) if request.isolation_level == READ_COMMITTED else []
-    return {
-        "next_offset": next_offset,
-        "ranges": [
-            {"path": str(r.path), "device": r.device, "inode": r.inode, "position": r.position, "length": r.length}
-            for r in ranges
-        ],
-        "aborted_transactions": [{"producer_id": a.producer_id, "first_offset": a.first_offset} for a in aborted],
-    }

@@ -4,6 +4,10 @@ import asyncio
 from collections import Counter
 
 from emberlog_broker.log.errors import LogError
+from emberlog_broker.remote import ranges
+from emberlog_broker.remote.cache import when_loaded
+from emberlog_broker.remote.store import RemoteError
+from emberlog_broker.remote.tier import RemoteTier
 from emberlog_broker.replication.partition import Partition
 from emberlog_broker.server.broker import Broker
 from emberlog_broker.server.handler import Body, Context, Message, handles
@@ -29,7 +33,7 @@ async def list_offsets(context: Context, request: Message) -> Body:
             if asked[topic.name, wanted.partition_index] > 1:
                 answer: Body = {"error_code": ErrorCode.invalid_request}
             else:
-                answer = _answer(context, topic.name, wanted, request.isolation_level)
+                answer = await _answer(context, topic.name, wanted, request.isolation_level)
             answers.append(answer | {"partition_index": wanted.partition_index})
             if wanted.timestamp not in (LATEST, EARLIEST):
                 await asyncio.sleep(0)  # a search reads the disk: let others in between
@@ -37,13 +41,14 @@ async def list_offsets(context: Context, request: Message) -> Body:
     return {"topics": topics}
 
 
-def _answer(context: Context, topic: str, wanted: Message, isolation_level: int) -> Body:
+async def _answer(context: Context, topic: str, wanted: Message, isolation_level: int) -> Body:
     if wanted.timestamp < 0 and context.version < _FIRST_VERSION_WITH.get(wanted.timestamp, context.version + 1):
         return {"error_code": ErrorCode.unsupported_version}
     try:
         partition = context.broker.partition(topic, wanted.partition_index)
         partition.check_epoch(wanted.current_leader_epoch)
-        found = _find(partition, wanted.timestamp, partition.visible_end(isolation_level))
+        tier = context.broker.remote
+        found = await when_loaded(lambda: _find(partition, tier, wanted.timestamp, isolation_level))
         if not partition.knows_watermark and (wanted.timestamp in (LATEST, MAX_TIMESTAMP) or not found):
             known = context.version >= _FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE
             return {"error_code": ErrorCode.offset_not_available if known else ErrorCode.leader_not_available}
@@ -51,22 +56,32 @@ def _answer(context: Context, topic: str, wanted: Message, isolation_level: int)
     except ProtocolError as error:
         return {"error_code": error.code}
     except LogError as error:
+        if isinstance(error, RemoteError):
+            context.broker.remote.report(f"reading {partition.log}", error)
         return {"error_code": error.error_code}
 
 
-def _find(partition: Partition, timestamp: int, end: int) -> Body:
-    log = partition.log
+def _find(partition: Partition, tier: RemoteTier, timestamp: int, isolation_level: int) -> Body:
+    partition.check_open()
+    log, remote, end = partition.log, partition.state.remote, partition.visible_end(isolation_level)
+    has_remote_part = partition.log_start_offset < log.log_start_offset
     if timestamp == LATEST:
         return {"offset": end, "leader_epoch": partition.leader_epoch}
+    if timestamp == EARLIEST and has_remote_part:
+        return {"offset": remote.start}
     if timestamp in (EARLIEST, EARLIEST_LOCAL):
         epoch = log.epochs.epoch_at(log.log_start_offset)
         return {"offset": log.log_start_offset, "leader_epoch": partition.leader_epoch if epoch is None else epoch}
     if timestamp == LATEST_TIERED:
-        return {}
-    found = log.offset_of_max_timestamp(end) if timestamp == MAX_TIMESTAMP else log.offset_for_timestamp(timestamp, end)
-    if found is None:
-        return {}
-    return found._asdict()
+        return {} if remote.is_empty else {"offset": remote.end - 1}
+    if timestamp == MAX_TIMESTAMP:
+        found = log.offset_of_max_timestamp(end)
+        if has_remote_part and (largest := tier.reader(partition).max_timestamp()) >= (found.timestamp if found else 0):
+            found = tier.reader(partition).offset_for_timestamp(largest)
+    else:
+        found = tier.reader(partition).offset_for_timestamp(timestamp) if has_remote_part else None
+        found = found or log.offset_for_timestamp(timestamp, end)
+    return found._asdict() if found else {}
 
 
 def _refuse_epochs(topic: Message, error: ProtocolError) -> Body:
@@ -132,6 +147,11 @@ async def _delete(broker: Broker, topic: str, wanted: Message, timeout_ms: int) 
     offset = partition.high_watermark if wanted.offset == _HIGH_WATERMARK else wanted.offset
     if offset < 0:
         raise ProtocolError(ErrorCode.offset_out_of_range)
+    is_tiered = partition.log.config.remote_storage_enable or not partition.state.remote.is_empty
+    if is_tiered and offset <= partition.high_watermark:
+        await partition.flush()  # or a loss of power could end the log below its start
+        await ranges.trim(broker.controller, partition, max(offset, partition.log_start_offset))
+        partition.check_open()
     await broker.tasks.run_steps(broker.directory.delete_records(partition.log, offset))
     await partition.log_start_replicated(timeout_ms)
     return partition.log_start_offset

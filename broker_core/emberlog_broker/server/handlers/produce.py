@@ -137,7 +137,7 @@ class _Producing:
             "index": data.index,
             "base_offset": base_offset,
             "log_append_time": append_time,
-            "log_start_offset": log.log_start_offset,
+            "log_start_offset": partition.log_start_offset,
         }
         if last_offset >= log.high_watermark and (acks == _ALL or (acks == 1 and log.needs_flush)):
             self.uncommitted.append((partition, last_offset, answer))

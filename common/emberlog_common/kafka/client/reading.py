@@ -8,12 +8,13 @@ from uuid import UUID
 
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
+from emberlog_common.kafka.client.objects import read_blocks
 from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
 from emberlog_common.kafka.records.compression import Buffer
 
-LATEST, EARLIEST = -1, -2
+LATEST, EARLIEST, EARLIEST_LOCAL = -1, -2, -4
 
 _CONSUMER = -1
 _MAYBE_DELETED = (ErrorCode.unknown_topic_or_partition, ErrorCode.unknown_topic_id, ErrorCode.inconsistent_topic_id)
@@ -56,7 +57,8 @@ def list_offsets(cluster: Cluster, times: Mapping[TopicPartition, int], committe
             for topic, indexes in topics.items()
         ]
         request = {"replica_id": _CONSUMER, "isolation_level": int(committed), "topics": wanted}
-        for topic in leader.call(kafka_api("list_offsets"), 6, request).topics:
+        version = 8 if EARLIEST_LOCAL in times.values() else 6
+        for topic in leader.call(kafka_api("list_offsets"), version, request).topics:
             for answer in topic.partitions:
                 partition = TopicPartition(topic.name, answer.partition_index)
                 raise_on_error(answer.error_code, str(partition))
@@ -130,7 +132,7 @@ def fetch(
 def read_directly(
     cluster: Cluster, partition: TopicPartition, topic_id: UUID | None, offsets: range, max_bytes: int, committed: bool
 ) -> Chunk | None:
-    """Reads the leader's own files. None if they are out of reach or no longer the files that it named."""
+    """Reads the leader's own files or objects. None if they are out of reach or no longer those that it named."""
     leader = cluster.leader(partition)
     # Files know nothing of ACLs, so a client that has said who it is reads over the wire.
     if not leader.supports(LOCATE) or cluster.connection.credentials.broker.protocol != "PLAINTEXT":
@@ -149,7 +151,10 @@ def read_directly(
     if topic_id and answer.topic_id and answer.topic_id != topic_id:
         raise_on_error(ErrorCode.inconsistent_topic_id, str(partition))
     raise_on_error(answer.error_code, str(partition), answer.error_message)
-    batches = read_ranges(answer.ranges) if answer.machine == machine_identity() else None
+    if answer.url:
+        batches = read_blocks(answer.url, answer.blocks)
+    else:
+        batches = read_ranges(answer.ranges) if answer.machine == machine_identity() else None
     if batches is None:
         return None
     aborted = [(each.producer_id, each.first_offset) for each in answer.aborted_transactions]

@@ -1,6 +1,7 @@
 """Messages of our own, with API keys from 10000 up.
 
-Locate tells where on the leader's disk a range of committed offsets lies, for readers on the same machine.
+Locate tells where on the leader's disk a range of committed offsets lies, for readers on the same machine, or where in
+the object store.
 
 In the exactly-once sink, tasks begin attempts, and the driver commits the winners of a batch in one step. Its three
 calls go to the sink id's transaction coordinator, and may be retried. SinkAudit and HoldCommits are about
@@ -47,6 +48,13 @@ LOCATE = Api.extension(
         ),
         Field("aborted_transactions", (Field("producer_id", "int64"), Field("first_offset", "int64")), array=True),
         Field("error_message", "string", nullable=True, tag=0),
+        Field("url", "string", nullable=True, tag=1),  # of an object that holds the offsets, in place of `ranges`
+        Field(
+            "blocks",
+            (Field("position", "int64"), Field("length", "int32"), Field("crc32c", "uint32")),
+            array=True,
+            tag=2,
+        ),
     ),
 )
 _CALLER = (
