@@ -29,6 +29,7 @@ BENCHMARKS = {
     "startup": "starting:startup",
     "partitions": "scaling:partitions",
     "log_size": "scaling:log_size",
+    "tiering": "tiering:tiering",
     "outage": "outage:outage",
     "orders": "orders:orders",
     "payments": "payments:payments",

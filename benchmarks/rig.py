@@ -49,8 +49,8 @@ class Rig:
     def new_folder(self) -> Path:
         return self.folder / str(next(_folders))
 
-    def emberlog(self, nodes: int = 1) -> Servers:
-        return EmberlogServers(self.new_folder(), nodes)
+    def emberlog(self, nodes: int = 1, settings: dict[str, str] | None = None) -> Servers:
+        return EmberlogServers(self.new_folder(), nodes, settings)
 
     def kafka(self, nodes: int = 1, heap_megabytes: int | None = None) -> Servers:
         return KafkaServers(self.new_folder(), nodes, heap_megabytes)

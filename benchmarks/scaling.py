@@ -11,7 +11,7 @@ from benchmarks.load import payload
 from benchmarks.results import FLAT, Comparison, in_turns
 from benchmarks.rig import Rig
 from benchmarks.servers import Servers
-from benchmarks.starting import write_one_record
+from benchmarks.starting import restart
 from benchmarks.wire import Connection
 
 _TOPIC = "log"
@@ -52,14 +52,7 @@ class _Log:
         self._times, self._offsets = range(times[0], times[-1] + 1), range(batches * some.records_per_batch)
 
     def restart(self) -> float:
-        """From the signal to the next acknowledged record."""
-        started = time.perf_counter()
-        self._servers.brokers[1].stop()
-        assert self._servers.brokers[1].process.returncode == 0
-        self._servers.start(1)
-        self._servers.wait_until_listening()
-        write_one_record(self._servers, _TOPIC)
-        return time.perf_counter() - started
+        return restart(self._servers, _TOPIC)
 
     def seek_by_offset(self) -> float:
         return self._seek(self._offsets, lambda _, offset: offset)

@@ -138,10 +138,10 @@ class Servers:
 
 
 class EmberlogServers(Servers):
-    def __init__(self, folder: Path, nodes: int) -> None:
+    def __init__(self, folder: Path, nodes: int, settings: dict[str, str] | None = None) -> None:
         super().__init__(folder)
         self.addresses = {node_id: f"127.0.0.1:{lasting_port()}" for node_id in range(1, nodes + 1)}
-        self._settings = dict(_BOTH)
+        self._settings = _BOTH | (settings or {})
 
     def prepare(self) -> None:
         if len(self.addresses) > 1:

@@ -28,6 +28,17 @@ def _first_start(new_servers: Callable[[], Servers]) -> float:
         return time.perf_counter() - started
 
 
+def restart(servers: Servers, topic: str) -> float:
+    """From the signal to the next acknowledged record."""
+    started = time.perf_counter()
+    servers.brokers[1].stop()
+    assert servers.brokers[1].process.returncode == 0
+    servers.start(1)
+    servers.wait_until_listening()
+    write_one_record(servers, topic)
+    return time.perf_counter() - started
+
+
 def write_one_record(servers: Servers, topic: str) -> None:
     with closing(Connection(servers.bootstrap, topic)) as connection:
 

@@ -4,9 +4,11 @@ import os
 import random
 import time
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
+from emberlog_broker.remote.uploads import upload_of
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
@@ -15,6 +17,7 @@ from tests.support.cluster import Cluster
 from tests.support.commands import Commands
 from tests.support.history import violations
 from tests.support.logs import decode
+from tests.support.tiering import TIERED, flaky_bucket, tiering
 from tests.support.waiting import wait_for
 from tests.support.workload import Workload
 
@@ -30,6 +33,7 @@ SETTINGS = {
     "log.segment.bytes": 2**20,
     "log.scrub.interval.ms": 1000,
 }
+TIERED_TOPIC = "right"
 
 
 def schedule(chance):
@@ -41,7 +45,10 @@ def schedule(chance):
 
 
 def stored_log(folder):
-    stored = b"".join(path.read_bytes() for path in sorted(folder.glob("*.log")))
+    try:
+        stored = b"".join(path.read_bytes() for path in sorted(folder.glob("*.log")))
+    except FileNotFoundError:  # a segment has just left the disk
+        return stored_log(folder)
     if folder.name.startswith("__"):  # each replica compacts a coordinator's log at a moment of its own
         return frozenset({record.key: record for record in decode(stored)}.values())
     return stored
@@ -52,10 +59,23 @@ def stored_logs(member):
     return {folder.name: stored_log(folder) for folder in folders}
 
 
+def are_equal(name, logs):
+    if name.startswith(TIERED_TOPIC) and None not in logs:  # each replica keeps a tail of its own length
+        return all(max(logs, key=len).endswith(log) and log for log in logs)
+    return len(set(logs)) == 1
+
+
 def unequal_replicas(cluster):
     logs = [stored_logs(member) for member in cluster]
     assert logs[0]
-    return [name for name in set().union(*logs) if len({log.get(name) for log in logs}) > 1]
+    return [name for name in set().union(*logs) if not are_equal(name, [log.get(name) for log in logs])]
+
+
+def has_garbage(names):
+    """Whether an upload lacks its index, or does not begin where the one before it ends."""
+    uploads = sorted({(name.partition("/v1/")[0], upload_of(name)) for name in names})
+    overlap = any(a[0] == b[0] and a[1].end != b[1].start for a, b in pairwise(uploads))
+    return overlap or len(uploads) != sum(name.endswith(".json") for name in names)
 
 
 def check(cluster, workload):
@@ -76,8 +96,12 @@ def check(cluster, workload):
 def test_no_fault_loses_repeats_or_tears_anything(tmp_path):
     chance = random.Random(SEED)
     kinds = schedule(chance)
-    with Cluster(tmp_path, settings=SETTINGS, links=True) as cluster:
-        with Workload(cluster.bootstrap_servers, SEED) as workload:
+    tiered = {TIERED_TOPIC: TIERED | {"segment.bytes": "8000", "local.retention.bytes": "8000"}}
+    with (
+        flaky_bucket() as bucket,
+        Cluster(tmp_path, settings=SETTINGS | tiering(bucket.url, interval_ms=250), links=True) as cluster,
+    ):
+        with Workload(cluster.bootstrap_servers, SEED, tiered) as workload:
             workload.wait_for_progress()
             for number, fault in enumerate(kinds, start=1):
                 victim = cluster[chance.randint(1, 3)]
@@ -92,6 +116,10 @@ def test_no_fault_loses_repeats_or_tears_anything(tmp_path):
                     workload.wait_for_progress()
             workload.wait_for_progress()
         log = check(cluster, workload)
+        for row in Commands(cluster.bootstrap_servers).json("topic", "describe", TIERED_TOPIC)["partitions"]:
+            assert row["log_start_offset"] == 0 < row["local_start_offset"]
+        bucket.link.share = 0
+        wait_for(lambda: not has_garbage(bucket.names()))
     print(dict(Counter(fault.__name__ for fault in kinds)), workload.history.tally(), sep="\n")
     print(f"{len(log)} records, {len(workload.history.reads)} reads; errors shown: {Counter(workload.errors)}")
 

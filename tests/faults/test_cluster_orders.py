@@ -1,51 +1,23 @@
 """The order job on three brokers whose leaders are killed, and again from a backup taken in mid-stream."""
 
-import os
 import shutil
-import subprocess
-import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-from emberlog import App, LocalStack
+from emberlog import LocalStack
 from emberlog_common.kafka.connection import Connection
 from emberlog_orders import model
-from emberlog_orders.publishing import follow
 from emberlog_registry.server import RegistryThread
 from tests.support import faults
 from tests.support.cluster import Cluster
 from tests.support.commands import Commands
-from tests.support.processes import QUICK_JVM
+from tests.support.order_job import job, statuses
 from tests.support.samples import ORDER_KINDS, order_sample
 from tests.support.waiting import wait_for
 
-ROOT = Path(__file__).parents[2]
 BATCH = 250
 
 pytestmark = pytest.mark.slow
-
-
-@contextmanager
-def job(folder, stack, checkpoint, batch_size):
-    submit = [sys.executable, "-m", "emberlog", "submit", "--driver-java-options", QUICK_JVM]
-    options = [*stack, "--checkpoint", checkpoint, "--max-offsets-per-trigger", str(batch_size), "--once"]
-    with (folder / "job.txt").open("w") as output:
-        command = [*submit, ROOT / "jobs" / "order_validation.py", *options]
-        no_second_chance = os.environ | {"EMBERLOG_MAX_RESTARTS": "0"}
-        process = subprocess.Popen(command, cwd=folder, env=no_second_chance, stdout=output, stderr=output)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        process.wait()
-
-
-def statuses(servers, registry_url):
-    """As the oracle gives them. A status written twice would be there twice."""
-    found = follow(App("reader", bootstrap_servers=servers, registry_url=registry_url), model.STATUS)
-    return sorted([s["id"], s["status"], "+".join(sorted(one["check"] for one in s["failed_checks"]))] for s in found)
 
 
 @pytest.mark.timeout(900)

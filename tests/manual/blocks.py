@@ -43,6 +43,7 @@ ROWS = [
     ("sql", "test_a_query", ["order_status"]),
     ("sql", "test_a_watermark", ["SELECT page"]),
     ("sql", "test_a_stream_job", ["app.read"]),
+    ("tiering", "test_a_tiered_topic", ["--remote-storage"]),
     ("transactions", "test_a_transaction", ["init_transactions"]),
     ("validators", "test_a_keyed_validator", ["class Velocity", "Harness"]),
     ("validators", "test_a_look_up", ["Lookup"]),

@@ -123,6 +123,10 @@ def test_a_production_brokers_settings(blocks):
     assert BrokerSettings(parse_properties(*blocks)).without_effect == []
 
 
+def test_a_tiered_topic(blocks, reader, tmp_path):
+    assert "local_start_offset" in reader.shell(blocks[0].replace("s3://shop/history", tmp_path.as_uri()))[-1].lower()
+
+
 def test_backing_up(blocks, reader):
     reader.run("produce", "orders", stdin="kept\n")
     reader.shell(*blocks)

@@ -61,7 +61,10 @@ def _damaged(cluster, victim, meanwhile):
     """Damages a segment, and waits for its repair. The brokers must scrub often."""
     cluster.wait_until_in_sync()
     with meanwhile:
-        segment = _CHANCE.choice([path for path in sorted(victim.data.glob("*/*.log")) if path.stat().st_size])
+        # A tiered partition's segment might leave the disk before anything reads it.
+        tiered = {note.parent for note in victim.data.glob("*/remote-range.json")}
+        segments = (path for path in sorted(victim.data.glob("*/*.log")) if path.parent not in tiered)
+        segment = _CHANCE.choice([path for path in segments if path.stat().st_size])
         harms = DAMAGE | {"flipped": lambda path, _: flip(path, _FIRST_RECORD)}
         print(kind := _CHANCE.choice(list(harms)), segment)
         repaired = f"repaired {segment.parent.name}\n"

@@ -1,8 +1,12 @@
 """Links between a test's own processes, which the test can cut."""
 
 import asyncio
+import random
 import threading
+from collections import Counter
 from contextlib import suppress
+
+_REFUSAL = b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 class Link:
@@ -50,6 +54,29 @@ class Link:
             writer.close()
 
 
+class FlakyHttpLink(Link):
+    """It delays, refuses or cuts short a share of the requests and of the answers."""
+
+    def __init__(self, loop, target_port):
+        self.share, self.harms, self._chance = 0.25, Counter(), random.Random(20)
+        super().__init__(loop, target_port)
+
+    async def _carry(self, reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(1 << 18):
+                is_answer = data.startswith(b"HTTP/1.1 ")
+                if (is_answer or b" HTTP/1.1\r\n" in data) and self._chance.random() < self.share:
+                    self.harms[harm := self._chance.choice(["delay", "cut", "refusal" if is_answer else "cut"])] += 1
+                    if harm == "delay":
+                        await asyncio.sleep(self._chance.random() / 2)
+                    else:
+                        writer.write(_REFUSAL if harm == "refusal" else data[: self._chance.randrange(len(data))])
+                        break
+                writer.write(data)
+                await writer.drain()
+        writer.close()
+
+
 class Proxy:
     """The thread that carries the links."""
 
@@ -58,8 +85,8 @@ class Proxy:
         self._thread = threading.Thread(target=self._loop.run_forever, name="proxy", daemon=True)
         self._thread.start()
 
-    def link(self, target_port):
-        self._links.append(Link(self._loop, target_port))
+    def link(self, target_port, kind=Link):
+        self._links.append(kind(self._loop, target_port))
         return self._links[-1]
 
     def close(self):

@@ -31,7 +31,8 @@ _BOOKMARK = ("left", 0)  # each transaction commits its own number as a group's 
 class Workload:
     """An idempotent producer, a transactional one, an exactly-once sink and a consumer group, on the same topics."""
 
-    def __init__(self, bootstrap_servers, seed=0):
+    def __init__(self, bootstrap_servers, seed=0, topic_configs=None):
+        self._topic_configs = topic_configs or {}
         self.history, self.errors, self.progress = History(), [], Counter()
         self.servers, self._seed, self._stop = bootstrap_servers, seed, threading.Event()
         self._common = {
@@ -45,7 +46,8 @@ class Workload:
 
     def __enter__(self):
         admin = AdminClient(self._common)
-        for created in admin.create_topics([NewTopic(topic, PARTITIONS, 3) for topic in TOPICS]).values():
+        topics = [NewTopic(topic, PARTITIONS, 3, config=self._topic_configs.get(topic, {})) for topic in TOPICS]
+        for created in admin.create_topics(topics).values():
             created.result()
         self._threads = ThreadPoolExecutor()
         self._clients = [self._threads.submit(one) for one in (self._write, self._transact, self._sink, self._read)]

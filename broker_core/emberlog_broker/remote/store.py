@@ -16,7 +16,6 @@ from emberlog_common.files import make_directory, sync, write_atomically
 if TYPE_CHECKING:
     from obstore.store import S3Store
 
-_REQUEST_TIMEOUT = timedelta(seconds=60)
 _LINK_LIFE = timedelta(minutes=1)
 _NAMES_PER_PAGE = 1000
 
@@ -43,9 +42,7 @@ class ObjectStore:
             if self.folder:
                 self._store = LocalStore(self.folder, automatic_cleanup=True)
             else:
-                self._store = S3Store.from_url(
-                    self.url, client_options={"timeout": _REQUEST_TIMEOUT}, retry_config={"max_retries": 2}
-                )
+                self._store = S3Store.from_url(self.url, retry_config={"max_retries": 2})
 
     async def put(self, name: str, data: bytes) -> None:
         """Returns when the store has given the same bytes back."""

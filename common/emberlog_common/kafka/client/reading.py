@@ -95,6 +95,9 @@ def read_chunk(
             return chunk or fetch(cluster, partition, topic_id, offsets.start, max_bytes, committed)
         except ProtocolError as refusal:
             doubts += refusal.code in _MAYBE_DELETED
+            if refusal.code is ErrorCode.kafka_storage_error:
+                hint = f"{refusal} (reading from offset {offsets.start}; the broker's log has the cause)"
+                raise ProtocolError(refusal.code, hint) from None
             if refusal.code is ErrorCode.offset_out_of_range or doubts == _DOUBTS:
                 return None
             raise
