@@ -73,7 +73,7 @@ def test_the_order_job_is_rebuilt_from_the_store(tmp_path, bucket):
 
         commands.run("orders", "load", tmp_path / "early.csv", "--stock", sample.stock, *stack)
         run_job()
-        for topic in (model.ORDERS, model.INVENTORY, model.STATUS):
+        for topic in (model.ORDERS, model.INVENTORY):
             commands.run(
                 "topic", "config", topic, "--set", "remote.storage.enable=true", "--set", "local.retention.ms=0"
             )

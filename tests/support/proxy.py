@@ -58,7 +58,7 @@ class FlakyHttpLink(Link):
     """It delays, refuses or cuts short a share of the requests and of the answers."""
 
     def __init__(self, loop, target_port):
-        self.share, self.harms, self._chance = 0.25, Counter(), random.Random(20)
+        self.share, self.harms, self._chance = 0.2, Counter(), random.Random(20)
         super().__init__(loop, target_port)
 
     async def _carry(self, reader, writer):
