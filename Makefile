@@ -40,6 +40,7 @@ soak: setup
 	EMBERLOG_FUZZ_FACTOR=$(FUZZ_FACTOR) $(PYTEST) --timeout 3600 -k test_fuzz.py
 	EMBERLOG_KILL_ROUNDS=$(KILL_ROUNDS) EMBERLOG_FAULTS=$(FAULTS) EMBERLOG_FAULT_SEED=$(FAULT_SEED) $(PYTEST) -m slow tests/faults
 	$(PYTEST) --timeout 3600 tests/released/rolling_upgrade.py
+	$(PYTEST) --timeout 3600 tests/versions/matrix.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from emberlog_common.files import DIRECTORY_MODE, open_private
 from emberlog_common.kafka.connection import VARIABLE, client_file_path
 from emberlog_common.signals import stop_requests
 from emberlog_connectors.spark.launching import require_java, spark_environment
+from emberlog_connectors.spark.locations import is_url
 from emberlog_connectors.spark.settings import is_local, job_java_options
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def write_template(directory: Path) -> list[str]:
 
 def spark_submit(arguments: list[str], log: Path) -> int:
     """Returns the exit status. Spark's own output goes to `log`, and only its errors are shown."""
-    if not arguments[0].startswith("-") and "://" not in arguments[0] and not Path(arguments[0]).is_file():
+    if not arguments[0].startswith("-") and not is_url(arguments[0]) and not Path(arguments[0]).is_file():
         raise EmberlogError(f"{arguments[0]}: there is no such file")
     require_java()
     environment = os.environ | spark_environment(local=is_local(_master(arguments)), java_options=job_java_options())

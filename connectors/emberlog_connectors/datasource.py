@@ -16,6 +16,7 @@ from pyspark.sql.datasource import (
 from pyspark.sql.types import StructType
 
 from emberlog_connectors.errors import OptionError
+from emberlog_connectors.spark.support import require_spark
 from emberlog_connectors.spark_internals.workers import freeze_imports
 
 if TYPE_CHECKING:
@@ -31,6 +32,10 @@ FORMAT = "emberlog"
 class EmberlogSource(DataSource):
     # Spark pickles this object after `schema`, so the reader uses the very schemas that the DataFrame was typed by.
     _formats: dict[str, Format] | None = None
+
+    def __init__(self, options: dict[str, str]) -> None:
+        require_spark()
+        super().__init__(options)
 
     @classmethod
     def name(cls) -> str:

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from emberlog_common import logs
@@ -16,7 +18,9 @@ from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_common.signals import stop_requests
 from emberlog_connectors.formats import Format
+from emberlog_connectors.spark.locations import is_url
 from emberlog_connectors.spark.settings import job_java_options
+from emberlog_connectors.spark.support import require_driver, require_spark
 from emberlog_pipelines.api.keys import Fields, id_name
 from emberlog_pipelines.api.validators import Check
 from emberlog_pipelines.planning.declarations import checked_validators
@@ -29,6 +33,8 @@ from emberlog_registry.client import without_password
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession
 
+    from emberlog_connectors.spark.running import Supervised
+    from emberlog_pipelines.runtime.background import AppRun
     from emberlog_pipelines.runtime.streams import Streams
 
 # Set by a tool that loads a job's file for its App: it is called in place of running that App.
@@ -50,7 +56,7 @@ class App:
         name: Names the checkpoint, the App's own topics, and the consumer group that shows its lag.
         spark: A session of your own. By default, `session()` is called when Spark is first needed.
         config: A TOML file like conf/app.toml. By default, the one that EMBERLOG_CONFIG names.
-        checkpoint: A path or a Hadoop URL. By default, `emberlog-data/checkpoints/<name>`.
+        checkpoint: A path, or a Hadoop URL such as `s3a://bucket/shop`. By default, `emberlog-data/checkpoints/<name>`.
         bootstrap_servers: The broker's address. By default, that of `emberlog up`.
         registry_url: The schema registry's URL. By default, that of `emberlog up`.
         max_offsets_per_trigger: The most records in a micro-batch: 100,000 by default.
@@ -96,12 +102,13 @@ class App:
         self.name = name
         self.bootstrap_servers, self.registry_url = self._settings.bootstrap_servers, self._settings.registry_url
         location = os.fspath(checkpoint or f"{self._settings.checkpoints}/{name}")
-        self.checkpoint = location if "://" in location else str(Path(location).absolute())
+        self.checkpoint = location if is_url(location) else str(Path(location).absolute())
         self._validation: Validation | None = None
         self._streams: Streams | None = None
 
     @property
     def spark(self) -> SparkSession:
+        self._check_spark()
         from emberlog_connectors.spark.session import open_session, register
 
         self._spark = register(self._spark) if self._spark else open_session(self.name, {}, None, job_java_options())
@@ -235,6 +242,33 @@ class App:
         """
         if instead := instead_of_running.get():
             return instead(self)
+        validation = self._before_running(quiet)
+        with stop_requests() as stop:
+            self._drive(validation, once, quiet, stop, [])
+        if once and stop.is_set():
+            raise KeyboardInterrupt
+        return None
+
+    def start(self, *, once: bool = False, quiet: bool = False) -> AppRun:
+        """Runs the App in the background, as a notebook needs. `once` and `quiet` are as for `run`.
+
+        It returns once the queries have started, with a handle that has `status`, `error`, `stop()` and
+        `wait(timeout)`. Like `run`, it first stops an App of the same name that this process has started.
+
+        Raises:
+            EmberlogError: The App can't start.
+        """
+        from emberlog_pipelines.runtime.background import AppRun
+
+        if instead := instead_of_running.get():
+            instead(self)
+            raise DefinitionError(f"{self.name} was loaded by a tool, and is not to be started")
+        validation = self._before_running(quiet)
+        self._spark = self.spark  # only the main thread can hold Ctrl-C back while the JVM starts
+        return AppRun(self.name, partial(self._drive, validation, once, quiet))
+
+    def _before_running(self, quiet: bool) -> Prepared | None:
+        self._check_spark()
         if not quiet:
             registry = without_password(self.registry_url)
             where = f"broker {self.bootstrap_servers}, registry {registry}, checkpoint {self.checkpoint}"
@@ -243,17 +277,26 @@ class App:
             warn_of_disorder(validation.planned.plan, self._settings)
             warn_of_empty_lookups(validation.planned.plan, self._settings.connection)
 
+        from emberlog_pipelines.runtime.background import stop_earlier_run
+
+        stop_earlier_run(self.name)
+        return validation
+
+    def _drive(
+        self, validation: Prepared | None, once: bool, quiet: bool, stop: Event, queries: list[Supervised]
+    ) -> None:
+        """Fills `queries`, for another thread to watch."""
         from emberlog_connectors.spark.running import Supervised, supervise
         from emberlog_pipelines.runtime.description import announced, describe
         from emberlog_pipelines.runtime.driver import Driver
         from emberlog_pipelines.runtime.monitoring.monitor import JobMonitor
 
-        with stop_requests() as stop, JobMonitor(self._settings) as monitor:
+        with JobMonitor(self._settings) as monitor:
             if monitor.url and not quiet:
                 logs.say(f"{self.name}: metrics at {monitor.url}/metrics")
             driver = Driver(self.spark, self.name, self.checkpoint, self._settings, stop)
             starts = driver.take_charge(validation, self._streams.queries if self._streams else {}, once)
-            queries = [Supervised(name, start, self._settings.max_restarts) for name, start in starts.items()]
+            queries += [Supervised(name, start, self._settings.max_restarts) for name, start in starts.items()]
             plan = validation.planned.plan if validation else None
             graph = describe(self._validation, plan, self._streams.queries if self._streams else ())
             with announced(self.name, self._settings.connection, graph), monitor.watching(self.spark, plan, queries):
@@ -261,9 +304,10 @@ class App:
                     driver.run_validation(plan, self._validation.validators, queries, once)
                 else:
                     supervise(queries, stop, driver.check)
-        if once and stop.is_set():
-            raise KeyboardInterrupt
-        return None
+
+    def _check_spark(self) -> None:
+        require_spark()
+        require_driver(self._spark, "an App", "it reads and writes its checkpoint through the driver's JVM")
 
     def _declared(self) -> Validation:
         if self._validation is None:
@@ -271,6 +315,7 @@ class App:
         return self._validation
 
     def _open_streams(self) -> Streams:
+        self._check_spark()
         from emberlog_pipelines.runtime.driver import source_options
         from emberlog_pipelines.runtime.streams import Streams
 

@@ -33,6 +33,7 @@ ROWS = [
     ("formats", "test_typed_columns", ["schema.registry.url", "key.format"]),
     ("groups", "test_a_consumer", ["Consumer("]),
     ("http", "test_a_secured_registry", ["emberlog passwd"]),
+    ("notebooks", "test_an_app_in_the_background", ["app.start()"]),
     ("operations", "test_a_secured_stack", ["emberlog passwd"]),
     ("operations", "test_a_cluster_on_one_machine", ["emberlog up --brokers"]),
     ("operations", "test_a_production_brokers_settings", ["node.id"]),

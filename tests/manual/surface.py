@@ -18,6 +18,7 @@ from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.pruning import PRUNING_OPTION
 from emberlog_connectors.source.rows import KafkaRowBuilder
 from emberlog_orders.service.routes import create_app
+from emberlog_pipelines.runtime.background import AppRun
 from emberlog_registry.rest.routes import router as registry_routes
 
 FILE = Path(__file__).with_name("surface.txt")
@@ -79,6 +80,8 @@ def _python(name, value):
     else:
         yield name + (_signature(value) if inspect.isfunction(value.__init__) else "")
         yield from _members(name, value)
+        if value is emberlog.App:
+            yield from _members(f"{name}.start()", AppRun)
 
 
 def _members(name, value):

@@ -50,3 +50,8 @@ def test_a_stream_job(blocks, reader):
     reader.fill("page-views", VIEW, VIEWS)
     reader.python(*blocks)
     assert [(each["page"], each["count"]) for each in reader.values("views-per-minute")] == [("/", 2)]
+
+
+def test_an_app_in_the_background(blocks, reader):
+    reader.register("orders", record("Order", id="string", paid="boolean"))
+    assert reader.python(*blocks)["job"].status == "stopped"

@@ -15,6 +15,12 @@ def get(url, **options):
     return _http.get(url, **options)
 
 
+def documented():
+    """The type and the labels of each metric on the monitoring page."""
+    rows = re.findall(r"^\| `(emberlog_\w+)` \| (\w+) \|([^|]*)\|", PAGE.read_text(), re.MULTILINE)
+    return {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows}
+
+
 class Scrape:
     def __init__(self, url, client=_http, **options):
         answer = client.get(f"{url}/metrics", **options).raise_for_status()
@@ -38,7 +44,5 @@ class Scrape:
             for family in self._families
             if family.name.startswith("emberlog_")
         }
-        rows = re.findall(r"^\| `(emberlog_\w+)` \| (\w+) \|([^|]*)\|", PAGE.read_text(), re.MULTILINE)
         wanted = tuple(f"emberlog_{prefix}_" for prefix in ("http", *prefixes))
-        listed = {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows}
-        assert served == {name: row for name, row in listed.items() if name.startswith(wanted)}
+        assert served == {name: row for name, row in documented().items() if name.startswith(wanted)}

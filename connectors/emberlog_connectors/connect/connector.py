@@ -40,6 +40,8 @@ from emberlog_connectors.connect.batch import (
 from emberlog_connectors.connect.disk import held, made_folder, whole_file
 from emberlog_connectors.formats.json_text import to_json
 from emberlog_connectors.spark.failures import noting_final_errors
+from emberlog_connectors.spark.locations import is_url
+from emberlog_connectors.spark.support import require_driver, require_spark
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -63,8 +65,8 @@ class Connector:
         source: A `FolderSource`, `TableSource` or `TopicSource`.
         sink: A `ParquetSink`, `TableSink`, `SearchSink` or `TopicSink`.
         delete_when: A Spark SQL condition. A row that meets it deletes its key from the sink.
-        checkpoint: A local or mounted folder. By default, `emberlog-data/checkpoints/<name>`.
-        dead_letters: The folder for bad rows. By default, `dead-letters` in the checkpoint.
+        checkpoint: A path or a Hadoop URL. By default, `emberlog-data/checkpoints/<name>`.
+        dead_letters: The folder for bad rows. By default, `dead-letters` in the checkpoint, if that is a path.
         poll_seconds: How often the source is asked for more.
         max_restarts: How often in a row a failed query starts again.
     """
@@ -87,43 +89,63 @@ class Connector:
             KeyboardInterrupt: A signal cut short a run with `once`.
         """
         self._check()
+        require_spark()
+        require_driver(spark, "a connector", "its sink runs in the driver's own Python process")
         source = self.source.open(self.name)
         with_notes(source.schema)
         warnings = source.warnings()
         checkpoints = os.environ.get("EMBERLOG_CHECKPOINTS") or defaults.CHECKPOINTS
-        folder = made_folder(self.checkpoint or f"{checkpoints}/{self.name}", "the checkpoint", private=True)
-        letters = folder / "dead-letters"
+        folder, remote = self.checkpoint or f"{checkpoints}/{self.name}", None
+        if not is_url(folder):
+            folder = made_folder(folder, "the checkpoint", private=True)
+            letters, holding = folder / "dead-letters", held(folder, source.identity)
+        elif self.dead_letters:
+            from emberlog_connectors.connect.remote_checkpoint import RemoteCheckpoint
+
+            spark = spark or self._session(None)
+            remote = RemoteCheckpoint(spark, os.fspath(folder))
+            holding = remote.held(source.identity, self._say)
+        else:
+            raise DefinitionError(f"the checkpoint {folder} is a URL, so set dead_letters to a folder for bad rows")
         if self.dead_letters:
             letters = made_folder(self.dead_letters, "dead_letters", private=True)
-        with held(folder, source.identity) as owner, self.sink.open(source.schema) as write:
+        with holding as owner, self.sink.open(source.schema) as write:
             for line in (f"{source.identity}, checkpoint {folder}", *warnings):
                 self._say(line)
             may_delete = source.has_tombstones or self.delete_when is not None
             delivery = Delivery(write, owner, letters, may_delete, not source.keeps_rows, self._say)
+            delivery.check_lease = remote.lease.check if remote else None
             interrupted = self._stream(source, delivery, folder, once, spark)
         self._say(f"{counted(delivery.rows, 'row')} written, {counted(delivery.letters, 'dead letter')}")
         if once and interrupted:
             raise KeyboardInterrupt
 
     def _stream(
-        self, source: OpenedSource, delivery: Delivery, folder: Path, once: bool, spark: SparkSession | None
+        self, source: OpenedSource, delivery: Delivery, folder: PathName, once: bool, spark: SparkSession | None
     ) -> bool:
         from emberlog_connectors.spark.running import Supervised, supervise
-        from emberlog_connectors.spark.session import register, session
+        from emberlog_connectors.spark.session import register
 
         with stop_requests() as stop:
             if spark is None:
-                spark = session(self.name, conf={"spark.sql.session.timeZone": "UTC"}, log=folder / "spark.log")
+                spark = self._session(f"{folder}/spark.log")
             start = self._starter(self._with_deletes(source.stream(register(spark))), delivery, folder, once)
             supervise([Supervised(self.name, start, self.max_restarts)], stop, lambda: self._say_news(source))
         return stop.is_set()
+
+    def _session(self, log: str | None) -> SparkSession:
+        from emberlog_connectors.spark.session import session
+
+        return session(self.name, conf={"spark.sql.session.timeZone": "UTC"}, log=log)
 
     def _say_news(self, source: OpenedSource) -> None:
         for line in source.news():
             self._say(line)
 
-    def _starter(self, rows: DataFrame, delivery: Delivery, folder: Path, once: bool) -> Callable[[], StreamingQuery]:
-        writer = rows.writeStream.queryName(self.name).option("checkpointLocation", str(folder / "spark"))
+    def _starter(
+        self, rows: DataFrame, delivery: Delivery, folder: PathName, once: bool
+    ) -> Callable[[], StreamingQuery]:
+        writer = rows.writeStream.queryName(self.name).option("checkpointLocation", f"{folder}/spark")
         writer = writer.foreachBatch(noting_final_errors()(lambda batch, number: delivery(batch.toArrow(), number)))
         if once:
             return writer.trigger(availableNow=True).start
@@ -166,8 +188,11 @@ class Delivery:
     counts: dict[int, tuple[int, int]] = field(default_factory=dict)  # of the last batch, which may be tried again
     rows: int = 0
     letters: int = 0
+    check_lease: Callable[[], None] | None = None
 
     def __call__(self, table: pa.Table, number: int) -> None:
+        if self.check_lease:
+            self.check_lease()
         bad, good = table.filter(table[ERROR].is_valid()), table.filter(table[ERROR].is_null())
         letters = [_letter(*row) for row in zip(*(bad[name].to_pylist() for name in (ORIGIN, ERROR, RAW)), strict=True)]
         keys, deleted = (good[name].combine_chunks() for name in (KEY, DELETED))

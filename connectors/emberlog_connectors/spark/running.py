@@ -20,6 +20,10 @@ from emberlog_connectors.spark_internals.signals import on_jvm_sigterm
 _MAX_PAUSE_SECONDS = 60
 _POLL_SECONDS = 0.1
 _POLLS_PER_FENCE_CHECK = 10
+_STARTING, _STOPPING = "it is starting", "it is stopping"
+
+# A query changes the session's settings while it starts, and Apps in the background may share a session.
+_one_start_at_a_time = threading.Lock()
 
 
 class Supervised:
@@ -30,7 +34,20 @@ class Supervised:
         self._query: StreamingQuery | None = None
         self._in_a_row, self._start_at = 0, 0.0
         self.failures = 0
-        self.trouble: str | None = "it is starting"  # why it is not running. It runs once a first trigger has ended
+        self.trouble: str | None = _STARTING  # why it is not running. It runs once a first trigger has ended
+
+    @property
+    def is_starting(self) -> bool:
+        return self.trouble == _STARTING
+
+    @property
+    def is_restarting(self) -> bool:
+        return self.trouble not in (None, _STARTING, _STOPPING)
+
+    @property
+    def has_started(self) -> bool:
+        """Tells whether the first try to start is over, however it went."""
+        return not self.is_starting or (self._query is not None and not self.is_opening_sources)
 
     @property
     def is_opening_sources(self) -> bool:
@@ -63,7 +80,7 @@ class Supervised:
         return Supervised(self.name, self._start, self._max_restarts)
 
     def stop(self) -> None:
-        self.trouble = "it is stopping"
+        self.trouble = _STOPPING
         if self._query is not None:
             with suppress(PySparkException, JvmError, OSError):
                 self._query.stop()
@@ -73,7 +90,8 @@ class Supervised:
 
     def _restart(self) -> None:
         try:
-            self._query = self._start()
+            with _one_start_at_a_time:
+                self._query = self._start()
         except BrokerUnavailableError as failure:
             self._failed(failure, Cause(f"{type(failure).__name__}: {failure}", is_final=False))
         except StreamingQueryException as failure:

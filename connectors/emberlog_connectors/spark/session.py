@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from weakref import WeakSet
 
-from pyspark import SparkConf
+from pyspark import SparkConf, SparkContext
 from pyspark.errors import AnalysisException
-from pyspark.sql import SparkSession
+from pyspark.sql import SparkSession, is_remote
 
 from emberlog_common.kafka.connection import VARIABLE, client_file_path
 from emberlog_connectors.datasource import EmberlogSource
@@ -19,6 +19,7 @@ from emberlog_connectors.lag import LISTENER_VARIABLE, LagListener
 from emberlog_connectors.source.tasks import CORES_VARIABLE
 from emberlog_connectors.spark import settings
 from emberlog_connectors.spark.launching import ensure_jvm
+from emberlog_connectors.spark.support import asks_for_connect, is_connect, require_spark
 from emberlog_connectors.spark_internals import jvm
 from emberlog_connectors.spark_internals.environment import share_shipped_code, worker_variables
 
@@ -42,8 +43,15 @@ def open_session(
     name: str | None, conf: Mapping[str, str], log: str | os.PathLike[str] | None, java_options: Sequence[str] = ()
 ) -> SparkSession:
     """`java_options` count only if this call starts a JVM with a local master."""
+    require_spark()
     given = dict(conf)
-    if jvm.running_context() is None:
+    if asks_for_connect(given):
+        running = SparkSession.getActiveSession() if is_remote() and "spark.remote" not in given else None
+        if running:  # the builder would ask for its address again
+            for key, value in given.items():
+                running.conf.set(key, value)
+            return register(running)
+    elif jvm.running_context() is None:
         with _interrupt_held():
             local = settings.is_local(given.get("spark.master", "local")) and "PYSPARK_SUBMIT_ARGS" not in os.environ
             ensure_jvm(given, java_options, local=local, log=Path(log) if log else None)
@@ -57,14 +65,32 @@ def open_session(
 
 
 def register(spark: SparkSession) -> SparkSession:
-    """Makes `format("emberlog")` known to your own session `spark`, has its queries publish lag, and returns it."""
-    # Spark looks a Python format up in the calling thread's active session, and a new thread has none.
-    jvm.activate(spark)
+    """Makes `format("emberlog")` known to your own session `spark`, has its queries publish lag, and returns it.
+
+    Under Spark Connect, the server needs Emberlog installed too, and a query's lag is one batch behind.
+    """
+    if not is_connect(spark):
+        # Spark looks a Python format up in the calling thread's active session, and a new thread has none.
+        jvm.activate(spark)
     if spark in _registered:
         return spark
+    require_spark(spark.version)
     if settings.SECRET_OPTIONS not in (hidden := spark.conf.get(settings.REDACTION) or ""):
         spark.conf.set(settings.REDACTION, "|".join(filter(None, [hidden, settings.SECRET_OPTIONS])))
-    context = spark.sparkContext
+    # A client can't reach the workers' environment, and a listener's thread would keep its program from ending.
+    if not is_connect(spark):
+        _prepare_workers(spark.sparkContext)
+        spark.streams.addListener(LagListener())
+    try:
+        spark.dataSource.register(EmberlogSource)
+    except AnalysisException as refusal:
+        if refusal.getCondition() != "DATA_SOURCE_ALREADY_EXISTS":  # Spark found pyspark_emberlog by itself
+            raise
+    _registered.add(spark)
+    return spark
+
+
+def _prepare_workers(context: SparkContext) -> None:
     variables = worker_variables(context)
     variables[LISTENER_VARIABLE] = "1"
     if (path := client_file_path()) or os.environ.get(VARIABLE):  # a flag or a local stack may have set it aside
@@ -73,14 +99,6 @@ def register(spark: SparkSession) -> SparkSession:
         variables[CORES_VARIABLE] = str(context.defaultParallelism)
     else:
         share_shipped_code(context)
-    try:
-        spark.dataSource.register(EmberlogSource)
-    except AnalysisException as refusal:
-        if refusal.getCondition() != "DATA_SOURCE_ALREADY_EXISTS":  # Spark found pyspark_emberlog by itself
-            raise
-    spark.streams.addListener(LagListener())
-    _registered.add(spark)
-    return spark
 
 
 @contextmanager
@@ -106,4 +124,7 @@ def _defaults(conf: SparkConf) -> dict[str, str]:
         # Workers then import the modules that lie beside the job, as the job itself does.
         paths = [str(Path(sys.path[0]).resolve()), os.environ.get("PYTHONPATH")]
         defaults |= {**settings.ON_ONE_MACHINE, "spark.executorEnv.PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        sockets = conf.get(settings.SOCKET_FOLDER) or jvm.temporary_folder()
+        if len(os.fsencode(sockets)) > settings.LONGEST_SOCKET_FOLDER:
+            del defaults[settings.UNIX_SOCKETS]
     return {name: value for name, value in defaults.items() if not conf.contains(name)}

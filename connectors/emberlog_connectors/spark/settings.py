@@ -10,12 +10,17 @@ SECRET_OPTIONS = "(?i)jaas|user.info|keystore.key|key.pem"
 
 EVERYWHERE = {
     **SESSION_SETTINGS,
-    "spark.python.unix.domain.socket.enabled": "true",
     "spark.sql.execution.pythonUDF.pandas.preferIntExtensionDtype": "true",
     REDACTION: f"(?i)url|{SECRET_OPTIONS}",
 }
 
+# A cluster's executors may have any temporary folder, and that of a YARN container is too long for a socket.
+UNIX_SOCKETS = "spark.python.unix.domain.socket.enabled"
+SOCKET_FOLDER = "spark.python.unix.domain.socket.dir"
+LONGEST_SOCKET_FOLDER = 60  # a socket's path may have 103 bytes on macOS, and Spark's name for it takes 43
+
 ON_ONE_MACHINE = {
+    UNIX_SOCKETS: "true",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",

@@ -6,18 +6,26 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from emberlog_common.errors import StateError
+from emberlog_connectors.spark.support import require_driver
 from emberlog_connectors.spark_internals.jvm import java
 
 _SCHEMAS = "_stateSchema"
+_UPLOADS_WHOLE_FILES = "fs.capability.outputstream.abortable"
+_REMEDIES = {
+    'scheme "s3"': "write s3a: in place of s3:",
+    "S3AFileSystem not found": "add org.apache.hadoop:hadoop-aws, in Hadoop's version, to spark.jars.packages",
+}
 
 
 class CheckpointFiles:
     """Goes through Spark's own file layer, because a checkpoint may be on HDFS or in an object store."""
 
     def __init__(self, spark: SparkSession, location: str) -> None:
+        require_driver(spark, "a tool that opens a checkpoint", "it does so through the driver's JVM")
         self._location, apache = location, java(spark).org.apache
         self._path = apache.hadoop.fs.Path
         self._owner_only = apache.hadoop.fs.permission.FsPermission("700")
@@ -25,6 +33,7 @@ class CheckpointFiles:
         with self._as_state_errors():
             self._conf = spark._jsparkSession.sessionState().newHadoopConf()
             self._manager = managers.create(self._path(location), self._conf)
+            self._store = self._path(location).getFileSystem(self._conf)
 
     def read(self, name: str) -> bytes | None:
         path = self._path(self._location, name)
@@ -40,8 +49,12 @@ class CheckpointFiles:
     def write(self, name: str, content: bytes) -> None:
         path = self._path(self._location, name)
         with self._as_state_errors():
-            self._manager.mkdirs(path.getParent())
-            stream = self._manager.createAtomic(path, True)
+            if self._store.hasPathCapability(path, _UPLOADS_WHOLE_FILES):
+                # On S3, Spark's way deletes the old file and then copies a draft, so a kill could leave neither.
+                stream = self._store.create(path, True)
+            else:
+                self._manager.mkdirs(path.getParent())
+                stream = self._manager.createAtomic(path, True)
             stream.write(bytearray(content))
             stream.close()
 
@@ -52,6 +65,10 @@ class CheckpointFiles:
     def last_committed(self, query: str) -> int | None:
         """Returns the number of the last batch that the query in the subfolder `query` has finished."""
         return max(map(int, filter(str.isdecimal, self._list(f"{query}/commits"))), default=None)
+
+    def has_planned(self, query: str) -> bool:
+        """Tells whether the query in the subfolder `query` has chosen the offsets of any batch."""
+        return any(map(str.isdecimal, self._list(f"{query}/offsets")))
 
     def source_offset(self, query: str, batch: int) -> dict[str, Any]:
         """Returns where a batch of a query with one source ended. It stands on the last line of the batch's plan."""
@@ -66,7 +83,7 @@ class CheckpointFiles:
         with self._as_state_errors():
             self._manager.mkdirs(path)
         with suppress(Py4JJavaError):  # a store may have no modes, and a mounted volume another owner
-            path.getFileSystem(self._conf).setPermission(path, self._owner_only)
+            self._store.setPermission(path, self._owner_only)
 
     def belongs_to_a_query(self) -> bool:
         """Tells whether Spark has used this very folder as a query's checkpoint."""
@@ -82,7 +99,7 @@ class CheckpointFiles:
         for number in self._list(f"{query}/state"):
             operator = f"{query}/state/{number}"
             folder = self._path(self._location, f"{operator}/{_SCHEMAS}")
-            here = folder.getFileSystem(self._conf).makeQualified(folder).toString()
+            here = self._store.makeQualified(folder).toString()
             for batch in filter(str.isdecimal, self._list(f"{operator}/_metadata/v2")):
                 self._repoint(f"{operator}/_metadata/v2/{batch}", here)
 
@@ -106,6 +123,8 @@ class CheckpointFiles:
     def _as_state_errors(self) -> Iterator[None]:
         try:
             yield
-        except Py4JJavaError as failure:
-            reason = failure.java_exception.getMessage()
-            raise StateError(f"the checkpoint {self._location} can't be used: {reason}") from None
+        except (Py4JJavaError, PySparkException) as failure:
+            said = failure.java_exception.getMessage() if isinstance(failure, Py4JJavaError) else failure
+            reason = str(said).strip().partition("\n")[0]
+            remedy = "".join(f"; {remedy}" for sign, remedy in _REMEDIES.items() if sign in reason)
+            raise StateError(f"the checkpoint {self._location} can't be used: {reason}{remedy}") from None

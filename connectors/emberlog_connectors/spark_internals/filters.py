@@ -10,6 +10,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from emberlog_connectors.source.pruning import ALL, Interval, Pruning, Region
+from emberlog_connectors.spark.support import is_connect
 
 _MIRRORED = {"=": "=", "<=>": "<=>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _EVERYTHING = Pruning()
@@ -17,6 +18,8 @@ _EVERYTHING = Pruning()
 
 def pruning_for(filtered: DataFrame) -> Pruning:
     """`filtered` is a load of the source with one filter on it. What is not understood prunes nothing."""
+    if is_connect(filtered.sparkSession):  # the optimiser is on the server
+        return _EVERYTHING
     plan = filtered._jdf.queryExecution().optimizedPlan()
     while plan.nodeName() == "Project":
         plan = plan.child()

@@ -9,6 +9,8 @@ from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import Column, SparkSession
 
+from emberlog_connectors.spark.support import require_driver
+
 # PySpark lets py4j's error through when the JVM is gone, or has thrown something that PySpark has no class for.
 JvmError: type[Exception] = Py4JError
 
@@ -38,6 +40,12 @@ def running_context() -> SparkContext | None:
     return SparkContext._active_spark_context
 
 
+def temporary_folder() -> str:
+    """Returns the JVM's `java.io.tmpdir`, which no setting of Spark's shows."""
+    jvm: Any = SparkContext._jvm
+    return str(jvm.java.lang.System.getProperty("java.io.tmpdir"))
+
+
 def activate(spark: SparkSession) -> None:
     """Makes this the calling thread's active session. Only Scala has `setActiveSession`."""
     spark._jsparkSession.setActiveSession(spark._jsparkSession)
@@ -50,6 +58,7 @@ def parse_query(spark: SparkSession, text: str) -> None:
 
 def null_if_it_raises(spark: SparkSession, column: Column) -> Column:
     """Wraps any expression as Spark wraps those of its `try_` functions. The wrapper has no name in SQL or Python."""
+    require_driver(spark, "a ColumnValidator", "only the driver's JVM can turn its errors into verdicts")
     sql = java(spark).org.apache.spark.sql
     guarded = sql.catalyst.expressions.TryEval(spark._jsparkSession.expression(column._jc))
     return Column(sql.classic.ExpressionUtils.column(guarded))

@@ -26,11 +26,12 @@ def backup(
 ) -> None:
     """Copy the logs, settings, schemas and checkpoints of a running stack, as they are at one moment."""
     from emberlog.backup.saving import back_up
+    from emberlog_connectors.spark.locations import is_url
     from emberlog_pipelines.planning.settings import Config
 
     if not checkpoints:
         usual = Config(None).app_settings({}).checkpoints
-        if "://" in usual:
+        if is_url(usual):
             raise EmberlogError(f"the checkpoints are at {usual}, and only local ones can be backed up")
         checkpoints = [Path(usual)] if Path(usual).is_dir() else []
     with progress_bar("Copying") as show:
