@@ -1,6 +1,6 @@
 """Publishes a query's progress as a consumer group's offsets, for tools that show lag. Nothing reads them back.
 
-A reader hears that a batch is done only when the next one starts, so a listener on the driver publishes too.
+A listener on the driver publishes as each batch ends. Without one, the reader does so as it plans the next batch.
 """
 
 import json
@@ -22,7 +22,7 @@ from emberlog_connectors.spark_internals.listening import JsonListener
 
 _logger = logging.getLogger("emberlog.lag")
 
-# Set for readers when the driver has the listener. A reader is a batch behind, and would set the group back.
+# Set for readers when the driver has the listener.
 LISTENER_VARIABLE = "EMBERLOG_LAG_LISTENER"
 
 _TIMEOUT = 3.0

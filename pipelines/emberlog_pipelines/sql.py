@@ -25,6 +25,7 @@ from emberlog_connectors.registry import registry_client, value_subject
 from emberlog_connectors.spark.failures import noting_final_errors, root_cause
 from emberlog_connectors.spark.running import Supervised, supervise
 from emberlog_connectors.spark.session import register, session
+from emberlog_connectors.spark.support import require_driver
 from emberlog_connectors.spark_internals.jvm import JvmError, parse_query
 from emberlog_pipelines.app import App
 from emberlog_pipelines.runtime.streams import POSITION_COLUMNS, flattened
@@ -81,6 +82,7 @@ def _folded(name: str) -> str:
 @contextmanager
 def query_session() -> Iterator[SparkSession]:
     """It leaves no files behind, and its answers don't depend on the machine's time zone."""
+    require_driver(None, "emberlog sql", "it starts a Spark of its own")
     logging.getLogger("SQLQueryContextLogger").disabled = True  # it would repeat each error, with a stack trace
     with tempfile.TemporaryDirectory(prefix="emberlog-sql-") as folder:
         spark = session(

@@ -72,8 +72,9 @@ def test_each_missing_right_is_named_and_a_task_needs_no_file(secured, options, 
 
 @pytest.mark.parametrize("in_a_file", [False, True])
 def test_lag_is_published_and_the_offsets_hold_no_secret(
-    secured, https_registry, options, user, topic, tmp_path, in_a_file
+    secured, https_registry, options, user, topic, tmp_path, in_a_file, monkeypatch
 ):
+    monkeypatch.setenv(lag.LISTENER_VARIABLE, "1")
     secured.allow(user, "Read Write", topic=topic, group=user)
     write(**options, topic=topic, guarantee="at_least_once")
     if in_a_file:

@@ -31,7 +31,8 @@ for first in (0, 3):
 copied = {**broker, "subscribe": f"{topic}-copy"}
 assert sorted(int(row.value) for row in emberlog.read(spark, copied, "offset > 0").collect()) == [1, 2, 3, 4, 5]
 assert sorted(int(row.value) for row in emberlog.table(spark, copied).collect()) == [4, 5]
-assert [row["lag"] for row in Commands(address).json("group", "describe", topic)["partitions"]] == [3]
+group = Commands(address).json("group", "describe", topic)
+assert [row["lag"] for row in group["partitions"]] == [0], group
 
 app = emberlog.App(topic, spark=spark, bootstrap_servers=address)
 app.validate(topic, id="id", validators=[kinds(topic)[1]()], into=f"{topic}-status", schema=PAYMENT)
@@ -40,6 +41,7 @@ for use in (app.run, app.start, lambda: app.read(topic)):
         use()
 with pytest.raises(emberlog.EmberlogError, match="a ColumnValidator can't run under Spark Connect, because"):
     Harness(app, spark=spark).check_all([{"id": "1", "account": "a", "amount": 1}])
-assert "can't run under Spark Connect" in Commands(address).failure("state", topic, "limit", "a")
+for command in (("state", topic, "limit", "a"), ("sql", "SELECT 1")):
+    assert "can't run under Spark Connect" in Commands(address).failure(*command)
 assert f"{topic}-status" not in Commands(address).run("topic", "list")
 print("all was as expected")

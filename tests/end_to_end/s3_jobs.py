@@ -38,22 +38,22 @@ def an_app_restarts_moves_its_state_and_shows_it():
 
 
 def a_connector_goes_on_where_it_stopped():
-    def connector(location, inbox="inbox", dead_letters="rejected"):
-        source = emberlog.FolderSource(inbox, format="jsonl", schema="id bigint")
+    def connector(location, format="jsonl", dead_letters="rejected"):
+        source = emberlog.FolderSource("inbox", format=format, schema="id bigint")
         sink = emberlog.ParquetSink("lake")
         return emberlog.Connector("load", source, sink, checkpoint=location, dead_letters=dead_letters)
 
     location = f"s3a://{bucket}/load"
     files = CheckpointFiles(spark, location)
-    for number, folder in enumerate(["inbox", "other"]):
-        Path(folder).mkdir()
+    Path("inbox").mkdir()
+    for number in range(2):
         Path(f"inbox/{number}.jsonl").write_text(f'{{"id": {number}}}\njunk\n')
         files.delete("spark/commits/0")
         connector(location).run(once=True)
     assert sorted(pq.read_table("lake")["id"].to_pylist()) == [0, 1]
     assert (len(list(Path("rejected").glob("*.jsonl"))), files.last_committed("spark")) == (2, 1)
     for wrong, refusal in (
-        (connector(location, "other"), "choose a new name"),
+        (connector(location, "csv"), "choose a new name"),
         (connector(location, dead_letters=None), "set dead_letters"),
         (connector(site.checkpoint), "a job that is no connector"),
     ):

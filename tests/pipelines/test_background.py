@@ -18,9 +18,9 @@ from tests.support.site import kinds
 from tests.support.waiting import free_port, wait_for
 
 
-def running(start, max_restarts=1):
+def running(start):
     def work(stop, queries):
-        queries.append(Supervised("shop", start, max_restarts))
+        queries.append(Supervised("shop", start, max_restarts=1))
         supervise(queries, stop, lambda: None)
 
     return AppRun("shop", work)
@@ -40,7 +40,7 @@ def test_the_status_follows_the_query():
     assert (run.wait(), repr(run), run.error) == (True, "<shop: stopped>", None)
 
 
-def test_a_failure_is_raised_by_start_or_else_said_and_raised_by_wait(capsys):
+def test_a_later_failure_is_said_and_raised_by_wait(capsys):
     def start():
         raise BrokerUnavailableError("no broker answers")
 
@@ -51,8 +51,24 @@ def test_a_failure_is_raised_by_start_or_else_said_and_raised_by_wait(capsys):
     run.stop()
     assert (run.status, run.error) == ("failed", failure.value)
     assert "error: shop has ended" in capsys.readouterr().err
+
+
+def test_start_raises_a_failure_however_long_the_app_takes_to_wind_down(monkeypatch):
+    def start():
+        raise BrokerUnavailableError("no broker answers")
+
+    def work(stop, queries):
+        queries.append(Supervised("shop", start, max_restarts=0))
+        try:
+            supervise(queries, stop, lambda: None)
+        finally:
+            seen = len(polls)
+            wait_for(lambda: len(polls) > seen + 1, timeout=5)
+
+    polls, wait = [], AppRun.wait
+    monkeypatch.setattr(AppRun, "wait", lambda run, timeout: polls.append(timeout) or wait(run, timeout))
     with pytest.raises(EmberlogError, match="shop stopped"):
-        running(start, max_restarts=0)
+        AppRun("shop", work)
 
 
 @pytest.mark.slow

@@ -58,7 +58,7 @@ def test_the_lowest_bounds(tmp_path):
     run_smoke_set(install(tmp_path, PYTHONS[0], at_lowest=True), tmp_path)
 
 
-@pytest.mark.parametrize(("version", "writes_arrow"), [("4.0.0", False), ("4.1.0", True)])
+@pytest.mark.parametrize(("version", "writes_arrow"), [("4.0.5", False), ("4.1.4", True)])
 def test_an_older_spark_is_refused_by_name(version, writes_arrow, tmp_path):
     variables = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_SUBMIT_OPTS": QUICK_JVM}
     program = OLD_SPARK.format(version=version, writes_arrow=writes_arrow)

@@ -20,7 +20,7 @@ from pyspark.sql.streaming.datasource import (
     SupportsTriggerAvailableNow,
 )
 
-from emberlog_connectors.lag import LISTENER_VARIABLE, group_of, publish, publish_to
+from emberlog_connectors.lag import LISTENER_VARIABLE, group_of, publish_to
 from emberlog_connectors.source.opening import open_logs
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.planner import Planner
@@ -81,10 +81,6 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
         ranges = [] if start == end else ranges_between(start, end)
         return plan_tasks(ranges, self._options.min_partitions, self._options.max_records_per_partition)
 
-    def commit(self, end: OffsetJson) -> None:
-        if not os.environ.get(LISTENER_VARIABLE):
-            publish(end)
-
     def stop(self) -> None:
         self._resources.close()
 
@@ -94,8 +90,10 @@ class StreamPlanning(DataSourceStreamReader, SupportsTriggerAvailableNow):
         return {**position, "group": group} if group else position
 
     def _publish_unheard(self, done: OffsetJson) -> None:
-        """Publishes the lag when the listener can't have the credentials. Spark plans only from a finished batch."""
-        if self._group and not group_of(*self._group) and done != self._published:
+        """Publishes the lag if there is no listener with the credentials. Spark plans only from a finished batch."""
+        if not self._group or done == self._published:
+            return
+        if not (os.environ.get(LISTENER_VARIABLE) and group_of(*self._group)):
             self._published = done
             publish_to(*self._group, done)
 

@@ -46,8 +46,11 @@ class Supervised:
 
     @property
     def has_started(self) -> bool:
-        """Tells whether the first try to start is over, however it went."""
-        return not self.is_starting or (self._query is not None and not self.is_opening_sources)
+        """Tells whether the query has opened its sources, or will try again. One that failed for good has not."""
+        if not self.is_starting:
+            return self.trouble != _STOPPING
+        query = self._query
+        return query is not None and not self.is_opening_sources and query.isActive
 
     @property
     def is_opening_sources(self) -> bool:
@@ -98,9 +101,10 @@ class Supervised:
             self._failed(failure, root_cause(failure))
 
     def _failed(self, failure: Exception, cause: Cause) -> None:
-        self.failures, self.trouble = self.failures + 1, cause.message
+        self.failures += 1
         if cause.is_final or self._in_a_row >= self._max_restarts:
             raise JobError(f"{self.name} stopped: {cause.message}") from failure
+        self.trouble = cause.message
         pause = min(2**self._in_a_row, _MAX_PAUSE_SECONDS)
         self._in_a_row, self._start_at = self._in_a_row + 1, time.monotonic() + pause
         logs.say(f"{self.name} failed, and starts again in {pause} s: {cause.message}", logging.WARNING)

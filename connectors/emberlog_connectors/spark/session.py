@@ -67,7 +67,7 @@ def open_session(
 def register(spark: SparkSession) -> SparkSession:
     """Makes `format("emberlog")` known to your own session `spark`, has its queries publish lag, and returns it.
 
-    Under Spark Connect, the server needs Emberlog installed too, and a query's lag is one batch behind.
+    Under Spark Connect, the server needs Emberlog installed too.
     """
     if not is_connect(spark):
         # Spark looks a Python format up in the calling thread's active session, and a new thread has none.

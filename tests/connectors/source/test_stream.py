@@ -7,6 +7,7 @@ from emberlog_connectors.source.loss import job_options
 from emberlog_connectors.source.opening import BrokerLogs, open_logs
 from emberlog_connectors.source.options import SourceOptions
 from emberlog_connectors.source.planner import Planner
+from tests.support.commands import Commands
 from tests.support.requests import batch, create, produce
 from tests.support.source import Stream, offsets, write_transactions
 from tests.support.waiting import wait_for
@@ -22,6 +23,15 @@ def test_a_stream_starts_at_the_end_and_is_idle_without_records(log):
     assert (stream.next(), stream.next()) == ([], None)
     log.fill(2)
     assert (offsets(stream.next()), stream.next()) == ([3, 4], None)
+
+
+def test_with_no_listener_the_next_trigger_publishes_the_lag(log):
+    log.create().fill(3)
+    stream = from_the_start(log, kafka_group_id=log.topic, maxOffsetsPerTrigger=2)
+    stream.next()
+    for lag in (1, 0):
+        stream.next()
+        assert Commands(log.address).json("group", "describe", log.topic)["partitions"][0]["lag"] == lag
 
 
 def test_a_replay_of_the_first_batch_reads_what_it_read_before(log):
