@@ -26,6 +26,7 @@ def _describe(admin: Admin, group: str) -> Any:
 
 
 def report(admin: Admin, group: str) -> dict[str, Any]:
+    """The lag is unknown where nothing is committed. `lost` counts offsets that were deleted before they were read."""
     found, committed = _describe(admin, group), admin.committed_offsets(group)
     if found.state.name == "DEAD":
         raise CommandError(f"group {group!r} does not exist")
@@ -41,15 +42,21 @@ def report(admin: Admin, group: str) -> dict[str, Any]:
     starts, ends = admin.offsets_at(online, EARLIEST), admin.offsets_at(online, LATEST)
     rows: list[dict[str, Any]] = []
     for one in partitions:
-        lag = max(ends[one] - max(committed[one], starts[one]), 0) if one in committed and one in ends else None
+        lag = lost = None
+        if one in ends and (one in committed or starts[one] == ends[one]):
+            position = committed.get(one, starts[one])
+            lag, lost = max(ends[one] - max(position, starts[one]), 0), max(starts[one] - position, 0)
         owner = (owners[one].client_id, owners[one].host) if one in owners else (None, None)
-        rows.append(dict(zip(LAG_COLUMNS, (*one, committed.get(one), ends.get(one), lag, *owner), strict=True)))
+        row = dict(zip(LAG_COLUMNS, (*one, committed.get(one), ends.get(one), lag, *owner), strict=True))
+        rows.append(row | {"lost": lost})
+    is_known = all(row["lag"] is not None for row in rows if row["high_watermark"] is not None)
     return {
         "name": group,
         "state": found.state.name.lower(),
         "assignor": found.partition_assignor or None,
         "members": len(found.members),
-        "total_lag": sum(row["lag"] or 0 for row in rows),
+        "total_lag": sum(row["lag"] or 0 for row in rows) if is_known else None,
+        "lost": sum(row["lost"] or 0 for row in rows),
         "partitions": rows,
     }
 

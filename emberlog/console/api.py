@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from emberlog.console import applications, cluster, dead_letters, quality, schemas, topics
+from emberlog.console import applications, cluster, dead_letters, journey, outcomes, quality, review, schemas, topics
 from emberlog.console.activity import Activity
 from emberlog.console.backend import Backend
 from emberlog.console.topic_reader import MissingError, OfflineError
@@ -21,11 +21,15 @@ from emberlog_registry.client import NotFoundError, RegistryUnavailableError
 # A view's parameters, after the backend, are those of its request.
 _VIEWS: dict[str, Callable[..., object]] = {
     "applications": applications.list_applications,
-    "statuses": applications.recent,
-    "journey": applications.trace,
+    "statuses": outcomes.list_statuses,
+    "errors": outcomes.count_errors,
+    "shadows": outcomes.shadows,
+    "journey": journey.trace,
+    "queue": review.queue,
     "quality": quality.list_suites,
     "dead-letter-topics": dead_letters.list_topics,
     "letters": dead_letters.list_letters,
+    "waiting-letters": dead_letters.list_waiting,
     "letter": dead_letters.show_letter,
     "topics": topics.list_topics,
     "topic": topics.show_topic,
@@ -35,6 +39,13 @@ _VIEWS: dict[str, Callable[..., object]] = {
     "cluster": cluster.show_cluster,
     "subjects": schemas.list_subjects,
     "subject": schemas.show_subject,
+}
+_ACTIONS: dict[str, Callable[..., object]] = {
+    "redrive": dead_letters.redrive,
+    "retry": outcomes.retry_errors,
+    "decide": review.decide,
+    "start-broker": cluster.start_broker,
+    "state": journey.read_state,  # it changes nothing, but starts Spark, which no other site's page may cause
 }
 _STATUSES = {
     MissingError: 404,
@@ -57,7 +68,8 @@ def build_api(backend: Backend) -> FastAPI:
     for name, view in _VIEWS.items():
         api.get(f"/api/{name}")(_answering(partial(view, backend)))
     api.get("/api/application")(_answering(Activity(backend).of))
-    api.post("/api/redrive")(_answering(partial(dead_letters.redrive, backend)))
+    for name, action in _ACTIONS.items():
+        api.post(f"/api/{name}")(_answering(partial(action, backend)))
     return api
 
 

@@ -8,6 +8,7 @@ from emberlog.admin.client import Admin, CommandError
 from emberlog.admin.cluster import health_report, read_state
 from emberlog.console.backend import Backend, Name
 from emberlog.console.topic_reader import MissingError, OfflineError, ReadBudget
+from emberlog_common.errors import EmberlogError
 
 MOST_PARTITIONS = 2000
 
@@ -21,6 +22,9 @@ def show_cluster(backend: Backend) -> dict[str, Any]:
         state = read_state(reader.cluster)
     report = health_report(state)
     report["troubled"] = len(report.pop("troubled_partitions"))
+    for broker in report["brokers"] if backend.own else ():
+        broker["address"] = backend.own and backend.own.addresses.get(broker["id"], broker["address"])
+    report["can_start"] = bool(backend.own and backend.own.start_again)
     # Those in trouble come first, so that the limit leaves out only healthy ones.
     names = sorted(state.partitions, key=lambda name: (_ORDER[state.trouble(name)], name.topic.startswith("_"), name))
     placement = [
@@ -36,6 +40,13 @@ def show_cluster(backend: Backend) -> dict[str, Any]:
         for each in [state.partitions[name]]
     ]
     return report | {"placement": placement}
+
+
+def start_broker(backend: Backend, id: int) -> dict[str, Any]:
+    if not (backend.own and backend.own.start_again):
+        raise EmberlogError("only the console of `emberlog up --brokers` can start a broker")
+    backend.own.start_again(id)
+    return {"started": id}
 
 
 def list_groups(backend: Backend) -> dict[str, Any]:

@@ -3,14 +3,15 @@
 import threading
 from collections import Counter
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import Body, Query
 from pydantic import Field
 
 from emberlog.console.backend import Backend, Topic
+from emberlog.console.paging import Page, newest, read_page
 from emberlog.console.payloads import Presenter, plain
-from emberlog.console.topic_reader import MissingError, Page, ReadBudget, Row, newest, read_page
+from emberlog.console.topic_reader import MissingError, ReadBudget, Row
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, LetterFilter, dead_letter_topics
@@ -21,7 +22,7 @@ PAGE, COUNTED, MOST_REDRIVEN = 100, 1000, 10_000
 
 _Number = Annotated[int, Query(ge=0, lt=2**63)]
 _LetterId = tuple[Annotated[int, Field(ge=0, lt=2**31)], Annotated[int, Field(ge=0, lt=2**63)]]
-_LetterIds = Annotated[list[_LetterId] | Literal["all"], Body(embed=True, min_length=1, max_length=1000)]
+_LetterIds = Annotated[list[_LetterId], Body(embed=True, min_length=1, max_length=MOST_REDRIVEN)]
 
 _LONGEST_DETAIL = 2000
 _redriving = threading.Lock()
@@ -66,23 +67,32 @@ def show_letter(backend: Backend, topic: Topic, partition: _Number, offset: _Num
         return {"key": plain(letters[0]["key"]), "value": Presenter(backend).payloads([letters[0]["value"]])[0]}
 
 
+def list_waiting(backend: Backend, topic: Topic) -> dict[str, Any]:
+    """A page redrives just these, so it sends no letter that it has not counted."""
+    with backend.reader() as reader:
+        waiting = DeadLetterTopic(reader.cluster, topic).waiting(LetterFilter())
+        letters = [(letter.id, letter.reason) for letter in islice(waiting, MOST_REDRIVEN)]
+        return {
+            "places": [place for place, _ in letters],
+            "reasons": Counter(reason for _, reason in letters),
+            "has_more": next(waiting, None) is not None,
+        }
+
+
 def redrive(backend: Backend, topic: Topic, places: _LetterIds) -> dict[str, Any]:
-    """With "all", sends every waiting letter, up to MOST_REDRIVEN."""
     if not _redriving.acquire(blocking=False):
         raise EmberlogError("another redrive is running: try again when it has ended")
     try:
         with Cluster(backend.admin().connection) as cluster:
             dead = DeadLetterTopic(cluster, topic)
-            waiting = dead.waiting(LetterFilter(frozenset(() if places == "all" else places)))
-            sent = max(Redrive(dead).send(islice(waiting, MOST_REDRIVEN)), default=0)
-            return {"sent": sent, "has_more": next(waiting, None) is not None}
+            return {"sent": max(Redrive(dead).send(dead.waiting(LetterFilter(frozenset(places)))), default=0)}
     finally:
         _redriving.release()
 
 
 def _letters(backend: Backend, topic: str, limit: int, before: str | None) -> tuple[list[Row], Page]:
     with backend.reader() as reader:
-        dead, page = DeadLetterTopic(reader.cluster, topic), newest(reader, topic, limit, before)
+        dead, page = DeadLetterTopic(reader.cluster, topic), newest(reader, reader.topic_ranges(topic), limit, before)
         decoded = backend.decode(DEAD_LETTER, [row["value"] for row in page.rows]).to_pylist()
         found = {(row["partition"], row["offset"]): one for row, one in zip(page.rows, decoded, strict=True) if one}
         redriven = dead.redriven(among=set(found)) if found else set()

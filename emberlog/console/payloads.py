@@ -1,21 +1,29 @@
 """Keys and values as text for a page. The browser never parses that text, so it can't round a number."""
 
+import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from emberlog.console.backend import Backend
 from emberlog.console.topic_reader import Row
 from emberlog.records.codecs import RecordDecoder
 from emberlog_common.errors import EmberlogError
-from emberlog_connectors.framed.frames import schema_id_of, with_frame
+from emberlog_connectors.formats.shape import ValueShape
+from emberlog_connectors.framed.frames import frame_size, schema_id_of, with_frame
+from emberlog_connectors.framed.headers import with_frames
 
 Payload = dict[str, Any]
 
 MOST_CHARACTERS, MOST_HEX_BYTES, MOST_DECODED_BYTES, MOST_HEADERS = 32_768, 2048, 2**20, 50
 _HEADER_CHARACTERS = 1024
+_ESCAPES = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
 
 
 class Presenter:
@@ -28,21 +36,26 @@ class Presenter:
             self.problem = str(failure)
 
     def records(self, topic: str, rows: Sequence[Row]) -> list[dict[str, Any]]:
-        keys, values = [], []
-        for row in rows:
+        keys, values, guessed = [], [], set()
+        for index, row in enumerate(rows):
             headers = [(each["name"].decode(errors="replace"), each["value"]) for each in row.get("headers") or ()]
-            keys.append(self._decoder.framed_key(topic, row["key"], headers) if self._decoder else None)
+            keys.append(with_frame("key", row["key"], headers))
             values.append(with_frame("value", row["value"], headers))
+            if self._decoder and self._decoder.framed_key(topic, row["key"], headers) is None:
+                guessed.add(index)
         parts = self.payloads([row["key"] for row in rows], keys), self.payloads([row["value"] for row in rows], values)
+        for index in guessed:  # a plain key may only look framed, so it is no problem if it does not decode
+            if "problem" in parts[0][index]:
+                parts[0][index] = plain(rows[index]["key"])
         return [
             {name: row[name] for name in ("partition", "offset", "timestamp")}
             | {"topic": topic, "key": key, "value": value, **_headers(row.get("headers") or [])}
             for row, key, value in zip(rows, *parts, strict=True)
         ]
 
-    def payloads(self, values: Sequence[bytes | None], with_frames: Sequence[bytes | None] = ()) -> list[Payload]:
-        """`with_frames` has what to decode in place of each value, or None for one that is not to be decoded."""
-        shown, tried = list(map(plain, values)), with_frames or values
+    def payloads(self, values: Sequence[bytes | None], to_decode: Sequence[bytes | None] = ()) -> list[Payload]:
+        """`to_decode` has each value with the frame from its headers."""
+        shown, tried = list(map(plain, values)), to_decode or values
         framed = {index: data for index, data in enumerate(tried) if data and schema_id_of(data) is not None}
         for index in [index for index, data in framed.items() if len(data) > MOST_DECODED_BYTES]:
             shown[index]["problem"] = "it is over 1 MiB, so the console does not decode it"
@@ -56,11 +69,71 @@ class Presenter:
             return shown
         for (index, data), (value, problem) in zip(framed.items(), decoded, strict=True):
             if problem:
+                if (body := plain(data[frame_size(data) :]))["kind"] == "json":
+                    shown[index] = body | {"size": shown[index]["size"]}
                 shown[index]["problem"] = problem
             else:
+                value = _with_branch_names(shape, value) if (shape := self._decoder.avro_shape(data)) else value
                 text, size = self._decoder.as_text(data, value), shown[index]["size"]
                 shown[index] = _clipped("json", indented(text) or text, size) | {"schema_id": schema_id_of(data)}
         return shown
+
+    def containing(self, table: pa.Table, text: str) -> pa.Table:
+        """Keeps the rows that have the text in a stored key or value, or in one of its fields as a page shows it."""
+        found = np.zeros(table.num_rows, bool)
+        for part in ("key", "value"):
+            stored = table[part].combine_chunks()
+            found |= _matches(stored, text)
+            for at in np.flatnonzero(_matches(stored, "\\u")):
+                found[at] |= text in _unescaped(stored[at].as_py().decode(errors="replace"))
+            framed = with_frames(part, stored, table["headers"].combine_chunks())
+            try:
+                for places, values in self._decoder.columns(framed.to_pylist()) if self._decoder else ():
+                    found[places] |= _matches(values, text)
+            except EmberlogError as failure:
+                self.problem = str(failure)
+        return table.filter(found)
+
+
+def _matches(values: pa.Array, text: str) -> Any:
+    """Returns whether the text is anywhere in each value."""
+    found = np.zeros(len(values), bool)
+    if pa.types.is_struct(values.type):
+        for field in values.flatten():
+            found |= _matches(field, text)
+    elif pa.types.is_map(values.type):
+        return _matches(values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field]))), text)
+    elif pa.types.is_list(values.type):
+        found[pc.list_parent_indices(values).to_numpy()[_matches(values.flatten(), text)]] = True
+    elif not pa.types.is_null(values.type):
+        shown = values if pa.types.is_binary(values.type) else values.cast(pa.string())
+        shown = pc.replace_substring(shown, " ", "T") if pa.types.is_timestamp(values.type) else shown
+        found |= pc.match_substring(shown, text).fill_null(False).to_numpy(zero_copy_only=False)
+    return found
+
+
+def _with_branch_names(shape: ValueShape, value: Any) -> Any:
+    """Shows a union as Avro's own JSON does: its one member, under its type's name."""
+    if value is None or not shape.children:
+        return value
+    if shape.is_union:
+        members = zip(shape.branches, shape.children, value.values(), strict=True)
+        return {name: _with_branch_names(member, item) for name, member, item in members if item is not None}
+    if isinstance(value, dict):
+        return {key: _with_branch_names(shape.fields.get(key, shape.children[0]), item) for key, item in value.items()}
+    return [_with_branch_names(shape.children[0], item) for item in value]
+
+
+def _unescaped(text: str) -> str:
+    """Spells out the letters that JSON has escaped. Anything invisible stays escaped."""
+
+    def spelt(found: re.Match[str]) -> str:
+        letters: str = json.loads(f'"{found[0]}"')
+        return (
+            letters if letters.isprintable() and not letters.isascii() and not set(letters) & set('"\\') else found[0]
+        )
+
+    return _ESCAPES.sub(spelt, text)
 
 
 def plain(data: bytes | None, most: int = MOST_CHARACTERS) -> Payload:
@@ -78,7 +151,7 @@ def plain(data: bytes | None, most: int = MOST_CHARACTERS) -> Payload:
 def indented(text: str) -> str | None:
     """Keeps each number as it was spelt. Returns None if the text is not JSON."""
     try:
-        return msgspec.json.format(text, indent=2)
+        return _unescaped(msgspec.json.format(text, indent=2))
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
 

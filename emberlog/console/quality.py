@@ -1,58 +1,107 @@
 """The latest results of each Great Expectations suite."""
 
 import json
+from collections import Counter
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
+import pyarrow as pa
+
+from emberlog.console.applications import find_all
 from emberlog.console.backend import Backend
 from emberlog.console.payloads import indented
-from emberlog.console.topic_reader import Row, newest
+from emberlog.console.searching import Search
+from emberlog.console.topic_reader import Row
 from emberlog_pipelines.dead_letters.letters import topics_holding
 
 BATCHES = 60
+
+_Key = tuple[str, str, int]
 
 # Read from its file, because the package beside it imports Great Expectations.
 SCHEMA = json.loads(files("emberlog_pipelines").joinpath("quality/batch_results.avsc").read_text())
 
 
 def list_suites(backend: Backend) -> dict[str, Any]:
-    suites: list[dict[str, Any]] = []
+    """A batch that stops its job publishes nothing, and row rules alone have no results: the Apps tell of those."""
     with backend.reader() as reader:
-        pages = {topic: newest(reader, topic, BATCHES) for topic in topics_holding(reader.cluster, SCHEMA["name"])}
-    for topic, page in pages.items():
-        by_check: dict[str, list[Row]] = {}
-        decoded = backend.decode(SCHEMA, [row["value"] for row in page.rows]).to_pylist()
-        for row, batch in zip(page.rows, decoded, strict=True):
-            if batch:
-                by_check.setdefault(batch["check"], []).insert(0, batch | {"timestamp": row["timestamp"]})
-        suites += (_suite(topic, batches) | {"has_more": page.older is not None} for batches in by_check.values())
-    return {"suites": suites}
+        found = {
+            topic: backend.remembered(("quality", topic), partial(_search, backend, topic)).advance(reader)
+            for topic in topics_holding(reader.cluster, SCHEMA["name"])
+        }
+        apps, problems = find_all(reader)
+    by_check: dict[tuple[str | None, str], list[Row]] = {}
+    for topic, results in found.items():
+        for batch in backend.values(SCHEMA, results.rows):
+            by_check.setdefault((topic, batch["check"]), []).append(batch)
+    suites = {key: _suite(batches) for key, batches in by_check.items()}
+    for app in apps:
+        topics = [port.topic for port in app.graph.outputs if port.role == "quality"]
+        for check in (check.name for check in app.graph.checks if check.kind == "expectations"):
+            key = next(((topic, check) for topic in topics if (topic, check) in suites), (None, f"{app.name}/{check}"))
+            has_stopped = all(part in f" {app.graph.failure}" for part in (f" {check}: ", "on_failure"))
+            suites[key] = suites.get(key, {"check": check, "suite": check, "batches": [], "expectations": []}) | {
+                "application": app.name,
+                "stopped": {"failure": app.graph.failure, "timestamp": app.heard_ms} if has_stopped else None,
+            }
+    return {
+        "suites": [suite | {"topic": topic} for (topic, _), suite in suites.items()],
+        "searching": {topic: results.share for topic, results in found.items() if results.share < 1},
+        "problems": problems,
+    }
 
 
-def _suite(topic: str, batches: list[Row]) -> dict[str, Any]:
+def _search(backend: Backend, topic: str) -> Search:
+    def with_success(table: pa.Table) -> pa.Table:
+        results = backend.decode(SCHEMA, table["value"].combine_chunks())
+        return table.append_column("success", results.field("success")).filter(results.is_valid())
+
+    def latest(table: pa.Table) -> pa.Table:
+        """Keeps each check's latest results, and its latest failures however old they are."""
+        seen, kept = Counter[tuple[bytes, bool]](), []
+        for key, success in zip(*(table[name].to_pylist()[::-1] for name in ("key", "success")), strict=True):
+            seen[key, success] += 1
+            kept.append(seen[key, success] <= BATCHES)
+        return table.filter(kept[::-1])
+
+    return Search(topic, with_success, latest)
+
+
+def _suite(batches: list[Row]) -> dict[str, Any]:
     """The batches are oldest first. The expectations are those of the newest."""
-    outcomes = [{(each["expectation"], each["detail"]): each for each in batch["results"]} for batch in batches]
+    outcomes = list(map(_by_expectation, batches))
     expectations = []
     for key, latest in outcomes[-1].items():
         failures = [(batch, some[key]) for batch, some in zip(batches, outcomes, strict=True) if _failed(some, key)]
         expectations.append(
             {name: latest[name] for name in ("expectation", "detail", "severity")}
             | {
-                "history": [some[key]["success"] if key in some else None for some in outcomes],
+                "history": [some[key]["success"] if key in some else None for some in outcomes[-BATCHES:]],
                 "latest": _outcome(batches[-1], latest),
                 "last_failure": _outcome(*failures[-1]) if failures else None,
             }
         )
     return {
-        "topic": topic,
         "check": batches[-1]["check"],
         "suite": batches[-1]["suite"],
-        "batches": [{name: batch[name] for name in ("timestamp", "success", "records")} for batch in batches],
+        "batches": [
+            {name: batch[name] for name in ("timestamp", "success", "records")} for batch in batches[-BATCHES:]
+        ],
         "expectations": expectations,
     }
 
 
-def _failed(outcomes: dict[tuple[str, str], Row], key: tuple[str, str]) -> bool:
+def _by_expectation(batch: Row) -> dict[_Key, Row]:
+    """Two expectations may have one type and one description, so each also has its number among those."""
+    seen, found = Counter[tuple[str, str]](), {}
+    for result in batch["results"]:
+        seen[name := (result["expectation"], result["detail"])] += 1
+        found[*name, seen[name]] = result
+    return found
+
+
+def _failed(outcomes: dict[_Key, Row], key: _Key) -> bool:
     return key in outcomes and not outcomes[key]["success"]
 
 

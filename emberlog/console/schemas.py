@@ -1,6 +1,7 @@
 """The registry's subjects, and what changed between two versions."""
 
 import difflib
+from collections import Counter
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from emberlog_registry.client import NotFoundError, RegisteredSchema
 from emberlog_registry.comparing import attached_lines
 
 DETAILED = 300  # subjects whose latest version is looked up for the list
-MOST_COMPARED_LINES = 3000  # that differ: comparing takes time by their square
+MOST_CHANGED_LINES, MOST_COMPARED_LINES = 3000, 50_000  # comparing takes time by their product
 
 _Version = Annotated[int | None, Query(ge=1, lt=2**31)]
 
@@ -47,7 +48,8 @@ def compare(old: list[str], new: list[str]) -> dict[str, Any]:
     head = next((at for at in range(shortest) if before[at] != after[at]), shortest)
     tail = next((at for at in range(shortest - head) if before[-1 - at] != after[-1 - at]), shortest - head)
     before, after = before[head : len(old) - tail], after[head : len(new) - tail]
-    is_coarse = max(len(before), len(after)) > MOST_COMPARED_LINES
+    changed = (Counter(before) - Counter(after)).total() + (Counter(after) - Counter(before)).total()
+    is_coarse = changed > MOST_CHANGED_LINES or max(len(before), len(after)) > MOST_COMPARED_LINES
     matches = [] if is_coarse else difflib.SequenceMatcher(None, before, after).get_matching_blocks()
     blocks = [(0, 0, head), *((a + head, b + head, size) for a, b, size in matches if size)]
     lines: list[tuple[str, int | None, int | None, str]] = []

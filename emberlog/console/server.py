@@ -10,6 +10,7 @@ from typing import Self
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from emberlog.console.own_brokers import OwnBrokers
 from emberlog_common.http.server import WebServer
 from emberlog_common.http.serving import Serving
 from emberlog_common.kafka.client.cluster import Cluster
@@ -54,7 +55,7 @@ class Console:
         self._server.__exit__()
 
 
-def web_server(connection: Connection, serving: Serving, port: int) -> WebServer:
+def web_server(connection: Connection, serving: Serving, port: int, own: OwnBrokers | None = None) -> WebServer:
     def ready() -> bool:
         with Cluster(replace(connection, request_timeout=_PROBE_SECONDS, patience=0)) as cluster:
             cluster.retrying(lambda: cluster.metadata([]))
@@ -62,20 +63,21 @@ def web_server(connection: Connection, serving: Serving, port: int) -> WebServer
             registry.subjects()
         return True
 
-    return serving.server(_Site(connection), name="console", port=port, ready=ready)
+    return serving.server(_Site(connection, own), name="console", port=port, ready=ready, reading_posts="/api/state")
 
 
 class _Site:
     """The API loads Arrow and the decoders, so it is built on first use: `emberlog up` starts without them."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection, self._building = connection, asyncio.Lock()
+    def __init__(self, connection: Connection, own: OwnBrokers | None) -> None:
+        self._connection, self._own, self._building = connection, own, asyncio.Lock()
         self._api: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_policy(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), *_HEADERS, (b"cache-control", b"no-store")]
+                rights = b"emberlog-rights", b"read" if scope["is_read_only"] else b"write"
+                message["headers"] = [*message.get("headers", ()), *_HEADERS, (b"cache-control", b"no-store"), rights]
             await send(message)
 
         if scope["path"].startswith("/api/"):
@@ -89,7 +91,7 @@ class _Site:
         from emberlog.console.api import build_api
         from emberlog.console.backend import Backend
 
-        return build_api(Backend(self._connection))
+        return build_api(Backend(self._connection, self._own))
 
 
 def _file(method: str, path: str) -> Response:

@@ -1,14 +1,9 @@
-"""Reads committed records within a budget: as Arrow tables, or as pages merged from the partitions by time.
+"""Reads committed records as Arrow tables, within a budget."""
 
-A cursor is an offset for each partition, as `0:17,1:4`. It lies between records, so a page never repeats or skips one.
-"""
-
-import heapq
-import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 
@@ -60,6 +55,10 @@ class TopicReader:
     def topic_names(self) -> list[str]:
         return sorted(topic.name for topic in self.cluster.retrying(self.cluster.metadata).topics)
 
+    def topic_id(self, topic: str) -> UUID | None:
+        found = self.cluster.retrying(lambda: self.cluster.topics([topic])).get(topic)
+        return found.id if found else None
+
     def partitions(self, topics: Iterable[str]) -> list[TopicPartition]:
         """Leaves out topics that don't exist. An offline partition is an error, as figures without it are wrong."""
         leaders = self._leaders(topics)
@@ -91,6 +90,9 @@ class TopicReader:
         found = self.cluster.retrying(lambda: reading.list_offsets(self.cluster, times, committed=True))
         return {each: min(at, ranges[each].stop) if at >= 0 else ranges[each].stop for each, at in found.items()}
 
+    def since(self, ranges: Ranges, time_ms: int) -> Ranges:
+        return {each: range(start, ranges[each].stop) for each, start in self.offsets_at(ranges, time_ms).items()}
+
     def forwards(
         self, partition: TopicPartition, offsets: range, budget: ReadBudget, headers: bool = False
     ) -> Iterator[tuple[pa.Table, int]]:
@@ -111,27 +113,28 @@ class TopicReader:
         # Compaction left nothing in the rest.
         yield _table(partition.partition, decode_columns(b"", 0, 0, include_headers=headers)), offsets.stop
 
-    def backwards(
-        self, partition: TopicPartition, offsets: range, budget: ReadBudget, headers: bool = False
+    def windows(
+        self, partition: TopicPartition, offsets: range, budget: ReadBudget, *, backwards: bool, headers: bool = False
     ) -> Iterator[tuple[pa.Table, int]]:
-        """Yields ever older tables, each in log order and with the offset that it starts from."""
-        end, width = offsets.stop, _FIRST_WINDOW
-        while end > offsets.start and not budget.is_spent:
-            window, before = range(max(end - width, offsets.start), end), budget.bytes_left
-            # The first window is read whatever its size, so that every request gets somewhere.
-            allowed = ReadBudget(1024 * MIB) if end == offsets.stop else budget
-            parts = list(self.forwards(partition, window, allowed, headers))
-            if not parts or parts[-1][1] < end:
+        """Yields ever wider tables from one end, each in log order and with the offset to go on from."""
+        rest, width = offsets, _FIRST_WINDOW
+        # The first window is read whatever the budget, so that every request gets somewhere in every partition.
+        while rest and (rest == offsets or not budget.is_spent):
+            window, before = rest[-width:] if backwards else rest[:width], budget.bytes_left
+            parts = list(
+                self.forwards(partition, window, ReadBudget(1024 * MIB) if rest == offsets else budget, headers)
+            )
+            if not parts or parts[-1][1] < window.stop:
                 return
             table = pa.concat_tables(part for part, _ in parts)
             budget.bytes_left = min(budget.bytes_left, before - table.nbytes)
-            yield table, window.start
-            end = window.start
+            yield table, window.start if backwards else window.stop
+            rest = rest[:-width] if backwards else rest[width:]
             width = max(min(width * 8, width * _WINDOW_BYTES // max(table.nbytes, 1), _WIDEST_WINDOW), 1)
 
     def last_value(self, partition: TopicPartition, offsets: range) -> tuple[int, bytes] | None:
         """Returns the timestamp and the value of the last record that has a value."""
-        for table, _ in self.backwards(partition, offsets, ReadBudget()):
+        for table, _ in self.windows(partition, offsets, ReadBudget(), backwards=True):
             for row in reversed(table.select(["timestamp", "value"]).to_pylist()):
                 if row["value"] is not None:
                     return row["timestamp"], row["value"]
@@ -177,66 +180,5 @@ def _table(partition: int, columns: Columns) -> pa.Table:
     return pa.table(table)
 
 
-class Page(NamedTuple):
-    rows: list[Row]  # in the order read
-    older: str | None  # None at the start of the log
-    newer: str | None
-    limited: bool  # the budget was spent before the page was full
-
-
-def parse_cursor(text: str, ranges: Ranges) -> Offsets:
-    """A partition that the cursor does not name is all newer than the cursor."""
-    if not re.fullmatch(r"[0-9]{1,9}:[0-9]{1,18}(,[0-9]{1,9}:[0-9]{1,18})*", text):
-        raise EmberlogError("a cursor looks like 0:17,1:4")
-    given = {int(index): int(offset) for index, offset in (pair.split(":") for pair in text.split(","))}
-    return {each: within(offsets, given.get(each.partition, 0)) for each, offsets in ranges.items()}
-
-
 def within(offsets: range, offset: int) -> int:
     return min(max(offset, offsets.start), offsets.stop)
-
-
-def newest(reader: TopicReader, topic: str, limit: int, before: str | None = None) -> Page:
-    ranges = reader.topic_ranges(topic)
-    origin = parse_cursor(before, ranges) if before else {each: offsets.stop for each, offsets in ranges.items()}
-    return read_page(reader, ranges, origin, limit, ReadBudget(), backwards=True)
-
-
-def read_page(
-    reader: TopicReader,
-    ranges: Ranges,
-    origin: Offsets,
-    limit: int,
-    budget: ReadBudget,
-    *,
-    backwards: bool,
-    keep: Filter = lambda table: table,
-) -> Page:
-    found: dict[TopicPartition, list[Row]] = {}
-    reached, limited = dict(origin), False
-    for partition, offsets in ranges.items():
-        rows = found[partition] = []
-        unread = range(offsets.start, origin[partition]) if backwards else range(origin[partition], offsets.stop)
-        for table, offset in (reader.backwards if backwards else reader.forwards)(partition, unread, budget, True):
-            # One more than can be shown, which marks where the next page starts.
-            kept, wanted = keep(table), limit + 1 - len(rows)
-            rows += kept[-wanted:].to_pylist()[::-1] if backwards else kept[:wanted].to_pylist()
-            reached[partition] = offset
-            if len(rows) > limit:
-                break
-        else:
-            limited |= reached[partition] != (unread.start if backwards else unread.stop)
-    merged = heapq.merge(*found.values(), key=lambda row: row["timestamp"], reverse=backwards)
-    shown = list(islice(merged, limit))
-    places = {(row["partition"], row["offset"]) for row in shown}
-    for partition, rows in found.items():
-        if left := next((row for row in rows if (row["partition"], row["offset"]) not in places), None):
-            reached[partition] = left["offset"] + backwards
-    low, high = (reached, origin) if backwards else (origin, reached)
-    older = _cursor(low) if any(low[each] > offsets.start for each, offsets in ranges.items()) else None
-    newer = _cursor(high) if any(high[each] < offsets.stop for each, offsets in ranges.items()) else None
-    return Page(shown, older, newer, limited)
-
-
-def _cursor(offsets: Mapping[TopicPartition, int]) -> str:
-    return ",".join(f"{each.partition}:{offset}" for each, offset in offsets.items())

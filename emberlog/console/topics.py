@@ -2,27 +2,19 @@
 
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from fastapi import Query
 
 from emberlog.console.backend import Backend, Topic
+from emberlog.console.paging import parse_cursor, read_page
 from emberlog.console.payloads import Presenter
-from emberlog.console.topic_reader import (
-    MissingError,
-    Offsets,
-    Ranges,
-    ReadBudget,
-    TopicReader,
-    parse_cursor,
-    read_page,
-    within,
-)
+from emberlog.console.topic_reader import MissingError, Offsets, Ranges, ReadBudget, TopicReader, within
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.errors import AccessError
+from emberlog_common.kafka.client.reading import LATEST, list_offsets
 from emberlog_common.kafka.protocol.codec import Message, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.topics import describe_settings
@@ -59,10 +51,7 @@ def browse(
     if topic == KEYS_TOPIC:
         raise EmberlogError(f"{topic} holds the keys of personal fields, so the console does not show its records")
 
-    def matching(table: pa.Table) -> pa.Table:
-        in_key, in_value = (pc.match_substring(table[part], text).fill_null(False) for part in ("key", "value"))
-        return table.filter(pc.or_(in_key, in_value))
-
+    presenter = Presenter(backend)
     with backend.reader() as reader:
         indexes = {each.partition_index for each in _metadata(reader, topic).partitions}
         if partition is not None and partition not in indexes:
@@ -70,18 +59,40 @@ def browse(
         wanted = indexes if partition is None else {partition}
         ranges = reader.ranges(each for each in reader.online_partitions([topic]) if each.partition in wanted)
         origin, backwards = _origin(reader, ranges, start, at), start in ("newest", "before")
-        keep = matching if text else lambda table: table
+        keep = partial(presenter.containing, text=text) if text else lambda table: table
         page = read_page(reader, ranges, origin, limit, ReadBudget(), backwards=backwards, keep=keep)
-        presenter = Presenter(backend)
-        records = presenter.records(topic, page.rows)
+        records, held = presenter.records(topic, page.rows), _held_back(reader, ranges)
     return {
         "records": records,
         "older": page.older,
         "newer": page.newer,
         "limited": page.limited,
         "offline": sorted(wanted - {each.partition for each in ranges}),
+        "held": held,
         "problem": presenter.problem,
     }
+
+
+def _held_back(reader: TopicReader, ranges: Ranges) -> dict[str, Any] | None:
+    """Returns how many offsets lie behind open transactions, and whose those are, as far as the brokers tell."""
+    cluster = reader.cluster
+    ends = cluster.retrying(lambda: list_offsets(cluster, dict.fromkeys(ranges, LATEST), committed=False))
+    # Those that have come since `ranges` was read are not held back.
+    stable = reader.ranges(ranges)
+    held = {each: ends[each] - stable[each].stop for each in ranges if ends[each] > stable[each].stop}
+    if not held:
+        return None
+    producers, names = set[int](), set[str]()
+    with suppress(OSError, EmberlogError):
+        for each in held:
+            request = {"topics": [{"name": each.topic, "partition_indexes": [each.partition]}]}
+            (answer,) = cluster.leader(each).call(kafka_api("describe_producers"), 0, request).topics[0].partitions
+            producers |= {one.producer_id for one in answer.active_producers if one.current_txn_start_offset >= 0}
+        for broker in cluster.metadata([]).brokers if producers else ():
+            theirs = {"producer_id_filters": sorted(producers)}
+            listed = cluster.broker(broker.node_id).call(kafka_api("list_transactions"), 0, theirs).transaction_states
+            names |= {one.transactional_id for one in listed}
+    return {"offsets": sum(held.values()), "transactions": sorted(names)}
 
 
 def _origin(reader: TopicReader, ranges: Ranges, start: str, at: str) -> Offsets:

@@ -42,7 +42,8 @@ _EXACT_WRITER = msgspec.json.Encoder(decimal_format="number")
 class RecordDecoder:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._codec = cache(self._new_codec)
+        self._codec, self._kind = cache(self._new_codec), cache(self._find_kind)
+        self._shape = cache(lambda schema_id: Format().of_id(schema_id, connection).shape())
         with RegistryClient(connection, INTERACTIVE_PATIENCE) as registry:
             self.subjects = frozenset(registry.subjects())
 
@@ -62,6 +63,22 @@ class RecordDecoder:
         """Plain keys, such as numbers, may look framed. So a key counts only with a header or a key schema."""
         framed = with_frame("key", key, headers)
         return framed if framed is not key or f"{topic}-key" in self.subjects else None
+
+    def columns(self, records: Sequence[bytes | None]) -> Iterator[tuple[list[int], pa.Array]]:
+        """Yields the places of the records that have one schema, and their values as Arrow."""
+        places: dict[tuple[SchemaId, str | None], list[int]] = {}
+        for index, data in enumerate(records):
+            if data and (schema_id := schema_id_of(data)) is not None and (kind := self._kind(schema_id)):
+                with suppress(OptionError):
+                    message = written_message(self._connection, schema_id, data)[0] if kind == "PROTOBUF" else None
+                    places.setdefault((schema_id, message), []).append(index)
+        for codec, some in places.items():
+            with suppress(AvroError, OptionError):
+                yield some, self._codec(*codec)[1].decode(pa.array([records[at] for at in some], pa.binary()))[0]
+
+    def avro_shape(self, data: bytes) -> ValueShape | None:
+        schema_id = schema_id_of(data) or 0
+        return self._shape(schema_id) if self._kind(schema_id) == "AVRO" else None
 
     def as_text(self, data: bytes, decoded: Any) -> str:
         """Returns a decoded record as JSON text. JSON with no personal field is given as stored, with every digit."""
@@ -101,6 +118,12 @@ class RecordDecoder:
             if is_safe_to_parse(message, data):
                 return as_document(message, [data[size:]]), None
         return self._decode(schema_id, [data], name)[0]
+
+    def _find_kind(self, schema_id: SchemaId) -> str | None:
+        try:
+            return writer_schema(self._connection, schema_id).type
+        except (OptionError, NotFoundError):
+            return None
 
     def _new_codec(self, schema_id: SchemaId, message: str | None) -> tuple[ValueShape | None, Decoder]:
         format = Format(record_name=message).of_id(schema_id, self._connection)
@@ -150,6 +173,8 @@ def _to_json(scalar: pa.Scalar) -> Any:
             return f"{value:f}"
         case float() if not math.isfinite(value):
             return json.dumps(value)  # NaN, Infinity or -Infinity, which is how they are read
+        case float() if pa.types.is_float32(scalar.type):
+            return float(scalar.cast(pa.string()).as_py())  # the shortest digits that give these 32 bits
     return value
 
 

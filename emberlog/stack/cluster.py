@@ -76,6 +76,7 @@ class LocalCluster:
         self._metrics_ports, self._security, self._more_settings = metrics_ports, security, more_settings
         self._replicas = min(self._count, _MAX_REPLICAS)
         self.brokers: list[Child] = []
+        self._starting = threading.Lock()
 
     def __enter__(self) -> Self:
         before = broker_count(self._data_dir)
@@ -113,15 +114,26 @@ class LocalCluster:
 
     def watch(self, stop: threading.Event) -> None:
         """Returns when `stop` is set. A broker that ends is only reported, as long as another goes on."""
-        running = list(self.brokers)
+        reported: list[Child] = []
         while not stop.wait(0.2):
             if not self.zookeeper.child.running:
                 raise EmberlogError(f"ZooKeeper has stopped; see {self.zookeeper.child.log}")
-            for broker in [broker for broker in running if not broker.running]:
-                running.remove(broker)
-                logger.warning("%s has stopped; see %s", broker.name, broker.log)
-            if not running:
+            for broker in [broker for broker in self.brokers if not (broker.running or broker in reported)]:
+                reported.append(broker)
+                logger.warning(
+                    "%s has stopped; see %s. The console's Brokers page starts it again", broker.name, broker.log
+                )
+            if not any(broker.running for broker in self.brokers):
                 raise EmberlogError("every broker has stopped")
+
+    def start_again(self, node_id: int) -> None:
+        """Returns when the broker serves, at the port that it had."""
+        with self._starting:
+            if not 1 <= node_id <= self._count or self.brokers[node_id - 1].running:
+                raise EmberlogError(f"broker {node_id} is running, or is not one of this cluster's")
+            port = int(self.bootstrap_servers.split(",")[node_id - 1].rpartition(":")[2])
+            broker = self.brokers[node_id - 1] = self._start_broker(node_id, port)
+        _address_of(broker)
 
     def _lock(self, running: ExitStack) -> None:
         """Keeps a second cluster out of the directory, which ZooKeeper would not do."""

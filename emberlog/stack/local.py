@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
+from emberlog.console.own_brokers import OwnBrokers
 from emberlog.console.server import web_server
 from emberlog.stack.cluster import MAX_BROKERS, LocalCluster, broker_count, is_cluster
 from emberlog.stack.security import OWN_LISTENER, StackSecurity
@@ -154,7 +155,9 @@ class ServedStack(LocalStack):
 
         def start_console(port: int) -> str:
             connection = replace(self._own_connection, registry_url=registry_url)
-            return running.enter_context(web_server(connection, security.for_console, port)).url
+            addresses = dict(enumerate(self.bootstrap_servers.split(","), start=1))
+            own = OwnBrokers(addresses, self._cluster.start_again if self._cluster else None)
+            return running.enter_context(web_server(connection, security.for_console, port, own)).url
 
         try:
             self.console_url = start_console(CONSOLE_PORT if self._ports.console is None else self._ports.console)

@@ -32,7 +32,7 @@ class StackSecurity:
         self._serving, self._admins, self.host = serving, admins, serving.host
         self._password = secrets.token_urlsafe(32)
         self.has_tls, self.has_logins = server_context(serving) is not None, serving.credentials is not None
-        users = read_users(Path(serving.credentials)) if serving.credentials is not None else {}
+        users = read_users(Path(serving.credentials))[0] if serving.credentials is not None else {}
         if admins and not self.has_logins:
             raise EmberlogError("--admin needs --credentials")
         if missing := [name for name in admins if name not in users]:

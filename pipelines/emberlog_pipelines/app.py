@@ -299,6 +299,7 @@ class App:
             queries += [Supervised(name, start, self._settings.max_restarts) for name, start in starts.items()]
             plan = validation.planned.plan if validation else None
             graph = describe(self._validation, plan, self._streams.queries if self._streams else ())
+            graph.checkpoint = None if is_url(self.checkpoint) else self.checkpoint
             with announced(self.name, self._settings.connection, graph), monitor.watching(self.spark, plan, queries):
                 if plan and self._validation:
                     driver.run_validation(plan, self._validation.validators, queries, once)

@@ -61,6 +61,7 @@ class RegistryThread:
             ready=self._store.check,
             metrics=self._families,
             max_body_bytes=MAX_BODY_BYTES,
+            reading_posts=r"(/contexts/[^/]+)?(/subjects/[^/]+/?|/compatibility/.*)",
         )
 
     def _families(self) -> Iterator[Metric]:

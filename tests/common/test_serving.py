@@ -161,7 +161,7 @@ def test_passwd_refuses_mistakes_and_leaves_the_file_alone(users, tmp_path):
     assert users.read_bytes() == before
     for content, cause in (
         (b"notes", "not a credentials file"),
-        (json.dumps({"version": 2, "users": []}).encode(), "format 2"),
+        (json.dumps({"version": 3, "users": []}).encode(), "format 3"),
     ):
         users.write_bytes(content)
         assert cause in commands.failure("passwd", users, "bob", stdin="x")

@@ -1,10 +1,12 @@
+from functools import partial
+
 import httpx
 import pytest
 
 from emberlog import Console
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.server import RegistryThread
-from tests.support.console import Api, StagedJob
+from tests.support.console import Api, LocalJob, StagedJob
 from tests.support.requests import start_broker
 
 
@@ -29,6 +31,30 @@ def registry(broker):
 def api(broker, registry):
     with Console(broker.address, registry.url) as console, httpx.Client(base_url=console.url, timeout=120) as http:
         yield Api(http)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.browser import chromium
+
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser, api):
+    """It is 1280 px wide. No script may fail, though a request may be refused."""
+    from tests.support.browser import Visit
+
+    visit = Visit(browser, base_url=str(api.http.base_url), viewport={"width": 1280, "height": 800})
+    yield visit.page
+    visit.page.close()
+    assert [error for error in visit.errors if "Failed to load resource" not in error] == []
+
+
+@pytest.fixture
+def local_job(broker, registry, topic):
+    return partial(LocalJob, broker.address, registry.url, topic)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import AdminClient
 
 from emberlog import App, Console
-from emberlog.console import activity, applications, dead_letters, quality
+from emberlog.console import activity, applications, dead_letters, quality, searching, status_counts
 from emberlog.console.topic_reader import ReadBudget, TopicReader
 from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines.planning.plan import own_topic
@@ -105,14 +105,14 @@ def test_no_decoder_is_left_waiting_for_a_registry_that_is_down(job, monkeypatch
 
 
 def test_counting_is_bounded_and_says_so(api, job, monkeypatch):
-    monkeypatch.setattr(activity, "MOST_OFFSETS", 10)
-    monkeypatch.setattr(activity, "MOST_REASONS", 3)
+    monkeypatch.setattr(status_counts, "MOST_OFFSETS", 10)
+    monkeypatch.setattr(status_counts, "MOST_REASONS", 3)
     job.decide({str(number): f"reason-{number}" for number in range(30)}, read=0)
     found = api.get("application", name=job.name)
     assert sum(found["statuses"]["FAILED"]) == 10
     assert found["counted_since_ms"] > found["start_ms"]
     assert [each["total"] for each in found["reasons"]] == [7, 1, 1, 1]
-    assert found["reasons"][0]["reason"] == activity.OTHER_REASONS
+    assert found["reasons"][0]["reason"] == status_counts.OTHER_REASONS
 
 
 def test_a_stream_job_has_its_groups_lag(api, broker, topic):
@@ -144,14 +144,16 @@ def test_a_journey_has_the_record_each_latest_verdict_and_the_status(api, job, m
     assert (json.loads(found["record"]["value"]["text"])["id"], found["record"]["offset"]) == (ids[1], 1)
     verdicts = {each["check"]: (each["result"], each["reason"]) for each in found["verdicts"]}
     assert verdicts == {"positive": ("FAIL", "negative"), "twice_at_most": ("PASS", None)}
-    assert (found["status"]["status"], found["limited"]) == ("FAILED", [])
+    assert (found["status"]["status"], found["searching"]) == ("FAILED", {})
     assert api.get("statuses", application=job.name)["statuses"][0]["id"] == ids[1]
 
     waiting, absent = (api.get("journey", application=job.name, id=id) for id in ("waiting", "é"))
     assert (waiting["record"]["offset"], waiting["status"], waiting["verdicts"]) == (400, None, [])
-    assert (absent["record"], absent["status"], absent["limited"]) == (None, None, [])
-    monkeypatch.setattr(applications, "SEARCH_BYTES", 100)
-    assert api.get("journey", application=job.name, id=ids[0])["limited"] == [job.status, job.name]
+    assert (absent["record"], absent["status"], absent["searching"]) == (None, None, {})
+    monkeypatch.setattr(searching, "SECONDS_PER_REQUEST", 0)  # each request then reads four offsets of a topic
+    first = api.get("journey", application=job.name, id=ids[390])
+    assert (first["record"], first["searching"][job.name]) == (None, pytest.approx(4 / 401))
+    assert [api.get("journey", application=job.name, id=ids[390])["record"] for _ in range(2)][1]["offset"] == 390
     assert api.refusal("journey", application="no body", id="a")[0] == 404
 
 
@@ -164,16 +166,20 @@ def test_letters_are_redriven_once(api, job, monkeypatch):
     def redrive(places, **headers):
         return api.http.post("/api/redrive", params={"topic": job.letters}, json={"places": places}, headers=headers)
 
+    def waiting():
+        return api.get("waiting-letters", topic=job.letters)
+
     job.reject(b"a", b"\xffb", b"c", b"d")
     assert api.get("letter", topic=job.letters, partition=0, offset=1)["value"]["text"] == "ff62"
     assert api.refusal("letter", topic=job.letters, partition=0, offset=4)[0] == 404
     assert "not a dead-letter topic" in api.refusal("letters", topic=job.status)[1]
-    assert redrive("all", origin="http://localhost:1").status_code == 403
+    assert redrive([[0, 0]], origin="http://localhost:1").status_code == 403
     assert redrive([]).status_code == redrive([[-1, 0]]).status_code == 400
 
-    assert redrive([[0, 1]]).json() == {"sent": 1, "has_more": False}
+    assert redrive([[0, 1]]).json() == {"sent": 1}
     monkeypatch.setattr(dead_letters, "MOST_REDRIVEN", 2)
-    assert redrive("all").json() == {"sent": 2, "has_more": True}
+    assert waiting() == {"places": [[0, 0], [0, 2]], "reasons": {"undecodable": 2}, "has_more": True}
+    assert redrive([[0, 1], *waiting()["places"]]).json() == {"sent": 2}
     assert [message.value() for message in consume(job.address, job.name)[0]] == [b"\xffb", b"a", b"c"]
     assert [each["redriven"] for each in api.get("letters", topic=job.letters)["letters"]] == [False, True, True, True]
     (counted,) = (each for each in api.get("dead-letter-topics")["topics"] if each["topic"] == job.letters)

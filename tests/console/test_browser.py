@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from emberlog import Console, LocalStack
-from tests.support.browser import Visit, chromium
+from tests.support.browser import Visit, follow
 from tests.support.confluent import create_topic, produce
 from tests.support.processes import EMBERLOG, Family
 from tests.support.waiting import wait_for
@@ -17,6 +17,7 @@ MARKUP = '<img src="x" onerror="document.title = 1"><script>document.title = 2</
 EMPTY_PAGES = {
     "Applications": "No application has run yet",
     "Record journey": "No application has run yet",
+    "Review queue": "No application has run yet",
     "Dead letters": "No dead-letter topics",
     "Quality": "No results yet",
     "Topics": "No topics yet",
@@ -38,12 +39,6 @@ def demo(tmp_path_factory):
         assert not list(folder.glob("emberlog-*/orders-*"))
 
 
-@pytest.fixture(scope="module")
-def browser(demo):
-    with chromium() as running:
-        yield running
-
-
 @pytest.fixture
 def page(browser, demo):
     visit = Visit(browser, base_url=demo["Console"])
@@ -51,11 +46,6 @@ def page(browser, demo):
     visit.page.close()
     assert visit.errors == []
     assert {url.split("/")[2] for url in visit.requests} == {demo["Console"].split("/")[2]}
-
-
-def follow(page, *names):
-    for name in names:
-        page.get_by_role("link", name=name, exact=True).first.click()
 
 
 def test_empty_pages_and_lost_servers_explain_themselves(browser):
@@ -139,6 +129,8 @@ def test_a_journey_shows_each_verdict(page):
     page.keyboard.type("order-0000000\n")
     expect(page.locator("pre")).to_contain_text('"order_id": "order-0000000"')
     expect(page.locator(".timeline h3")).to_contain_text(["Received", "details", "fraud", "inventory", "Decided"])
+    page.get_by_role("button", name="Show state").first.click()
+    expect(page.locator(".payload", has_text="fraud").locator("pre, .notice.bad")).to_contain_text("{")
     page.get_by_label("Record id").fill(MARKUP)
     page.get_by_role("button", name="Trace").click()
     expect(page.locator(".empty")).to_contain_text(MARKUP)

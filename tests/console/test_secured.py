@@ -54,11 +54,14 @@ def test_the_documented_rights_show_every_page(tmp_path, monkeypatch):
             assert api.get("cluster")["healthy"]
             assert all(api.get("topic", name="pay")[part] for part in ("settings", "bytes"))
 
-            redrive = {"url": "/api/redrive", "params": {"topic": job.letters}, "json": {"places": "all"}}
+            redrive = {"url": "/api/redrive", "params": {"topic": job.letters}, "json": {"places": [[0, 0]]}}
             assert "not authorized" in http.post(**redrive).json()["message"]
             secured.allow("console", "Write", topic="pay")
             assert http.post(**redrive).json()["sent"] == 1
             assert api.get("letters", topic=job.letters)["letters"][0]["redriven"]
+
+            assert api.get("queue", application="pay")["records"] == []
+            assert http.post("/api/retry", params={"application": "pay"}).json() == {"errors": []}
 
             secured.deny("console", "Read", topic="_emberlog_keys")
             page = api.get("records", topic="people")

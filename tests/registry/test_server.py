@@ -4,6 +4,7 @@ import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
@@ -12,11 +13,14 @@ from confluent_kafka.schema_registry.error import SchemaRegistryError
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from emberlog import Serving
 from emberlog_broker.server.running import BrokerThread
 from emberlog_common.errors import EmberlogError
+from emberlog_common.http.credentials import PasswordFile
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import NotFoundError, RegistryClient, RegistryError, RegistryUnavailableError
 from emberlog_registry.server import RegistryThread
+from tests.support.commands import Commands
 from tests.support.confluent import consume
 from tests.support.disks import flip_a_bit
 from tests.support.schemas import field, record, record_text
@@ -177,3 +181,23 @@ def test_the_client_tells_not_found_from_unavailable(registry):
         assert "hunter2" not in str(outage.value)
     with pytest.raises(RegistryError, match="must look like http://HOST:PORT"):
         RegistryClient(Connection(registry_url="127.0.0.1:8081"))
+
+
+def test_a_read_only_user_may_look_a_schema_up_and_change_nothing(broker, tmp_path, topic):
+    for arguments in (["ann"], ["bob", "--read-only"], ["bob"]):  # a new password leaves the rights as they were
+        Commands("").run("passwd", tmp_path / "users", *arguments, stdin="secret")
+    assert PasswordFile(tmp_path / "users").scram("bob", "SCRAM-SHA-512") is None
+    subject = f"/subjects/{topic}%2Fa"
+    with RegistryThread(Connection(broker.address), 0, Serving(credentials=tmp_path / "users")) as running:
+
+        def status(user, method, path):
+            options = {"auth": (user, "secret"), "json": {"schema": '"long"'}, "timeout": 60}
+            return httpx.request(method, running.url + path, **options).status_code
+
+        assert [status(user, "POST", f"{subject}/versions") for user in ("bob", "ann")] == [403, 200]
+        reads = [("GET", f"{subject}/versions"), ("POST", subject), ("POST", f"/compatibility{subject}/versions")]
+        assert [status("bob", *each) for each in reads] == [200] * 3
+        assert [status("bob", *each) for each in (("DELETE", subject), ("PUT", "/config"))] == [403] * 2
+        Commands("").run("passwd", tmp_path / "users", "bob", "--read-write", stdin="secret")
+        assert status("bob", "DELETE", subject) == 200
+    assert json.loads((tmp_path / "users").read_text())["version"] == 1

@@ -1,5 +1,7 @@
 """The console's API as its pages call it, and a job's topics filled by hand."""
 
+from collections import defaultdict
+
 import msgspec
 
 from emberlog import App
@@ -11,6 +13,11 @@ from emberlog_pipelines import schemas
 from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.runtime.description import announced, describe
 from emberlog_pipelines.runtime.history import BatchNote
+from emberlog_pipelines.runtime.local import LocalRun
+from emberlog_pipelines.runtime.snapshot import TopicSnapshot
+from emberlog_pipelines.stages.inputs import Decoders
+from emberlog_pipelines.stages.messages import Round
+from emberlog_pipelines.stages.outputs import Encoders
 from tests.support import avro
 from tests.support.confluent import produce
 from tests.support.payments import PAYMENT, Positive, TwiceAtMost, payment
@@ -35,13 +42,16 @@ class Api:
 class StagedJob:
     """Writes what a validation of payments would, with no Spark."""
 
-    def __init__(self, address, url, name):
+    def __init__(self, address, url, name, validators=None):
         self.address, self.connection, self.name = address, Connection(address, url), name
         self.status, self.verdicts, self.letters = f"{name}-status", f"{name}-verdicts", f"{name}-dead-letters"
         ensure_topics(self.connection, {name: {}}, partitions=1)
         app = App(name, bootstrap_servers=address, registry_url=url)
-        app.validate(name, id="id", schema=PAYMENT, validators=[Positive(), TwiceAtMost()], into=self.status)
-        self.description = describe(app._validation, app._prepare().planned.plan, ())
+        app.validate(
+            name, id="id", schema=PAYMENT, validators=validators or [Positive(), TwiceAtMost()], into=self.status
+        )
+        self.prepared = app._prepare()
+        self.description = describe(app._validation, self.prepared.planned.plan, ())
 
     def running(self):
         return announced(self.name, self.connection, self.description)
@@ -81,3 +91,31 @@ class StagedJob:
         letter = {"topic": self.name, "partition": 0, "offset": 0, "timestamp_ms": 1000, "key": b"k"}
         letter |= {"reason": "undecodable", "detail": "truncated"}
         self.write(self.letters, schemas.DEAD_LETTER, [(None, letter | {"value": value}) for value in values])
+
+
+class LocalJob(StagedJob):
+    """Runs the real stages on the broker's records, a batch at each `step`."""
+
+    def __init__(self, address, url, name, *validators):
+        super().__init__(address, url, name, validators)
+        plan = self.plan = self.prepared.planned.plan
+        self._run = LocalRun(self.prepared.planned, Decoders.of(plan.inputs, self.connection), None)
+        self._run.chain.encoders = Encoders(plan, self.prepared.schema_ids, None)
+        self._read = defaultdict(int)
+        with self.running():
+            pass
+
+    def pay(self, *payments):
+        self.write(self.name, PAYMENT, [("a", each) for each in payments])
+        return self.step()
+
+    def step(self):
+        topics = [*(each.topic for each in self.plan.inputs), self.plan.topics.retries, self.plan.topics.answers]
+        snapshot = TopicSnapshot(self.connection, topics)
+        outputs = self._run.batch([(Round(), snapshot.records(snapshot.between(self._read, snapshot.ends)))])
+        for topic, keys, values, _ in (each for output in outputs for each in self._run.chain.encoders.encode(output)):
+            self.send(topic, list(zip(keys.to_pylist(), values.to_pylist(), strict=True)))
+        self._read |= snapshot.ends
+        note = BatchNote({"version": 1, "offsets": {self.name: {"0": self._read[self.name, 0]}}}, [])
+        self.send(self.plan.topics.batches, [(None, msgspec.json.encode(note))])
+        return self

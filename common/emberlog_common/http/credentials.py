@@ -7,7 +7,7 @@ import hmac
 import logging
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
@@ -18,7 +18,7 @@ from emberlog_common.kafka.scram import HASHES, MAX_ITERATIONS, salted, stored_a
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a file with no read-only user is written as 1, which older releases read
 _FOR_HTTP = "SCRAM-SHA-512"
 
 
@@ -35,6 +35,7 @@ Users = Mapping[str, Mapping[str, Hash]]  # by name, and then by mechanism
 class _File(msgspec.Struct):
     version: int
     users: msgspec.Raw
+    read_only: frozenset[str] = frozenset()
 
 
 def hash_password(password: bytes, mechanism: str, salt: bytes, iterations: int = MAX_ITERATIONS) -> Hash:
@@ -52,21 +53,23 @@ def check_name(name: str) -> None:
         raise EmberlogError("the name ANONYMOUS has a meaning of its own in ACLs")
 
 
-def read_users(path: Path) -> dict[str, dict[str, Hash]]:
+def read_users(path: Path) -> tuple[dict[str, dict[str, Hash]], frozenset[str]]:
+    """Also returns the names of those who may only read."""
     try:
         file = msgspec.json.decode(path.read_bytes(), type=_File)
-        if file.version != FORMAT_VERSION:
+        if not 1 <= file.version <= FORMAT_VERSION:
             raise EmberlogError(f"{path} has format {file.version}, and this Emberlog reads {FORMAT_VERSION}: upgrade")
-        return msgspec.json.decode(file.users, type=dict[str, dict[str, Hash]])
+        return msgspec.json.decode(file.users, type=dict[str, dict[str, Hash]]), file.read_only
     except OSError as error:
         raise EmberlogError(f"cannot read the credentials in {path}: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeError):
         raise EmberlogError(f"{path} is not a credentials file: make one with `emberlog passwd`") from None
 
 
-def write_users(path: Path, users: Users) -> None:
+def write_users(path: Path, users: Users, read_only: Collection[str] = ()) -> None:
     """Replaces the file at once, with one that only its owner can read."""
-    content = msgspec.json.format(msgspec.json.encode({"version": FORMAT_VERSION, "users": users})) + b"\n"
+    head = {"version": FORMAT_VERSION, "read_only": sorted(read_only)} if read_only else {"version": 1}
+    content = msgspec.json.format(msgspec.json.encode({**head, "users": users})) + b"\n"
     target = path.resolve()
     try:
         write_atomically(target, content, draft=target.with_name(f".credentials-{secrets.token_hex(8)}"))
@@ -80,7 +83,7 @@ class PasswordFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._stamp = self._current_stamp()
-        self._users: Users = read_users(path)
+        self._users, self.read_only = read_users(path)
         self._key = secrets.token_bytes(32)
         self._accepted: dict[str, tuple[Hash, bytes]] = {}  # by user: what matched, and the password under `_key`
         self._nobody = Hash(secrets.token_bytes(24), MAX_ITERATIONS, b"", b"")
@@ -100,8 +103,9 @@ class PasswordFile:
         return accepted
 
     def scram(self, user: str, mechanism: str) -> Hash | None:
+        """A broker's login could write, so a read-only user has none."""
         self._reload()
-        return self._users.get(user, {}).get(mechanism)
+        return None if user in self.read_only else self._users.get(user, {}).get(mechanism)
 
     def _hash_of(self, user: str) -> Hash:
         return self._users.get(user, {}).get(_FOR_HTTP, self._nobody)
@@ -120,7 +124,7 @@ class PasswordFile:
         if (stamp := self._current_stamp()) != self._stamp:
             self._stamp = stamp
             try:
-                self._users = read_users(self._path)
+                self._users, self.read_only = read_users(self._path)
             except EmberlogError as error:
                 self._users = {}
                 logger.error("refusing every user: %s", error)

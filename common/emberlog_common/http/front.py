@@ -29,7 +29,8 @@ Send = Callable[[Message], Awaitable[None]]
 Headers = Sequence[tuple[bytes, bytes]]
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+?)\.?)(?::[0-9]*)?")
 _CHALLENGE = [(b"www-authenticate", b'Basic realm="Emberlog", charset="UTF-8"')]
-_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
+_READING_METHODS = {"GET", "HEAD", "OPTIONS"}
+_METHODS = {*_READING_METHODS, "POST", "PUT", "PATCH", "DELETE"}
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 _PROBES = ("/health", "/ready", "/metrics")
 # Unless the app sets them. A page in another site's frame could be made to take clicks that were not meant for it.
@@ -83,7 +84,7 @@ class Hosts:
 
 def check_same_site(method: str, headers: Mapping[str, str]) -> None:
     """Browsers say where a request comes from, and add the user's credentials to it. Other clients do neither."""
-    if method in ("GET", "HEAD", "OPTIONS"):
+    if method in _READING_METHODS:
         return
     if "sec-fetch-site" in headers:
         ours = headers["sec-fetch-site"] in ("same-origin", "none")
@@ -180,6 +181,7 @@ class Front:
     probes: Probes
     max_body_bytes: int
     only_users: Sequence[str]
+    reading_posts: str
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, method, path = monotonic(), scope["method"], scope["path"]
@@ -225,6 +227,9 @@ class Front:
             return await self.probes.tell_metrics(send)
         if self.app is None:
             raise Refusal(404, f"this server has only {', '.join(_PROBES)}")
+        scope["is_read_only"] = self.credentials is not None and scope["user"] in self.credentials.read_only
+        if scope["is_read_only"] and not self._only_reads(scope):
+            raise Refusal(403, f"{scope['user']} may only read")
         unread: list[Message] = [
             {"type": "http.request", "body": await read_body(receive, headers, self.max_body_bytes)}
         ]
@@ -234,6 +239,11 @@ class Front:
 
         await self.app(scope, receive_again, send)
         return None
+
+    def _only_reads(self, scope: Scope) -> bool:
+        if scope["method"] == "POST":
+            return re.fullmatch(self.reading_posts, scope["raw_path"].decode("latin-1")) is not None
+        return scope["method"] in _READING_METHODS
 
     async def _identify(self, scope: Scope, headers: dict[str, str]) -> None:
         given = headers.get("authorization", "")

@@ -59,9 +59,11 @@ class WebServer:
         ready: Callable[[], object] | None,
         metrics: Callable[[], Iterable[Any]] | None,
         max_body_bytes: int,
+        reading_posts: str,
     ) -> None:
         self._app, self._serving, self._name, self._port = app, serving, name, port
         self._probes, self._max_body_bytes = Probes(ready, metrics), max_body_bytes
+        self._reading_posts = reading_posts
 
     def __enter__(self) -> Self:
         serving = self._serving
@@ -79,7 +81,16 @@ class WebServer:
             # One thread, so that a flood of wrong passwords takes one core at most, and delays no user who is known.
             hasher = stack.enter_context(ThreadPoolExecutor(1, "passwords"))
             config = uvicorn.Config(
-                Front(self._app, hosts, credentials, hasher, self._probes, self._max_body_bytes, serving.only_users),
+                Front(
+                    self._app,
+                    hosts,
+                    credentials,
+                    hasher,
+                    self._probes,
+                    self._max_body_bytes,
+                    serving.only_users,
+                    self._reading_posts,
+                ),
                 backlog=_BACKLOG,
                 interface="asgi3",
                 lifespan="off",

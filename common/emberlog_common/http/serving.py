@@ -56,6 +56,7 @@ class Serving:
         ready: Callable[[], object] | None = None,
         metrics: Callable[[], Iterable[Any]] | None = None,
         max_body_bytes: int = 2 * 1024 * 1024,
+        reading_posts: str = "",
     ) -> WebServer:
         """Returns a context manager that serves on a thread, at its `url`. Entering it may raise EmberlogError.
 
@@ -66,10 +67,11 @@ class Serving:
             ready: Raises, or returns False, while the service can't work. It runs on a worker thread, and may block.
             metrics: Returns prometheus-client's metric families. It may block too.
             max_body_bytes: A request with a larger body is refused.
+            reading_posts: A regex for the paths at which a POST changes nothing, and so is open to read-only users.
         """
         from emberlog_common.http.server import WebServer
 
-        return WebServer(app, self, name, port, ready, metrics, max_body_bytes)
+        return WebServer(app, self, name, port, ready, metrics, max_body_bytes, reading_posts)
 
     @staticmethod
     def flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -50,6 +50,7 @@ class ValueShape:
     always_written: bool = False  # a null is spelt out, not left out
     raw: bool = False  # any JSON, kept as its text
     is_union: bool = False
+    branches: tuple[str, ...] = ()  # of a union: each member's type, as Avro's JSON names it
     personal: tuple[str, ...] = ()  # the fields that say whose it is; the first that is set counts
 
     @cached_property
@@ -95,7 +96,8 @@ def avro_shape(node: Node) -> ValueShape:
     nullable = len(node.members) < len(node.children)
     if has_member_columns(node):
         members = [replace(avro_shape(one), name=f"member{at}", nullable=True) for at, one in enumerate(node.members)]
-        return replace(struct_of(members), nullable=nullable, is_union=True)
+        branches = tuple(one.name or one.kind for one in node.members)
+        return replace(struct_of(members), nullable=nullable, is_union=True, branches=branches)
     only = avro_shape(node.members[0]) if len(node.members) == 1 else ValueShape(column_type(node))
     return replace(only, nullable=nullable)
 

@@ -217,17 +217,23 @@ def passwd(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Made if it does not exist.")],
     user: Annotated[str, typer.Argument(metavar="USER")],
     delete: Annotated[bool, typer.Option("--delete", help="Remove the user.")] = False,
+    read_only: Annotated[
+        bool | None,
+        typer.Option("--read-only/--read-write", help="Whether the user may only read. [default: as before, or write]"),
+    ] = None,
 ) -> None:
     """Set a password in a file for --credentials. It is asked for, or read from standard input."""
     from emberlog_common.http.credentials import check_name, new_hashes, read_users, write_users
 
     check_name(user)
-    users = read_users(file) if delete or file.exists() else {}
+    users, readers = read_users(file) if delete or file.exists() else ({}, frozenset())
+    if read_only is not None:
+        readers = readers | {user} if read_only else readers - {user}
     if not delete:
         users[user] = new_hashes(_read_password())
     elif users.pop(user, None) is None:
         raise EmberlogError(f"{file} has no user {user}")
-    write_users(file, users)
+    write_users(file, users, readers & users.keys())
     print(f"Removed {user} from {file}" if delete else f"Set the password of {user} in {file}")
 
 

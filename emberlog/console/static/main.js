@@ -11,6 +11,7 @@ import { deadLetterTopic, deadLetterTopics } from "./pages/dead-letters.js";
 import { group, groups } from "./pages/groups.js";
 import { journey } from "./pages/journey.js";
 import { quality } from "./pages/quality.js";
+import { review } from "./pages/review.js";
 import { subject, subjects } from "./pages/schemas.js";
 import { topic } from "./pages/topic.js";
 import { topics } from "./pages/topics.js";
@@ -19,6 +20,7 @@ import { topics } from "./pages/topics.js";
 const SECTIONS = {
   applications: { label: "Applications", heading: "Pipelines", list: applications, item: application },
   journey: { label: "Record journey", list: journey, item: journey },
+  review: { label: "Review queue", list: review, item: review },
   "dead-letters": { label: "Dead letters", list: deadLetterTopics, item: deadLetterTopic },
   quality: { label: "Quality", list: quality },
   topics: { label: "Topics", heading: "Cluster", list: topics, item: topic },

@@ -23,6 +23,7 @@ from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.formats import Format
 from emberlog_pipelines.api import validators
 from emberlog_pipelines.api.keys import key_name
+from emberlog_pipelines.api.verdicts import storable
 from emberlog_pipelines.contracts.validator import Contract
 from emberlog_pipelines.planning.plan import SMALL_TABLE, Plan, own_topic
 from emberlog_pipelines.planning.validation import Validation
@@ -32,6 +33,7 @@ PURPOSE = "description"
 HEARTBEAT_SECONDS = 10
 
 _TIMEOUT = 3.0
+_LONGEST_FAILURE = 2000
 _KINDS = {
     validators.ColumnValidator: "column",
     validators.FrameValidator: "frame",
@@ -73,6 +75,8 @@ class Description(msgspec.Struct):
     host: str = ""
     started_ms: int = 0
     state: Literal["running", "stopped", "failed"] = "running"
+    failure: str | None = None
+    checkpoint: str | None = None  # only a folder, since a URL may hold a secret
     version: int = FORMAT_VERSION
 
 
@@ -117,6 +121,8 @@ def announced(app: str, connection: Connection, description: Description) -> Ite
         description.state = "stopped"
     except BaseException as ending:
         description.state = "failed" if isinstance(ending, Exception) else "stopped"
+        if isinstance(ending, EmberlogError):  # any other exception's text may hold anything
+            description.failure = storable(str(ending)[:_LONGEST_FAILURE])
         raise
     finally:
         done.set()

@@ -15,7 +15,10 @@ const KINDS = {
   expectations: "Expectations",
 };
 
-export const kindOf = (check) => (check.key ? `By ${check.key}` : (KINDS[check.kind] ?? check.kind));
+const FINDINGS = { ERROR: ["raise", "bad"], FAIL: ["fail", "bad"], WARN: ["warn", "warn"] };
+
+export const kindOf = ({ key, kind, severity }) =>
+  (severity === "shadow" ? "Shadow · " : "") + (key ? `By ${key}` : (KINDS[kind] ?? kind));
 
 export function applicationGraphs(activity) {
   const { checks, stream_inputs: inputs, stream_outputs: outputs } = activity.application;
@@ -28,19 +31,22 @@ function validation(activity) {
   const [inputs, outputs] = [application.inputs, application.outputs].map((ports) => topicNodes(activity, ports));
   const isBusy = application.state === "running" && outputs[0].isBusy;
   const checks = application.checks.map((check) => {
-    const total = (...results) =>
-      sum(
-        reasons.filter((each) => each.check === check.name && results.includes(each.result)).map((each) => each.total),
-      );
-    const [failed, warned] = [total("FAIL", "ERROR"), total("WARN")];
-    const [figure, tone] = failed
-      ? [`${percent(failed, decided)} fail`, "bad"]
-      : warned
-        ? [`${percent(warned, decided)} warn`, "warn"]
-        : decided
-          ? ["all pass", "good"]
-          : [""];
-    return { title: check.name, note: kindOf(check), figure, tone, kind: "check", needs: check.needs };
+    const total = (result) =>
+      sum(reasons.filter((each) => each.check === check.name && each.result === result).map((each) => each.total));
+    const result = Object.keys(FINDINGS).find(total);
+    const [word, tone] = FINDINGS[result] ?? [];
+    // Statuses don't name shadow checks, nor tell a check that passed from one that was not run.
+    const quiet = decided && check.severity !== "shadow" ? "no failures" : "";
+    const filter = { result: result ?? "FAIL", check: check.name, since: activity.start_ms };
+    return {
+      title: check.name,
+      note: kindOf(check),
+      figure: result ? `${percent(total(result), decided)} ${word}` : quiet,
+      tone: tone ?? "good",
+      kind: "check",
+      needs: check.needs,
+      href: check.severity !== "shadow" && href("journey", application.name, filter),
+    };
   });
   const aggregator = {
     title: "Aggregator",

@@ -4,6 +4,8 @@ import { fill, h, svg } from "./dom.js";
 import { clock, compact, count, sum } from "./format.js";
 
 const HEIGHT = 100;
+// Where each chart was last pointed at, as a share of its width, so that its tooltip outlasts new data.
+const pointed = new Map();
 
 /**
  * `bars` are stacked, and `line` is drawn over them. Each is { label, colour, values }, with a value for each step.
@@ -70,10 +72,11 @@ function curve({ colour, values }, y, isFilled) {
 /** Shows a step's values under the pointer, or as the arrow keys move. */
 function plot(label, picture, width, describe) {
   const [cursor, tip] = [h("div.cursor"), h("div.tip", { role: "status" })];
-  let current = width - 1;
+  let current = Math.floor((pointed.get(label) ?? 1) * width);
   function point(at) {
     current = Math.min(Math.max(at, 0), width - 1);
     const share = (100 * (current + 0.5)) / width;
+    pointed.set(label, share / 100);
     cursor.style.left = `${share}%`;
     Object.assign(tip.style, share < 50 ? { left: `${share}%`, right: "" } : { left: "", right: `${100 - share}%` });
     fill(tip, describe(current));

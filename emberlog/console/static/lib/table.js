@@ -31,6 +31,15 @@ export function table(columns, rows, { details, isOpen, onToggle } = {}) {
   );
 }
 
+/** Gives a live table the options that keep its rows open through new data. */
+export function openRows(keyOf) {
+  const keys = new Set();
+  return {
+    isOpen: (row) => keys.has(keyOf(row)),
+    onToggle: (row, isOpen) => (isOpen ? keys.add(keyOf(row)) : keys.delete(keyOf(row))),
+  };
+}
+
 function opening(cells, details, isOpen, onToggle) {
   const button = h("button", { "aria-label": "Details", "aria-expanded": "false" }, icon("chevron"));
   const below = h("tr.details", { hidden: true }, h("td", { colspan: cells.length + 1 }));

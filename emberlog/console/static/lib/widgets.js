@@ -1,13 +1,13 @@
 // The small parts that every page is made of.
 
 import { fill, h } from "./dom.js";
-import { sentence } from "./format.js";
+import { percent, sentence } from "./format.js";
 import { icon } from "./icons.js";
 import { href, route } from "./routes.js";
 
 const TONES = {
   good: ["running", "stable", "healthy", "up", "validated", "pass", "passing", "redriven"],
-  bad: ["failed", "fail", "failing", "error", "offline", "down"],
+  bad: ["failed", "fail", "failing", "error", "rejected", "stopped_the_job", "offline", "down"],
   warn: [
     "silent",
     "degraded",
@@ -32,6 +32,12 @@ export const topicLink = (name) => h("a", { href: href("topics", name) }, name);
 export const notice = (text, tone = "warn") =>
   h(`p.notice.${tone}`, { role: "status" }, icon({ good: "good", plain: "info" }[tone] ?? "alert"), h("span", text));
 
+/** Takes the share of each topic that a search has covered. */
+export function searching(shares) {
+  const parts = Object.entries(shares).map(([topic, share]) => `${percent(share, 1)} of ${topic}`);
+  return parts.length > 0 && notice(`Still searching, so this may change. Read so far: ${parts.join(", ")}.`, "plain");
+}
+
 /** `parent` is [label, address]. */
 export function header(title, { parent, about, beside, tools } = {}) {
   return h(
@@ -50,9 +56,15 @@ export function card(title, aside, ...content) {
   return h("section.card", title && h("div.card-head", h("h2", title), h("div.tools", aside)), content);
 }
 
-/** Each is [label, value, remark]. */
+/** Each is [label, value, remark, address]. */
 export function stats(...figures) {
-  const figure = ([label, value, remark]) => h("div", h("dt", label), h("dd", value), remark && h("dd.remark", remark));
+  const figure = ([label, value, remark, address]) =>
+    h(
+      "div",
+      h("dt", label),
+      h("dd", address ? h("a", { href: address }, value) : value),
+      remark && h("dd.remark", remark),
+    );
   return h("dl.stats.card", figures.filter(Boolean).map(figure));
 }
 
@@ -108,13 +120,17 @@ export function meter(part, whole, tone = "") {
 }
 
 /** Resolves to whether the user agreed. */
-export function confirm(title, text, action) {
-  const close = (answer) => () => dialog.close(answer);
+export function confirm(title, text, action, ...fields) {
+  function onsubmit(event) {
+    event.preventDefault();
+    dialog.close("yes");
+  }
   const buttons = [
-    h("button", { onclick: close("") }, "Cancel"),
-    h("button.primary", { onclick: close("yes") }, action),
+    h("button", { type: "button", onclick: () => dialog.close("") }, "Cancel"),
+    h("button.primary", action),
   ];
-  const dialog = h("dialog", { "aria-label": title }, h("h2", title), h("p", text), h("div.tools", buttons));
+  const form = h("form", { onsubmit }, h("h2", title), h("p", text), fields, h("div.tools", buttons));
+  const dialog = h("dialog", { "aria-label": title }, form);
   document.querySelector(".page").append(dialog);
   dialog.showModal();
   return new Promise((resolve) =>

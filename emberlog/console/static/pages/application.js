@@ -5,7 +5,9 @@ import { fill, h } from "../lib/dom.js";
 import { count, percent, plural, rate, second, sum } from "../lib/format.js";
 import { href } from "../lib/routes.js";
 import { table } from "../lib/table.js";
-import { badge, card, choices, empty, header, meter, muted, notice, stats } from "../lib/widgets.js";
+import { badge, card, choices, empty, header, muted, notice, stats } from "../lib/widgets.js";
+import { outcomesHref, reasonLink } from "./outcomes.js";
+import { shadows } from "./shadows.js";
 
 const WINDOWS = { 5: "5 min", 15: "15 min", 60: "1 hour", 360: "6 hours", 1440: "24 hours" };
 const STATUSES = { VALIDATED: ["Validated", "good"], FAILED: ["Failed", "bad"], ERROR: ["Error", "warn"] };
@@ -19,7 +21,7 @@ export function application({ name, query, signal }) {
     href("applications", name, { minutes: each }),
     each === minutes,
   ]);
-  const state = h("span.tags");
+  const [state, tried] = [h("span.tags"), h("div")];
   return [
     header(name, {
       parent: ["Applications", href("applications")],
@@ -30,6 +32,8 @@ export function application({ name, query, signal }) {
       const activity = minutes === "5" ? sinceFirstRecord(answer) : answer;
       const { application: job, counted_since_ms: since } = activity;
       fill(state, badge(job.state), muted(`${job.state === "running" ? "on" : "last on"} ${job.host}`));
+      if (!job.checks.some((check) => check.severity === "shadow")) fill(tried);
+      else if (!tried.firstChild) fill(tried, shadows(name, minutes, signal));
       return [
         job.state !== "running" && notice(absence(job), job.state === "stopped" ? "plain" : "bad"),
         since && notice(`There were too many records to count them all: statuses before ${second(since)} are partial.`),
@@ -39,6 +43,7 @@ export function application({ name, query, signal }) {
         job.checks.length > 0 && reasons(activity),
       ];
     }),
+    tried,
   ];
 }
 
@@ -57,26 +62,43 @@ function sinceFirstRecord(activity) {
   };
 }
 
-function absence({ state, heard_ms: heard }) {
+function absence({ state, heard_ms: heard, failure }) {
   if (state === "silent") return `Not heard from since ${second(heard)}. It was killed, or can't reach the broker.`;
   return state === "failed"
-    ? `It failed at ${second(heard)}. Its log has the cause.`
+    ? `It failed at ${second(heard)}. ${failure ?? "Its log has the cause."}`
     : `It stopped at ${second(heard)}.`;
 }
 
-function figures({ application: job, topics, statuses }, period) {
+function figures({ application: job, topics, statuses, raised, start_ms: since }, period) {
   const [validated, failed, erred] = Object.keys(STATUSES).map((status) => sum(statuses[status]));
   const decided = validated + failed + erred;
   const sources = job.inputs.length ? [job.inputs[0].topic] : job.stream_inputs;
   const lags = Object.values(topics).map((each) => each.lag);
   const validates = job.checks.length > 0;
+  const records = (filter) => outcomesHref(job.name, { ...filter, since });
+  const alsoFailed = raised > erred ? `; ${count(raised - erred)} of them failed` : "";
   return stats(
-    ["Arriving", rate(sum(sources.map((topic) => topics[topic].rate))), "over the last 30 s"],
-    ["Lag", count(lags.some((each) => each != null) ? sum(lags) : null), "records not yet read"],
-    validates && ["Decided", count(decided), period],
-    validates && ["Validated", percent(validated, decided), plural(validated, "record")],
-    validates && ["Failed", percent(failed, decided), plural(failed, "record")],
-    validates && ["Errors", count(erred), "a validator raised"],
+    [
+      "Arriving",
+      rate(sum(sources.map((topic) => topics[topic].rate))),
+      "over the last 30 s",
+      href("topics", sources[0]),
+    ],
+    [
+      "Lag",
+      count(lags.some((each) => each != null) ? sum(lags) : null),
+      "records not yet read",
+      href("groups", job.name),
+    ],
+    validates && ["Decided", count(decided), period, records({})],
+    validates && [
+      "Validated",
+      percent(validated, decided),
+      plural(validated, "record"),
+      records({ status: "VALIDATED" }),
+    ],
+    validates && ["Failed", percent(failed, decided), plural(failed, "record"), records({ status: "FAILED" })],
+    validates && ["Errors", count(raised), `a check raised${alsoFailed}`, records({ result: "ERROR" })],
   );
 }
 
@@ -101,7 +123,7 @@ function lag({ start_ms: start, step_ms: step, lag: values }) {
   return card("Lag", muted("Records not yet read"), chart({ label: "Lag", start, step, line }));
 }
 
-function reasons({ start_ms: start, step_ms: step, reasons: found }) {
+function reasons({ application: job, start_ms: start, step_ms: step, reasons: found }) {
   const label = "Failure reasons";
   if (!found.length)
     return card(label, null, empty("No failures", "No check has failed or warned in this time.", "good"));
@@ -114,9 +136,8 @@ function reasons({ start_ms: start, step_ms: step, reasons: found }) {
     bars.push({ label: "Others", colour: "other", values });
   }
   const columns = [
-    ["Reason", (each) => [swatch(colourOf(each)), h("span", { title: each.reason }, each.reason)], "clip"],
-    ["Check", (each) => [muted(each.check), " ", each.result !== "FAIL" && badge(each.result)], "time"],
-    ["", (each) => meter(each.total, found[0].total, colourOf(each))],
+    ["Reason", (each) => [swatch(colourOf(each)), reasonLink(job.name, each, start)], "clip"],
+    ["Check", (each) => [muted(each.check), " ", each.result !== "FAIL" && badge(each.result)]],
     ["Records", (each) => count(each.total), "number"],
   ];
   return card(label, null, h("div.columns.split", chart({ label, start, step, bars }), table(columns, found)));

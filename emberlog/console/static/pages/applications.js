@@ -1,9 +1,10 @@
 import { live } from "../lib/api.js";
+import { noApplications } from "../lib/application-page.js";
 import { h } from "../lib/dom.js";
 import { second } from "../lib/format.js";
 import { href } from "../lib/routes.js";
 import { table } from "../lib/table.js";
-import { badge, card, code, empty, header, notice, tag, topicLink } from "../lib/widgets.js";
+import { badge, card, header, notice, tag, topicLink } from "../lib/widgets.js";
 
 const COLUMNS = [
   ["Application", (each) => h("a.strong", { href: href("applications", each.name) }, each.name)],
@@ -29,13 +30,8 @@ export function applications({ signal, isHome }) {
       return [
         problems.map((problem) => notice(problem)),
         found.length > 0 && card(null, null, table(COLUMNS, found)),
-        !found.length && !problems.length && card(null, null, noApplications()),
+        !found.length && !problems.length && noApplications(),
       ];
     }),
   ];
-}
-
-export function noApplications() {
-  const hint = ["A job appears here once Spark has started it. Run one with ", code("emberlog submit job.py"), "."];
-  return empty("No application has run yet", hint, "applications");
 }

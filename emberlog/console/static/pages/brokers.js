@@ -1,4 +1,4 @@
-import { live } from "../lib/api.js";
+import { act, call, live } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, sentence } from "../lib/format.js";
 import { table } from "../lib/table.js";
@@ -28,12 +28,20 @@ const PARTITIONS = [
 
 export function brokers({ signal }) {
   const filter = nameFilter("Filter by topic");
+  const said = h("div.stack");
+  const start = (id) =>
+    act(said, `Broker ${id} did not start`, async () => {
+      await call("start-broker", { id }, { body: {} });
+      return notice(`Broker ${id} has started again.`, "good");
+    });
+  const startButton = ({ id }) => h("button.small.writes", { onclick: () => start(id) }, "Start again");
   return [
     header("Brokers", { tools: filter.input }),
+    said,
     live("cluster", {}, { signal, seconds: 5 }, (cluster) => {
       const columns = [
         ["Broker", (each) => h("span.tags", each.id, each.id === cluster.controller && tag("controller"))],
-        ["State", (each) => badge(each.state)],
+        ["State", (each) => [badge(each.state), " ", cluster.can_start && each.state === "down" && startButton(each)]],
         ["Address", (each) => code(each.address ?? "–")],
         ["Rack", (each) => each.rack ?? "–"],
         ["Leaders", (each) => count(each.leaders), "number"],

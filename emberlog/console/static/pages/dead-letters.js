@@ -1,9 +1,9 @@
-import { call, live } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
+import { act, call, live } from "../lib/api.js";
+import { h } from "../lib/dom.js";
 import { count, plural, second } from "../lib/format.js";
 import { panel } from "../lib/payload.js";
 import { href, recordHref } from "../lib/routes.js";
-import { table } from "../lib/table.js";
+import { openRows, table } from "../lib/table.js";
 import { badge, card, confirm, empty, header, muted, notice, tag } from "../lib/widgets.js";
 
 const ABOUT = "Records that a job could not read or apply. Mend the cause, then send them back.";
@@ -40,22 +40,24 @@ export function deadLetterTopic({ name: topic, query: { before }, signal }) {
   const outcome = h("div.stack");
   let reload;
 
-  async function redrive(places) {
-    const what = places === "all" ? "every waiting letter" : `letter ${places[0].join(":")}`;
-    const text =
-      "Each record goes back to the topic that it came from, once. One that fails again becomes a new letter.";
-    if (!(await confirm(`Redrive ${what}?`, text, "Redrive"))) return;
-    fill(outcome, notice("Sending…", "plain"));
-    try {
-      const { sent, has_more: hasMore } = await call("redrive", { topic }, { body: { places } });
-      const rest = hasMore ? " That is the limit for one go, and more are waiting." : "";
-      fill(outcome, notice(`Sent ${plural(sent, "letter")} back.${rest}`, hasMore ? "warn" : "good"));
-    } catch (error) {
-      fill(outcome, notice(`The redrive failed: ${error.message}.`, "bad"));
-    }
-    reload();
+  async function send(places, title, what = "") {
+    const text = `${what}Each record goes back to the topic that it came from, once. One that fails again becomes a new letter.`;
+    if (!(await confirm(title, text, "Redrive"))) return null;
+    const { sent } = await call("redrive", { topic }, { body: { places } });
+    return notice(`Sent ${plural(sent, "letter")} back.`, "good");
   }
 
+  async function sendAll() {
+    const { places, reasons, has_more: hasMore } = await call("waiting-letters", { topic });
+    if (!places.length) return notice("No letter is waiting.", "plain");
+    const kinds = Object.entries(reasons).map(([reason, total]) => `${count(total)} × ${reason}`);
+    const rest = hasMore ? " That is the limit for one go, and more are waiting." : "";
+    return send(places, `Redrive ${plural(places.length, "letter")}?`, `They are ${kinds.join(", ")}.${rest} `);
+  }
+
+  const redrive = (action) => act(outcome, "The redrive failed", action).then(reload);
+  const sendOne = ({ place }) => redrive(() => send([place], `Redrive letter ${place.join(":")}?`));
+  const opened = openRows((each) => each.place.join());
   const columns = [
     ["Id", (each) => each.place.join(":"), "time"],
     [
@@ -74,7 +76,7 @@ export function deadLetterTopic({ name: topic, query: { before }, signal }) {
     [
       "",
       (each) =>
-        each.redriven ? badge("redriven") : h("button.small", { onclick: () => redrive([each.place]) }, "Redrive"),
+        each.redriven ? badge("redriven") : h("button.small.writes", { onclick: () => sendOne(each) }, "Redrive"),
       "number",
     ],
   ];
@@ -84,17 +86,15 @@ export function deadLetterTopic({ name: topic, query: { before }, signal }) {
       h("div.record", panel("Value", value), panel("Key", key)),
     ),
   ];
-  const all = h("button.primary", { onclick: () => redrive("all"), disabled: true }, "Redrive all waiting");
+  const all = h("button.primary.writes", { onclick: () => redrive(sendAll), disabled: true }, "Redrive all waiting");
   return [
     header(topic, { parent: ["Dead letters", href("dead-letters")], about: ABOUT, tools: all }),
     outcome,
-    live("letters", { topic, before }, { signal }, ({ letters, older, limited }, again) => {
+    live("letters", { topic, before }, { signal, seconds: 3 }, ({ letters, older, limited }, again) => {
       reload = again;
       all.disabled = !older && !before && letters.every((each) => each.redriven);
       const links = [
-        before
-          ? h("a.button", { href: href("dead-letters", topic) }, "Newest")
-          : h("button", { onclick: again }, "Refresh"),
+        before && h("a.button", { href: href("dead-letters", topic) }, "Newest"),
         older && h("a.button", { href: href("dead-letters", topic, { before: older }) }, "Older"),
       ];
       return [
@@ -103,7 +103,7 @@ export function deadLetterTopic({ name: topic, query: { before }, signal }) {
           null,
           null,
           letters.length
-            ? table(columns, letters, { details })
+            ? table(columns, letters, { details, ...opened })
             : empty("No dead letters", "Every record so far could be read.", "good"),
           h("div.foot", muted(`${plural(letters.length, "letter")}, newest first`), h("div.tools", links)),
         ),

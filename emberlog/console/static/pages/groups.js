@@ -5,14 +5,15 @@ import { href } from "../lib/routes.js";
 import { table } from "../lib/table.js";
 import { badge, card, empty, header, meter, muted, nameFilter, notice, stats, topicLink } from "../lib/widgets.js";
 
-const lag = (group) => count(group.total_lag) + (group.offline ? "+" : "");
+const lag = (group) => (group.total_lag == null ? "Unknown" : count(group.total_lag) + (group.offline ? "+" : ""));
+const lost = ({ lost: total }) => total > 0 && h("span.badge.bad", `${count(total)} lost`);
 
 const COLUMNS = [
   ["Group", (each) => h("a.strong", { href: href("groups", each.name) }, each.name)],
   ["State", (each) => badge(each.state)],
   ["Topics", (each) => h("span.tags", each.topics?.map(topicLink))],
   ["Members", (each) => count(each.members), "number"],
-  ["Lag", lag, "number"],
+  ["Lag", (each) => [lost(each), " ", lag(each)], "number"],
 ];
 
 export function groups({ signal }) {
@@ -40,11 +41,17 @@ export function group({ name, signal }) {
         ["Member", (each) => (each.client_id == null ? muted("None") : [each.client_id, " ", muted(each.host)])],
         ["Committed", (each) => count(each.committed_offset), "number"],
         ["End offset", ({ high_watermark: end }) => (end == null ? badge("offline") : count(end)), "number"],
-        ["Lag", (each) => count(each.lag), "number"],
+        ["Lag", (each) => [lost(each), " ", each.lag == null ? "Unknown" : count(each.lag)], "number"],
         ["", (each) => meter(each.lag, most, "series-0")],
       ];
       const nothing = empty("No offsets", "This group has committed nothing yet.", "groups");
       return [
+        found.lost > 0 &&
+          notice(
+            `Records were lost: ${plural(found.lost, "offset")} left the log before this group had read that far.`,
+            "bad",
+          ),
+        found.total_lag == null && notice("The lag is unknown where the group has committed no offset.", "plain"),
         stats(
           ["State", badge(found.state)],
           ["Members", count(found.members)],

@@ -1,86 +1,53 @@
-import { live } from "../lib/api.js";
+// One record's way through an application. With no id, the page lists records to choose from.
+
+import { call, live } from "../lib/api.js";
 import { kindOf } from "../lib/application-graph.js";
-import { h } from "../lib/dom.js";
-import { duration, moment } from "../lib/format.js";
+import { applicationPage } from "../lib/application-page.js";
+import { fill, h } from "../lib/dom.js";
+import { duration, moment, second } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { panel } from "../lib/payload.js";
+import { coloured, panel } from "../lib/payload.js";
 import { go, href, recordHref } from "../lib/routes.js";
-import { table } from "../lib/table.js";
-import { badge, card, code, empty, field, header, muted, notice, select, tag, toneOf } from "../lib/widgets.js";
-import { noApplications } from "./applications.js";
+import { badge, card, code, empty, field, header, muted, notice, searching, toneOf } from "../lib/widgets.js";
+import { outcomes } from "./outcomes.js";
+import { WAITS_FOR } from "./review.js";
+
+const FATES = {
+  judged: ["good", "Received"],
+  unread: ["plain", "Received, and not yet read by the job"],
+  repeat: ["plain", "Sent again, and dropped as a repeat"],
+  earlier: ["plain", "Judged before, and its id was forgotten since"],
+  rejected: ["bad", "Rejected as a dead letter"],
+};
 
 export function journey({ name, query, signal }) {
+  const about = "Follow one record by its id, from its topic through each check to its status.";
+  const states = new Map(); // by check; they outlast each new answer
   return [
-    header("Record journey", {
-      about: "Follow one record by its id, from its topic through each check to its status.",
-    }),
-    live("applications", {}, { signal }, ({ applications, problems }) => {
-      const names = applications.filter((each) => each.checks.length).map((each) => each.name);
-      const application = name || names[0];
-      if (!application && problems.length) return problems.map((problem) => notice(problem, "bad"));
-      if (!application) return card(null, null, noApplications());
-      return [
-        finder(names, application, query.id),
-        query.id
-          ? live("journey", { application, id: query.id }, { signal }, (found) => steps(query.id, found))
-          : live("statuses", { application }, { signal }, ({ statuses }, reload) =>
-              latest(application, statuses, reload),
-            ),
-      ];
-    }),
+    header("Record journey", { about }),
+    applicationPage("journey", name, signal, (application, chooser) => [
+      finder(application, chooser, query.id),
+      query.id
+        ? live("journey", { application, id: query.id }, { signal, seconds: 1 }, (found) => steps(found, states))
+        : outcomes(application, query, signal),
+    ]),
   ];
 }
 
-function finder(names, chosen, id) {
-  const application = select(
-    {},
-    names.map((each) => [each, each]),
-    chosen,
-  );
+function finder(application, chooser, id) {
   const input = h("input", { type: "search", value: id, spellcheck: "false" });
   function onsubmit(event) {
     event.preventDefault();
-    go(href("journey", application.value, { id: input.value }));
+    go(href("journey", application, { id: input.value.trim() && input.value }));
   }
-  application.addEventListener("change", onsubmit);
-  return h(
-    "form.controls",
-    { onsubmit },
-    field("Application", application),
-    field("Record id", input),
-    h("button.primary", "Trace"),
-  );
+  return h("form.controls", { onsubmit }, chooser, field("Record id", input), h("button.primary", "Trace"));
 }
 
-function latest(application, statuses, reload) {
-  const findings = (each) => [...each.errors, ...each.failed_checks, ...each.warnings];
-  const columns = [
-    ["Id", (each) => h("a.strong", { href: href("journey", application, { id: each.id }) }, each.id)],
-    ["Status", (each) => badge(each.status)],
-    [
-      "Reasons",
-      (each) =>
-        h(
-          "span.tags",
-          findings(each).map((found) => tag(`${found.check}: ${found.reason}`)),
-        ),
-    ],
-    ["Decided", (each) => moment(each.timestamp), "time"],
-  ];
-  const nothing = empty("No record has been decided yet", "Statuses appear as the job commits its batches.", "journey");
-  return card(
-    "Latest records",
-    h("button", { onclick: reload }, "Refresh"),
-    statuses.length ? table(columns, statuses) : nothing,
-  );
-}
-
-function steps(id, { application, record, verdicts, status, limited }) {
+function steps(found, states) {
+  const { application, id, record, copies, waits, answers, status } = found;
   const topicOf = (role) => [...application.inputs, ...application.outputs].find((port) => port.role === role).topic;
-  const limits = limited.map((topic) =>
-    notice(`Only the newest records of ${topic} were searched. emberlog sql reads all of them.`),
-  );
-  if (!record && !status) {
+  const isComplete = !Object.keys(found.searching).length;
+  if (!copies.length && !status) {
     const hint = [
       "Nothing in ",
       code(topicOf("source")),
@@ -90,56 +57,94 @@ function steps(id, { application, record, verdicts, status, limited }) {
       code(application.id_field),
       ".",
     ];
-    return [limits, card(null, null, empty("No record with this id was found", hint))];
+    return isComplete ? card(null, null, empty("No record with this id was found", hint)) : searching(found.searching);
   }
-  const place = (role, at) => [
-    h(
-      "a",
-      { href: recordHref(topicOf(role), at.partition, at.offset) },
-      `${topicOf(role)} ${at.partition}:${at.offset}`,
-    ),
-    muted(` at ${moment(at.timestamp)}`),
+  const place = (role, { partition, offset, timestamp }) => [
+    h("a", { href: recordHref(topicOf(role), partition, offset) }, `${topicOf(role)} ${partition}:${offset}`),
+    muted(` at ${moment(timestamp)}`),
   ];
-  const names = new Set([...application.checks.map((check) => check.name), ...verdicts.map((each) => each.check)]);
-  const checks = [...names].map((name) => {
-    const check = application.checks.find((each) => each.name === name);
-    const verdict = verdicts.find((each) => each.check === name);
-    const title = [name, verdict && badge(verdict.result), check && muted(kindOf(check))];
-    if (!verdict) return step("plain", title, muted(status ? "No verdict was found." : "Not judged yet."));
-    return step(
-      toneOf(verdict.result),
-      title,
-      verdict.reason && code(verdict.reason),
-      verdict.detail && [" ", verdict.detail],
-    );
-  });
+  function arrival(copy) {
+    const letters = href("dead-letters", topicOf("dead_letters"));
+    const why = copy.why && h("div", h("a", { href: letters }, code(copy.why.reason)), " ", copy.why.detail);
+    return step(...FATES[copy.fate], place("source", copy), why);
+  }
   const took = record && status && status.timestamp - record.timestamp;
+  const isRejected = !record && !status && isComplete;
   const timeline = h(
     "ol.timeline",
-    step(
-      record ? "good" : "plain",
-      "Received",
-      record ? place("source", record) : muted("The record itself was not found."),
-    ),
-    checks,
-    status
-      ? step(
-          toneOf(status.status),
-          ["Decided", badge(status.status), took > 0 && muted(`after ${duration(took)}`)],
-          place("status", status),
-        )
-      : step("plain", "No status yet", muted("The job has not come to this record, or it became a dead letter.")),
+    copies.length ? copies.map(arrival) : step("plain", "Received", muted("The record itself has not been found.")),
+    !isRejected && checks(found, isComplete),
+    answers.map(answer),
+    status &&
+      step(
+        toneOf(status.status),
+        ["Decided", badge(status.status), took > 0 && muted(`after ${duration(took)}`)],
+        place("status", status),
+      ),
+    !status && !isRejected && step("plain", isComplete ? "No status yet" : "No status was found so far"),
   );
+  const state = waits?.length ? "waiting" : (status?.status ?? (isRejected ? "rejected" : "undecided"));
   return [
-    limits,
+    searching(found.searching),
+    !waits && notice("Too many records wait for the console to tell whether this one does."),
     h(
       "div.columns.top",
-      card(id, badge(status?.status ?? "waiting"), timeline),
-      record && card(null, null, h("div.padded", panel("Record", record.value))),
+      card(id, badge(state), timeline),
+      record && h("div.stack", card(null, null, h("div.padded", panel("Record", record.value))), kept(found, states)),
     ),
   ];
 }
 
+function checks({ application, verdicts, waits, status }, isComplete) {
+  const names = new Set([...application.checks.map((each) => each.name), ...verdicts.map((each) => each.check)]);
+  return [...names].map((name) => {
+    const check = application.checks.find((each) => each.name === name);
+    const verdict = verdicts.find((each) => each.check === name);
+    const wait = waits?.find((each) => each.check === name);
+    const title = [name, (wait || verdict) && badge(wait ? "waiting" : verdict.result), check && muted(kindOf(check))];
+    const said = ({ reason, detail }) => [reason && code(reason), detail && [" ", h("span.lines", detail)]];
+    if (wait) {
+      const until = wait.until == null ? "with no deadline" : `until ${second(wait.until)}`;
+      const queue = href("review", application.name, { kind: wait.kind });
+      const link = h("a", { href: queue }, `Waits for ${WAITS_FOR[wait.kind]}`);
+      return step("warn", title, link, ` since ${second(wait.since)}, ${until}. `, said(wait));
+    }
+    if (verdict) return step(check?.severity === "shadow" ? "plain" : toneOf(verdict.result), title, said(verdict));
+    const absent = status ? "It has given no verdict." : "Its verdict comes with the status.";
+    return step("plain", title, muted(isComplete ? absent : "No verdict was found so far."));
+  });
+}
+
+function answer({ kind, by, why, findings, timestamp }) {
+  const results = findings.map((each) => [each.check, badge(each.result)]);
+  const title = kind === "decision" ? `${by} decided` : "A call was answered";
+  return step("plain", [title, results], why && `${why} `, muted(`at ${moment(timestamp)}`));
+}
+
+/** What each check keeps for the record's key. It is read on request, since that starts Spark. */
+function kept({ application, keys }, states) {
+  function block([check, key]) {
+    const shown = states.get(check) ?? states.set(check, h("div.stack")).get(check);
+    async function onclick() {
+      fill(shown, notice("Reading the checkpoint, which takes some seconds…", "plain"));
+      try {
+        const { text } = await call("state", { application: application.name, check, key }, { body: {} });
+        fill(
+          shown,
+          h("pre", coloured(text)),
+          muted(`As the last finished batch had left it at ${second(Date.now())}.`),
+        );
+      } catch (error) {
+        fill(shown, notice(`The state is not known: ${error.message}.`, "bad"));
+      }
+    }
+    const button = key == null ? muted("The record has no key") : h("button.small", { onclick }, "Show state");
+    return h("div.payload", h("h3", h("span", check, " ", key != null && code(key)), button), shown);
+  }
+  const blocks = Object.entries(keys).map(block);
+  return blocks.length > 0 && card("State for its keys", null, h("div.padded.stack", blocks));
+}
+
 function step(tone, title, ...text) {
-  return h("li", h(`span.mark.${tone}`, icon(tone)), h("div", h("h3", title), h("p", text)));
+  return h("li", h(`span.mark.${tone}`, icon(tone)), h("div", h("h3", title), h("div.said", text)));
 }

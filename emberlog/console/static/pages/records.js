@@ -48,12 +48,12 @@ export function records(topic, query, signal) {
           notice(
             "The console read its limit of 64 MiB or 10 seconds before this page was full. The next page goes on from there.",
           ),
-        page.offline.length > 0 &&
-          notice(`Offline partitions are left out: ${page.offline.join(", ")}.`, "bad"),
+        page.held && notice(heldBack(page.held)),
+        page.offline.length > 0 && notice(`Offline partitions are left out: ${page.offline.join(", ")}.`, "bad"),
         card(
           null,
           null,
-          rows.length ? table(COLUMNS, rows, { details: recordPanels, isOpen }) : nothing(topic, text),
+          rows.length ? table(COLUMNS, rows, { details: recordPanels, isOpen }) : nothing(topic, text, page),
           h(
             "div.foot",
             muted(`${plural(rows.length, "record")}, ${order} first`),
@@ -65,7 +65,14 @@ export function records(topic, query, signal) {
   ];
 }
 
-function nothing(topic, text) {
+function heldBack({ offsets, transactions }) {
+  const whose = transactions.length ? `The open transaction of ${transactions.join(", ")}` : "An open transaction";
+  return `${whose} holds back ${plural(offsets, "offset")}. Readers of committed records get them when it ends or times out.`;
+}
+
+function nothing(topic, text, { held, limited, offline }) {
+  if (limited) return empty("None was found so far");
+  if (held || offline.length) return empty("No record can be shown here yet", null, "topics");
   if (text) return empty("No record matches", `No key or value here contains “${text}”.`);
   if (topic.offsets) return empty("No records here", "There is no committed record from this position on.", "topics");
   return empty("This topic is empty", "Records appear here once they are committed.", "topics");
@@ -78,7 +85,7 @@ function controls(topic, now) {
   const offset = h("input", { type: "number", min: 0, required: true, value: now.start === "offset" ? now.at : 0 });
   const since = second(now.start === "time" ? Number(now.at) : Date.now() - 60_000).replace(" ", "T");
   const time = h("input", { type: "datetime-local", step: 1, required: true, value: since });
-  const text = h("input", { type: "search", value: now.text, placeholder: "Text in the stored key or value" });
+  const text = h("input", { type: "search", value: now.text, placeholder: "Text in the key or the value" });
   const position = h("div.contents");
   function showPosition() {
     fill(position, { offset: field("Offset", offset), time: field("Local time", time) }[start.value]);
