@@ -152,7 +152,9 @@ def test_quality_shows_twins_old_failures_row_rules_and_a_stop(page, local_job):
     job = local_job(
         ExpectationValidator([mean(5), mean(50)], name="twins"),
         ExpectationValidator([mean(100)], name="guard", on_failure="stop"),
-        ExpectationValidator([gxe.ExpectColumnValuesToBeBetween(column="shop", max_value=1)], name="rows"),
+        ExpectationValidator(
+            [gxe.ExpectMulticolumnSumToEqual(column_list=["shop", "amount"], sum_total=2)], name="rows"
+        ),
     ).pay(payment("high", 10, shop=2))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("emberlog.console.quality.BATCHES", 2)

@@ -15,7 +15,7 @@ const KINDS = {
   expectations: "Expectations",
 };
 
-const FINDINGS = { ERROR: ["raise", "bad"], FAIL: ["fail", "bad"], WARN: ["warn", "warn"] };
+const FINDINGS = { FAIL: ["fail", "bad"], ERROR: ["raise", "bad"], WARN: ["warn", "warn"] };
 
 export const kindOf = ({ key, kind, severity }) =>
   (severity === "shadow" ? "Shadow · " : "") + (key ? `By ${key}` : (KINDS[kind] ?? kind));
@@ -33,16 +33,16 @@ function validation(activity) {
   const checks = application.checks.map((check) => {
     const total = (result) =>
       sum(reasons.filter((each) => each.check === check.name && each.result === result).map((each) => each.total));
-    const result = Object.keys(FINDINGS).find(total);
-    const [word, tone] = FINDINGS[result] ?? [];
+    const found = Object.keys(FINDINGS).filter(total).slice(0, 2);
+    const shares = found.map((result) => `${percent(total(result), decided)} ${FINDINGS[result][0]}`);
     // Statuses don't name shadow checks, nor tell a check that passed from one that was not run.
     const quiet = decided && check.severity !== "shadow" ? "no failures" : "";
-    const filter = { result: result ?? "FAIL", check: check.name, since: activity.start_ms };
+    const filter = { result: found[0] ?? "FAIL", check: check.name, since: activity.start_ms };
     return {
       title: check.name,
       note: kindOf(check),
-      figure: result ? `${percent(total(result), decided)} ${word}` : quiet,
-      tone: tone ?? "good",
+      figure: shares.join(", ") || quiet,
+      tone: FINDINGS[found[0]]?.[1] ?? "good",
       kind: "check",
       needs: check.needs,
       href: check.severity !== "shadow" && href("journey", application.name, filter),

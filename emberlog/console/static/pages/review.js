@@ -49,10 +49,10 @@ function queue(application, kind, { records, counts }, onDecide) {
   }
   const columns = [
     ["Id", (each) => h("a.strong", { href: href("journey", application, { id: each.id }) }, each.id)],
-    ["Why", (each) => own(each).map(why), "prose"],
+    ["Why", (each) => own(each).map(why)],
+    ["", actions, "time"],
     ["Since", (each) => second(own(each)[0].since), "time"],
     ["Until", (each) => (deadline(each) < Infinity ? second(deadline(each)) : muted("No deadline")), "time"],
-    ["", actions, "number"],
   ];
   const rest = records.length < counts[kind] && `The oldest ${count(records.length)} of ${count(counts[kind])}.`;
   return [table(columns, records), rest && h("p.foot", muted(rest))];
