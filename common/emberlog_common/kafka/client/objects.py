@@ -11,7 +11,7 @@ from crc32c import crc32c
 from emberlog_common.kafka.protocol.codec import Message
 
 if TYPE_CHECKING:
-    import httpx
+    import urllib3
 
 _TIMEOUT, _REST_AFTER_FAILURE = 5, 60  # seconds
 _failed_at: dict[str, float] = {}  # by host
@@ -19,7 +19,7 @@ _failed_at: dict[str, float] = {}  # by host
 
 def read_blocks(url: str, blocks: Sequence[Message]) -> bytes | None:
     """The blocks follow each other. Returns None if they are out of reach or damaged, so that the broker is asked."""
-    import httpx
+    import urllib3
 
     where, start, length = urlsplit(url), blocks[0].position, sum(block.length for block in blocks)
     if monotonic() - _failed_at.get(where.netloc, -_REST_AFTER_FAILURE) < _REST_AFTER_FAILURE:
@@ -30,8 +30,8 @@ def read_blocks(url: str, blocks: Sequence[Message]) -> bytes | None:
                 file.seek(start)
                 data = file.read(length)
         else:
-            data = _client().get(url, headers={"Range": f"bytes={start}-{start + length - 1}"}).content
-    except httpx.HTTPError:
+            data = _pool().request("GET", url, headers={"Range": f"bytes={start}-{start + length - 1}"}).data
+    except urllib3.exceptions.HTTPError:
         _failed_at[where.netloc] = monotonic()  # or each read would wait for a store that only the brokers can reach
         return None
     except OSError:
@@ -42,7 +42,8 @@ def read_blocks(url: str, blocks: Sequence[Message]) -> bytes | None:
 
 
 @cache
-def _client() -> "httpx.Client":
-    import httpx
+def _pool() -> "urllib3.PoolManager":
+    """httpx parses an answer in Python, which would halve the rate."""
+    import urllib3
 
-    return httpx.Client(timeout=_TIMEOUT)
+    return urllib3.PoolManager(timeout=_TIMEOUT, retries=1)
