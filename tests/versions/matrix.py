@@ -12,6 +12,7 @@ SMOKE = [
     "tests/broker/test_clients.py",
     "tests/cli/data/test_encoding.py",
     "tests/common/test_serving.py",
+    "tests/connectors/avro/test_against_fastavro.py::test_decodes_what_fastavro_writes",
     "tests/connectors/avro/test_decoder.py",
     "tests/connectors/connect/test_folder.py",
     "tests/connectors/formats/test_json_schema.py",
@@ -46,7 +47,8 @@ with pytest.raises(Exception, match="or later, and this is {version}"):
 
 def run_smoke_set(python, folder):
     options = ["-q", "-p", "no:cacheprovider", "-m", "slow or not slow", "--basetemp", folder / "temporary"]
-    run([python, "-m", "pytest", *options, *(f"{ROOT}/{each}" for each in SMOKE)], folder, PYTHONDONTWRITEBYTECODE="")
+    tests = [f"{ROOT}/{each}" for each in SMOKE]
+    run([python, "-m", "pytest", *options, *tests], folder, PYTHONPATH=str(ROOT), PYTHONDONTWRITEBYTECODE="")
 
 
 @pytest.mark.parametrize("python", PYTHONS)

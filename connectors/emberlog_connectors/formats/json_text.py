@@ -128,6 +128,8 @@ class _ColumnReader:
         if pa.types.is_map(shape.type):
             keys = self._batch.texts(members[0], members[1], unquote=True)
             self._batch.refuse(_repeats(keys, parents), rows, path, "it has one key twice")
+            # Older Arrows abort the process if a map's keys have a validity buffer, even one without a null.
+            keys = pa.Array.from_buffers(keys.type, len(keys), [None, *keys.buffers()[1:]])
             items = pa.StructArray.from_arrays([keys, items], fields=list(shape.type.field(0).type))
         buffers = [np.packbits(present, bitorder="little"), offsets.astype(np.int32)]
         return pa.Array.from_buffers(shape.type, len(present), list(map(pa.py_buffer, buffers)), children=[items])

@@ -124,7 +124,8 @@ def test_references_are_followed_and_recursion_is_kept_as_text(registry, topic):
     values, errors = decode(format, [framed(format, {"part": {"n": n}, "next": {}}) for n in (1, 0)], registry.url)
     assert values == [{"part": {"n": 1}, "next": "{}"}, None]
     assert errors[1].startswith("field part.n: ")
-    assert encode(format, pa.array(values[:1]))[0][5:] == b'{"part":{"n":1},"next":{}}'
+    kind = pa.struct({"part": pa.struct({"n": "int64"}), "next": "string"})
+    assert encode(format, pa.array(values[:1], kind))[0][5:] == b'{"part":{"n":1},"next":{}}'
 
 
 def test_a_ref_is_never_fetched(tmp_path, registry):

@@ -199,7 +199,7 @@ def test_a_derived_schema_holds_the_columns():
     row = {"n": 0, "s": None, "at": datetime(1969, 1, 1, 0, 0, 0, 1, UTC), "took": timedelta(microseconds=-1_500_000)}
     row |= {"big": Decimal(2**64 - 1), "lines": [{"price": 1.5}], "message": {"bytes": b"\0"}, "by": {7: {"on": True}}}
     by = pa.map_(pa.int32(), pa.struct({"on": "bool"}))
-    kind = pa.struct([*pa.array([row | {"s": "", "by": None}]).type.fields[:-1], ("by", by)])
+    kind = pa.struct({name: by if name == "by" else pa.infer_type([each]) for name, each in (row | {"s": ""}).items()})
     message = message_of(proto_schema(kind, "shop.Row"))
     assert message.full_name == "shop.Row"
     assert read(message, ProtobufEncoder(message, 1).encode(pa.array([row], kind)).to_pylist(), frame=b"")[0] == [row]
