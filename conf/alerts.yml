@@ -46,6 +46,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "Damaged partitions on {{ $labels.instance }} that no repair has mended: {{ $value }}."}
+      - alert: EmberlogTieringFailing
+        expr: emberlog_broker_remote_failing_partitions > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Partitions on {{ $labels.instance }} that can't use the object store: {{ $value }}."}
       - alert: EmberlogDamageRepaired
         expr: increase(emberlog_broker_repairs_total[1h]) > 0
         labels: {severity: warning}

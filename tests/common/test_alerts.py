@@ -25,6 +25,7 @@ CASES = {
     "EmberlogWritesRefused": {"emberlog_broker_under_min_isr_partitions": COUNT},
     "EmberlogDiskErrors": {"emberlog_broker_failed_partitions": COUNT},
     "EmberlogPartitionsDamaged": {"emberlog_broker_damaged_partitions": ("0x57 1x2", "1x60")},
+    "EmberlogTieringFailing": {"emberlog_broker_remote_failing_partitions": COUNT},
     "EmberlogDamageRepaired": {"emberlog_broker_repairs_total": ("1x60", "0x30 1x29")},
     "EmberlogUnderReplicated": {"emberlog_broker_under_replicated_partitions": ("0x55 2x4", "2x60")},
     "EmberlogDiskAlmostFull": {"emberlog_broker_disk_free_bytes": ("60x60", "40x60"), **DISK},
