@@ -199,7 +199,6 @@ def elect_preferred(cluster: Cluster, of_topics: Container[str]) -> None:
 
 
 def _ask(cluster: Cluster, api: str, version: int, request: Mapping[str, Any]) -> Message:
-    """Any broker takes these calls, and passes on what is the controller's to decide."""
-    answer = cluster.any_broker().call(kafka_api(api), version, {"timeout": _TIMEOUT_MS, **request})
+    answer = cluster.controller().call(kafka_api(api), version, {"timeout": _TIMEOUT_MS, **request})
     raise_on_error(answer.error_code, api.replace("_", " "), getattr(answer, "error_message", None))
     return answer

@@ -44,6 +44,11 @@ def back_up(
 ) -> BackupManifest:
     """`report` is told how many offsets are copied, and of how many."""
     with reporting_os_errors("write the backup"), Cluster(connection) as cluster:
+        if not cluster.is_emberlog():
+            raise BackupError(
+                f"a backup needs Emberlog's own broker, which can hold commits still while it is cut, and the broker "
+                f"at {connection.bootstrap_servers} is not one"
+            )
         if any(folder.resolve().is_relative_to(path.resolve()) for path in checkpoints):
             raise BackupError(f"{folder} lies among the checkpoints that it would hold")
         with filling(folder):

@@ -23,6 +23,7 @@ from emberlog_pipelines.planning.declarations import checked_validators
 from emberlog_pipelines.planning.plan import Enrichment, TopicNames
 from emberlog_pipelines.planning.settings import Config
 from emberlog_pipelines.planning.validation import REPEAT_WINDOW, Validation
+from emberlog_pipelines.runtime.preflight import UsedTopics, check_kafka
 from emberlog_pipelines.runtime.preparing import Prepared, prepare, warn_of_disorder, warn_of_empty_lookups
 from emberlog_registry.client import without_password
 
@@ -222,7 +223,7 @@ class App:
             EmberlogError: The App has nothing to do, a validator does not fit its schema, or a server refuses.
         """
         if instead_of_running.get() is None:
-            self._prepare()
+            self._prepare(to_run=False)
 
     def run(self, *, once: bool = False, quiet: bool = False) -> None:
         """Runs until SIGINT or SIGTERM, or with `once` to the log's present end. `quiet` omits the start-up lines.
@@ -277,11 +278,19 @@ class App:
         self._streams = self._streams or Streams(self.spark, self._settings, source_options(self.name, self._settings))
         return self._streams
 
-    def _prepare(self) -> Prepared | None:
+    def _prepare(self, to_run: bool = True) -> Prepared | None:
         if not self._validation and not (
             self._streams and any(name.startswith("writes/") for name in self._streams.queries)
         ):
             raise DefinitionError(f"{self.name} has nothing to do: call validate() or write() first")
+        of_streams = self._streams.topics if self._streams else UsedTopics()
+
+        def check(of_validation: UsedTopics) -> None:
+            check_kafka(self.name, self._settings, of_streams | of_validation, to_run)
+
+        if self._validation is None:
+            check(UsedTopics())
+        prepared = prepare(self._validation, self._settings, check) if self._validation else None
         if self._streams:
-            ensure_topics(self._settings.connection, self._streams.outputs)
-        return prepare(self._validation, self._settings) if self._validation else None
+            ensure_topics(self._settings.connection, of_streams.written)
+        return prepared

@@ -15,6 +15,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_common.signals import stop_requests
@@ -113,6 +114,12 @@ class Runner:
             ensure_topics(self.connection, {topic: {}})
             records.write.format(FORMAT).mode("append").options(**self._options, topic=topic).save()
 
+        with Cluster(self.connection) as cluster:
+            if not cluster.is_emberlog():
+                raise QueryError(
+                    "writing a query's results all at once needs Emberlog's own broker, and the broker at "
+                    f"{self.connection.bootstrap_servers} is not one: add --follow to write them as a stream"
+                )
         self.once(query, write)
 
     def follow(self, query: str, show: Callable[[DataFrame], None]) -> None:

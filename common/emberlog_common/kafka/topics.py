@@ -1,10 +1,11 @@
 """Makes sure of the topics that Emberlog needs, and reads their settings."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_common.kafka.client.cluster import Cluster, ask_metadata
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.codec import Message, kafka_api
@@ -47,7 +48,18 @@ def ensure_topics(
                 except ProtocolError as refusal:
                     if refusal.code is not ErrorCode.topic_already_exists:
                         raise EmberlogError(str(refusal)) from None
+        if (new := wanted.keys() - existing) and not cluster.is_emberlog():
+            cluster.retrying(partial(_require_known, cluster, new))
     return existing
+
+
+def check_creation(cluster: Cluster, name: str, settings: Mapping[str, str], partitions: int) -> None:
+    """Raises what `ensure_topics` would raise for this missing topic, and creates nothing."""
+    try:
+        cluster.retrying(partial(_create, cluster, name, partitions, {**_SETTINGS, **settings}, False, trial=True))
+    except ProtocolError as refusal:
+        if refusal.code is not ErrorCode.topic_already_exists:
+            raise
 
 
 def describe_settings(cluster: Cluster, name: str, resource: int = TOPIC_RESOURCE) -> dict[str, Message]:
@@ -63,13 +75,23 @@ def describe_settings(cluster: Cluster, name: str, resource: int = TOPIC_RESOURC
     return cluster.retrying(describe)
 
 
-def _create(cluster: Cluster, name: str, partitions: int, settings: Mapping[str, str], urgent: bool) -> None:
+def _require_known(cluster: Cluster, names: Iterable[str]) -> None:
+    """Kafka confirms a new topic before its brokers have heard of it, and until then they say that it is missing."""
+    for broker in cluster.metadata([]).brokers:
+        with suppress(OSError):  # it will learn of the topics as it starts
+            for topic in ask_metadata(cluster.broker(broker.node_id), names).topics:
+                raise_on_error(topic.error_code, f"the new topic {topic.name}")
+
+
+def _create(
+    cluster: Cluster, name: str, partitions: int, settings: Mapping[str, str], urgent: bool, trial: bool = False
+) -> None:
     def ask(replicas: int, validate_only: bool) -> int:
         configs = [{"name": setting, "value": value} for setting, value in settings.items()]
         topic = {"name": name, "num_partitions": partitions, "replication_factor": replicas, "configs": configs}
         timeout = int(cluster.connection.request_timeout * 1000)
         request = {"topics": [{**topic, "assignments": []}], "timeout": timeout, "validate_only": validate_only}
-        (answer,) = cluster.any_broker().call(kafka_api("create_topics"), 5, request).topics
+        (answer,) = cluster.controller().call(kafka_api("create_topics"), 5, request).topics
         needs = f"Create on the topic {name}, which is missing"
         raise_on_error(answer.error_code, f"the topic {name} can't be created", answer.error_message, needs=needs)
         return int(answer.replication_factor)
@@ -81,4 +103,4 @@ def _create(cluster: Cluster, name: str, partitions: int, settings: Mapping[str,
         if not urgent or refusal.code is not ErrorCode.invalid_replication_factor:
             raise
         default = running
-    ask(max(default, min(_FEWEST_REPLICAS, running)), validate_only=False)
+    ask(max(default, min(_FEWEST_REPLICAS, running)), validate_only=trial)

@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from emberlog_common.kafka.client.broker_socket import Address, BrokerSocket
-from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition, ask_metadata
 from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.client.reading import LATEST
 from emberlog_common.kafka.connection import Connection
@@ -110,7 +110,7 @@ def _followers_have_compacted(cluster: Cluster) -> bool:
 
 def _sizes(cluster: Cluster) -> list[int | None]:
     """Each replica's bytes, the leader's first. None for one that is out of sync."""
-    metadata = cluster.leader(PARTITION).call(kafka_api("metadata"), 12, {"topics": [{"name": TOPIC}]})
+    metadata = ask_metadata(cluster.leader(PARTITION), [TOPIC])
     partition = metadata.topics[0].partitions[0]
     addresses = {broker.node_id: Address(broker.host, broker.port) for broker in metadata.brokers}
     replicas = sorted(partition.replica_nodes, key=lambda node: node != partition.leader_id)
@@ -120,7 +120,8 @@ def _sizes(cluster: Cluster) -> list[int | None]:
 
 def _size(connection: Connection, address: Address) -> int | None:
     with closing(BrokerSocket(address, connection)) as broker:
-        answer = broker.call(kafka_api("describe_log_dirs"), 3, {"topics": [{"topic": TOPIC, "partitions": [0]}]})
+        version = 3 if broker.supports(kafka_api("describe_log_dirs"), 3) else 2
+        answer = broker.call(kafka_api("describe_log_dirs"), version, {"topics": [{"topic": TOPIC, "partitions": [0]}]})
     if answer.error_code == ErrorCode.cluster_authorization_failed:
         raise AccessError("the fields read as null, but seeing the key leave the disks takes Describe on the cluster")
     sizes = (one.partition_size for folder in answer.results for topic in folder.topics for one in topic.partitions)

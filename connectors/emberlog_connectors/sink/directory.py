@@ -40,10 +40,11 @@ class _Staging:
         make_directory(self._folder)
         return ProducerIdentity()
 
-    def send(self, batches: Mapping[TopicPartition, Buffer]) -> None:
+    def send(self, batches: Mapping[TopicPartition, Buffer]) -> list[str]:
         for partition, batch in batches.items():
             with open_private(self.files.setdefault(partition, self._folder / str(len(self.files))), "ab") as file:
                 file.write(batch)
+        return []
 
 
 class DirectoryWriter(DataSourceArrowWriter):

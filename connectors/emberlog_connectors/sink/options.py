@@ -27,6 +27,7 @@ class SinkOptions:
     id_prefix: str
     key_format: Format | None
     value_format: Format | None
+    keep_timestamps: bool
 
     @classmethod
     def parse(cls, given: Mapping[str, str], credentials: Credentials | None = None) -> "SinkOptions":
@@ -39,7 +40,9 @@ class SinkOptions:
         timeout = min(options.number("kafka.transaction.timeout.ms", 600_000), 2**31 - 1)
         prefix = options.text(PREFIX_OPTION) or "emberlog-"
         formats = read_format(options, "key"), read_format(options, "value")
+        keep_timestamps = options.flag("keepTimestamps", False)
         # Spark passes its own options on. Its Kafka sink takes includeHeaders too, and writes headers regardless.
         options.ignore(["checkpointLocation", "queryName", "includeHeaders"])
         directory = read_directory(options, connection)
-        return cls(connection, directory, topic, exactly_once, compression, max_batch_bytes, timeout, prefix, *formats)
+        sending = exactly_once, compression, max_batch_bytes, timeout, prefix
+        return cls(connection, directory, topic, *sending, *formats, keep_timestamps)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import types as sql
 
-from emberlog_common.kafka.records.columns import BinaryColumn, HeadersColumn
+from emberlog_common.kafka.records.columns import BinaryColumn, HeadersColumn, TimestampColumn
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats import Encoder, Format
 from emberlog_connectors.framed.headers import without_frames
@@ -24,10 +24,11 @@ class TopicRows(NamedTuple):
     values: BinaryColumn
     headers: HeadersColumn | None
     partitions: pa.Int32Array | None
+    timestamps: TimestampColumn | None
 
 
 class RowSplitter:
-    """Columns other than topic, partition, key, value and headers are ignored, as by Spark's Kafka sink."""
+    """As Spark's Kafka sink does, it reads the topic, partition, key, value and headers. On request, the timestamp."""
 
     def __init__(self, schema: sql.StructType, options: SinkOptions) -> None:
         self._formats = _formats(schema, options)
@@ -63,6 +64,7 @@ class RowSplitter:
             _binary(self._encode(topic, "value", values)),
             None if headers is None else _headers(headers),
             None if partitions is None else partitions.cast(pa.int32()),
+            _timestamps(batch.column(self._positions["timestamp"])) if self._options.keep_timestamps else None,
         )
 
     def _encode(self, topic: str, part: str, column: pa.Array) -> pa.Array:
@@ -96,7 +98,10 @@ def _check_columns(schema: sql.StructType, options: SinkOptions, encoded: Collec
         raise OptionError(f"the DataFrame needs a value column; it has {', '.join(schema.names)}")
     if not options.topic and "topic" not in types:
         raise OptionError("set the topic option, or give the DataFrame a topic column")
+    if options.keep_timestamps and "timestamp" not in types:
+        raise OptionError(f"keepTimestamps needs a timestamp column; the DataFrame has {', '.join(schema.names)}")
     expected = {
+        "timestamp": ((sql.TimestampType, sql.NullType) if options.keep_timestamps else object, "timestamp"),
         "value": (object if "value" in encoded else _BYTES, "string, binary or a struct"),
         "key": (object if "key" in encoded else _BYTES, "string, binary or a struct"),
         "topic": (object if options.topic else sql.StringType, "string"),
@@ -113,6 +118,14 @@ def _binary(array: pa.Array) -> BinaryColumn:
     array = array.cast(pa.binary())
     validity, offsets, data = array.buffers()
     return BinaryColumn(validity, offsets, data, array.offset)
+
+
+def _timestamps(array: pa.Array) -> TimestampColumn:
+    micros = array.cast(pa.timestamp("us", "UTC")).cast(pa.int64())
+    if (pc.min(micros).as_py() or 0) < 0:
+        raise BadDataError("a row's timestamp is before 1970, and a record's can't be")
+    validity, values = micros.buffers()
+    return TimestampColumn(validity, values, micros.offset)
 
 
 def _headers(array: pa.ListArray) -> HeadersColumn | None:

@@ -40,7 +40,8 @@ class Destination(Protocol):
     def producer_for(self, partitions: Iterable[TopicPartition]) -> ProducerIdentity | None:
         """Called before each write to these partitions. None means that the rows are in the log already."""
 
-    def send(self, batches: Mapping[TopicPartition, Buffer]) -> None: ...
+    def send(self, batches: Mapping[TopicPartition, Buffer]) -> list[str]:
+        """Returns the topics that put the broker's time in place of the records' own."""
 
 
 class TaskWriter:
@@ -73,8 +74,11 @@ class TaskWriter:
                 request[partition] = next_batch
                 if (size := size + len(next_batch)) >= _REQUEST_BYTES:
                     break
-            if request:
-                self._destination.send(request)
+            if request and (restamped := self._destination.send(request)) and rows.timestamps:
+                raise BadDataError(
+                    f"the topic {restamped[0]} stamps records with the broker's time, so it can't keep theirs: "
+                    "set its message.timestamp.type to CreateTime"
+                )
 
     def _encode(
         self, rows: TopicRows, partition: TopicPartition, indexes: NDArray[np.int64], producer: ProducerIdentity
@@ -85,6 +89,7 @@ class TaskWriter:
             indexes.data,
             keys=rows.keys,
             values=rows.values,
+            timestamps=rows.timestamps,
             headers=rows.headers,
             max_batch_bytes=self._options.max_batch_bytes,
             compression=self._options.compression,
@@ -144,14 +149,15 @@ class AtLeastOnce:
         self._producer = self._producer or ProducerIdentity(*writing.new_producer(self._cluster))
         return self._producer
 
-    def send(self, batches: Mapping[TopicPartition, Buffer]) -> None:
+    def send(self, batches: Mapping[TopicPartition, Buffer]) -> list[str]:
         try:
-            writing.produce(self._cluster, batches, self._transactional_id)
+            stored = writing.produce(self._cluster, batches, self._transactional_id)
         except ProtocolError as refusal:
             if refusal.code is not ErrorCode.message_too_large:
                 raise
             size = max(map(len, batches.values()))
             raise BadDataError(f"{refusal}. Raise that topic's max.message.bytes to {size} or more") from None
+        return [partition.topic for partition, answer in stored.items() if answer.log_append_time >= 0]
 
 
 class Transactional(AtLeastOnce):
@@ -187,9 +193,13 @@ class Transactional(AtLeastOnce):
 
 
 def refuse_stale_checkpoint(batch: SinkBatch, answer: Message) -> None:
+    refuse_later_batch(batch.batch_id, answer.last_batch_id)
+
+
+def refuse_later_batch(batch_id: int, last_published: int) -> None:
     """Batches after the replayed one would be cut at other offsets, so dropping them by number would lose rows."""
-    if answer.last_batch_id > batch.batch_id:
+    if last_published > batch_id:
         raise EmberlogError(
-            f"the checkpoint is at batch {batch.batch_id}, but the log already holds this query's batch "
-            f"{answer.last_batch_id}: restore the newer checkpoint, or start from a new one"
+            f"the checkpoint is at batch {batch_id}, but the log already holds this query's batch "
+            f"{last_published}: restore the newer checkpoint, or start from a new one"
         )

@@ -16,6 +16,7 @@ from emberlog_common.kafka.topics import partition_counts
 from emberlog_pipelines.planning.plan import LARGE_RECORDS, own_topic
 from emberlog_pipelines.runtime.history import OwnTopic
 from emberlog_pipelines.stages.unfinished import UnfinishedRecord
+from emberlog_pipelines.state.clock import RecordPosition
 
 _TIMEOUT = 60
 _PER_TRANSACTION = 10_000
@@ -29,6 +30,7 @@ def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[s
     with Cluster(connection) as cluster:
         check_group(cluster, retries)
     counts: Counter[tuple[str, str]] = Counter()
+    seen: set[tuple[RecordPosition, RecordPosition]] = set()  # an App that writes at least once may list a record twice
     try:
         with closing(new_consumer(connection, retries)) as mark:
             producer = None if dry_run else _fencing_producer(connection, retries)
@@ -36,9 +38,11 @@ def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[s
             (reached,) = mark.committed([TopicPartition(errors, 0)], _TIMEOUT)
             waiting = topic.values(max(reached.offset, 0), topic.end())
             while some := list(islice(waiting, _PER_TRANSACTION)):
-                records = [
-                    (record, value) for _, value in some if not (record := UnfinishedRecord.decode(value)).is_note
-                ]
+                records = []
+                for record, value in ((UnfinishedRecord.decode(value), value) for _, value in some):
+                    if not record.is_note and (record.origin, record.position) not in seen:
+                        seen.add((record.origin, record.position))
+                        records.append((record, value))
                 counts.update(
                     (each.check, each.reason or "")
                     for record, _ in records

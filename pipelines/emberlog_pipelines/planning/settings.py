@@ -10,7 +10,7 @@ import typing
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -22,6 +22,8 @@ from emberlog_pipelines.api.validators import Check
 
 CONFIG_VARIABLE = "EMBERLOG_CONFIG"
 MAX_BUCKETS = 1024
+
+Guarantee = Literal["exactly_once", "at_least_once"]
 
 # These attributes define a validator, so no setting may change them.
 _STRUCTURE = {"name", "key", "state", "feed"}
@@ -38,6 +40,7 @@ class AppSettings(msgspec.Struct, frozen=True):
     direct_reads: bool = True
     max_restarts: Annotated[int, msgspec.Meta(ge=0)] = 5
     rebuild: bool = False
+    guarantee: Guarantee = "exactly_once"
     metrics_listener: str | None = None
     metrics_tls_cert: str | None = None
     metrics_tls_key: str | None = None

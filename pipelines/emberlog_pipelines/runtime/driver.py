@@ -15,7 +15,6 @@ from emberlog_common.errors import StateError
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.dropped_data import DroppedData
-from emberlog_connectors.sink.options import PREFIX_OPTION
 from emberlog_connectors.source import loss
 from emberlog_connectors.spark.running import Supervised, supervise
 from emberlog_connectors.spark.settings import MANY_CORES, is_local
@@ -26,7 +25,7 @@ from emberlog_pipelines.planning.settings import MAX_BUCKETS, AppSettings
 from emberlog_pipelines.planning.shape import shape_of
 from emberlog_pipelines.runtime.attending import Attendant
 from emberlog_pipelines.runtime.history import History
-from emberlog_pipelines.runtime.ownership import Ownership, sink_prefix
+from emberlog_pipelines.runtime.ownership import Ownership
 from emberlog_pipelines.runtime.preparing import Prepared
 from emberlog_pipelines.runtime.reshaping import Reshaping
 from emberlog_pipelines.runtime.spark import query, starting
@@ -51,7 +50,7 @@ class Driver:
     def __init__(self, spark: SparkSession, name: str, checkpoint: str, settings: AppSettings, stop: Event) -> None:
         self._spark, self._name, self._settings, self._stop = spark, name, settings, stop
         self._checkpoint = AppCheckpoint(spark, checkpoint)
-        self.ownership = Ownership(name, settings.connection)
+        self.ownership = Ownership(name, settings.connection, settings.guarantee)
         self._history = History(settings.connection, own_topic(name, "batches"))
         self.is_finishing = False  # the validation then reads no new records, and only goes on with those that wait
         self._dropped = DroppedData((), settings.connection)
@@ -83,12 +82,13 @@ class Driver:
             reshaping.reshape(manifest, shape, claim)
 
         def start(label: str, name: str) -> StreamingQuery:
+            sink_options = self.ownership.open_sink(name)
             if validation and name == VALIDATION:
                 # Built anew for each start: a failed query may have published a batch that it has not recorded.
                 rows, partitions = self._validation(validation, manifest), manifest.buckets
             else:
                 rows, partitions = streams[name], self._settings.buckets or self._cores()
-            rows = replace(rows, options={**rows.options, PREFIX_OPTION: sink_prefix(self._name)})
+            rows = replace(rows, options={**rows.options, **sink_options})
             return starting.start(rows, label, self._checkpoint.folder_for(manifest, name), partitions, once)
 
         labels = ({self._name: VALIDATION} if validation else {}) | {f"{self._name}/{name}": name for name in streams}

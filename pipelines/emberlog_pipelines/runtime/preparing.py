@@ -3,7 +3,7 @@
 import difflib
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from emberlog_pipelines.contracts.sources import Subject
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.planning.settings import AppSettings
 from emberlog_pipelines.planning.validation import Planned, Validation
+from emberlog_pipelines.runtime.preflight import Topics, UsedTopics
 
 _SAMPLE = 100
 
@@ -42,7 +43,8 @@ def plan_against(validation: Validation, settings: AppSettings) -> Planned:
     return bound.plan(lambda topic, format: format.resolve([topic], connection))
 
 
-def prepare(validation: Validation, settings: AppSettings) -> Prepared:
+def prepare(validation: Validation, settings: AppSettings, check: Callable[[UsedTopics], None]) -> Prepared:
+    """`check` is called before anything is created."""
     from emberlog_pipelines.runtime.spark.shipping import check_shipping
 
     planned = plan_against(validation, settings)
@@ -58,15 +60,16 @@ def prepare(validation: Validation, settings: AppSettings) -> Prepared:
                 f"the look-up topic {lookup.topic} does not exist{_nearest(lookup.topic, connection)}"
             )
 
+    read: Topics = {source.topic: {} for source in (plan.source, *plan.feeds, *plan.awaited)}
+    lookups: Topics = {source.topic: {"cleanup.policy": "compact"} for source in plan.lookups}
+    used = UsedTopics(read | lookups, {out.topic: out.settings for out in plan.outputs}, plan.topics.own(plan.calls))
     # The broker is asked first, so that a mistake in its address is the one that is reported.
+    check(used)
     partitions = partition_counts(connection, [plan.source.topic]).get(plan.source.topic, BROKER_DEFAULT)
     _refuse_skipped_transforms(plan, connection)
 
-    wanted: dict[str, Mapping[str, str]] = {source.topic: {} for source in (plan.source, *plan.feeds, *plan.awaited)}
-    wanted |= {out.topic: out.settings for out in plan.outputs}
-    wanted |= {source.topic: {"cleanup.policy": "compact"} for source in plan.lookups}
-    ensure_topics(connection, wanted, partitions)
-    ensure_topics(connection, plan.topics.own(plan.calls), 1)
+    ensure_topics(connection, used.read | used.written | lookups, partitions)
+    ensure_topics(connection, used.own, 1)
 
     declared = validation.declared_formats()
     for source in plan.inputs:

@@ -17,6 +17,7 @@ from emberlog_pipelines import schemas
 from emberlog_pipelines.api.verdicts import MAX_TEXT_LENGTH
 from emberlog_pipelines.planning.plan import LARGE_RECORDS
 from emberlog_pipelines.planning.settings import AppSettings
+from emberlog_pipelines.runtime.preflight import UsedTopics
 from emberlog_pipelines.runtime.spark.sink import StreamSink
 from emberlog_pipelines.runtime.spark.starting import QuerySpec
 from emberlog_pipelines.stages.oversize import MAX_COPIED_BYTES, POINTER_NOTE
@@ -33,7 +34,7 @@ class Streams:
         self._spark, self._settings, self._source_options = spark, settings, source_options
         self._servers = connection_options(settings.connection)
         self.queries: dict[str, QuerySpec] = {}
-        self.outputs: dict[str, dict[str, str]] = {}
+        self.topics = UsedTopics()
         spark.dataSource.register(StreamSink)
 
     def read(self, topic: str, schema: Any, format: str | None) -> DataFrame:
@@ -67,11 +68,12 @@ class Streams:
         options = {**self._servers, "topic": topic, **_format_options(schema, format)}
         records = rows.select(*keys, value.alias("value"))
         self.queries[f"writes/{topic}"] = QuerySpec(records, options, mode, StreamSink.name())
-        self.outputs[topic] = {}
+        self.topics.written[topic] = {}
 
     def _reading(self, topic: str, schema: Any, format: str | None, settings: dict[str, str]) -> dict[str, str]:
         resolved = Format(format or "registry", _plain(schema)).resolve([topic], self._settings.connection)
         ensure_topics(self._settings.connection, {topic: settings})
+        self.topics.read[topic] = settings
         if schema is not None:
             resolved.register(topic, self._settings.connection)
         options = {**self._servers, "subscribe": topic, "badRecordColumn": _BAD, **_format_options(schema, format)}
@@ -104,7 +106,7 @@ class Streams:
         writing = {**self._servers, "topic": target, **_format_options(schemas.DEAD_LETTER, None)}
         query = QuerySpec(letters, writing, format=StreamSink.name(), readers=((topic, format),))
         self.queries[f"dead-letters/{topic}"] = query
-        self.outputs[target] = LARGE_RECORDS
+        self.topics.written[target] = LARGE_RECORDS
 
 
 def flattened(records: DataFrame) -> DataFrame:

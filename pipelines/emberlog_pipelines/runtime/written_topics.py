@@ -60,4 +60,6 @@ class TopicWatch:
 def _cost(app: str, topic: str) -> str:
     if topic == own_topic(app, "batches"):
         return "without that history it can't be rebuilt or backtested: keep its checkpoint safe"
+    if topic == own_topic(app, "commits"):
+        return "it can't tell whether its last batch was published, and may publish it again"
     return "what the topic held is not written again"

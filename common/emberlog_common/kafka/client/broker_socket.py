@@ -6,13 +6,14 @@ them apart is one more connection to the same address, and sends no credentials.
 
 import socket
 import ssl
+import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from emberlog_common.errors import EmberlogError
-from emberlog_common.kafka.client.errors import AccessError, UnsupportedApiError
+from emberlog_common.kafka.client.errors import AccessError, BrokerUnavailableError, UnsupportedApiError
 from emberlog_common.kafka.client.security import Login, Tls, login_calls, no_login_wanted
 from emberlog_common.kafka.client.stores import plain_reason
 from emberlog_common.kafka.connection import Connection
@@ -24,6 +25,12 @@ _MAX_RESPONSE_BYTES = 256 * 1024 * 1024
 _CONNECT_TIMEOUT = 5.0
 _FIRST_CALL = 2  # the correlation id that follows the greeting when there is no login
 HOW_TO_SET = "in the client configuration (--client-config or EMBERLOG_CLIENT_CONFIG) or the query's options"
+
+OLDEST_KAFKA = "2.8"  # the first with topic ids
+# A broker that throttles a client is alive, so it is given this many times the connection's patience.
+THROTTLED_PATIENCE = 10
+# OpenSSL's codes for a certificate whose chain reaches no trusted authority.
+_UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)
 
 _CHECK_TIMEOUT = 2.0
 _CHECK_ID = 0x454D4252
@@ -55,7 +62,7 @@ class BrokerSocket:
         self.address = address
         timeout, security = connection.request_timeout, connection.credentials.broker
         self._connection, self._security, self._peer = connection, security, f"the broker at {address}"
-        self._correlation_id = 0
+        self._correlation_id, self._throttled_until = 0, 0.0
         self._socket = socket.create_connection(address, min(timeout, _CONNECT_TIMEOUT))
         try:  # a paused broker still accepts connections, so the greeting is part of connecting
             self._versions = {api.api_key: range(api.min_version, api.max_version + 1) for api in self._greet()}
@@ -71,7 +78,11 @@ class BrokerSocket:
 
     def call(self, api: Api, version: int, body: Mapping[str, Any]) -> Message:
         if not self.supports(api, version):
-            raise UnsupportedApiError(f"the broker at {self.address} does not have version {version} of {api.name}")
+            raise UnsupportedApiError(
+                f"{self._peer} does not have version {version} of {api.name}. "
+                f"Emberlog works with its own broker, and with Apache Kafka {OLDEST_KAFKA} or later"
+            )
+        self._wait_out_throttle()
         try:
             return self._exchange(api, version, body)
         except (ConnectionError, ssl.SSLError):
@@ -81,6 +92,13 @@ class BrokerSocket:
 
     def close(self) -> None:
         self._socket.close()
+
+    def _wait_out_throttle(self) -> None:
+        """Kafka answers a client that is over a quota at once, and then reads nothing from it for the time it names."""
+        if (left := self._throttled_until - time.monotonic()) > 0:
+            if left > max(THROTTLED_PATIENCE * self._connection.patience, self._connection.request_timeout):
+                raise BrokerUnavailableError(f"{self._peer} throttles this client for {left:.0f} s: raise its quota")
+            time.sleep(left)
 
     def _greet(self) -> Any:
         tls = self._security.tls
@@ -127,6 +145,7 @@ class BrokerSocket:
         correlation_id, response = decode_response(api, version, self._receive(size))
         if correlation_id != self._correlation_id:
             raise MalformedMessageError(f"{self.address} answered another request than the one sent")
+        self._throttled_until = time.monotonic() + vars(response).get("throttle_time", 0) / 1000
         return response
 
     def _receive(self, size: int) -> bytearray:
@@ -144,9 +163,7 @@ def tls_refusal(failure: BaseException | None, peer: str, prefix: str = "") -> A
     """None for a failure that may pass. `prefix` goes before the names of settings."""
     if isinstance(failure, ssl.SSLCertVerificationError):
         reason = failure.verify_message.rstrip(".")
-        advice = (
-            "" if "mismatch" in reason or "expired" in reason else f"; name its authority in {prefix}ssl.ca.location"
-        )
+        advice = f"; name its authority in {prefix}ssl.ca.location" if failure.verify_code in _UNKNOWN_AUTHORITY else ""
         return AccessError(f"the certificate of {peer} is not trusted: {reason}{advice}")
     if isinstance(failure, ssl.SSLError) and "ALERT" in (getattr(failure, "reason", None) or ""):
         about = "this client's certificate" if "CERTIFICATE" in failure.reason or "_CA" in failure.reason else "TLS"

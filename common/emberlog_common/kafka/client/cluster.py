@@ -8,10 +8,16 @@ from typing import NamedTuple, Self, TypeVar
 from uuid import UUID
 
 from emberlog_common.kafka.client.broker_socket import Address, BrokerSocket, parse_addresses
-from emberlog_common.kafka.client.errors import BrokerUnavailableError, UnsupportedApiError, raise_on_error
+from emberlog_common.kafka.client.errors import (
+    BrokerUnavailableError,
+    UnsupportedApiError,
+    raise_on_error,
+    require_answers,
+)
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.codec import Message, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, MalformedMessageError, ProtocolError
+from emberlog_common.kafka.protocol.extensions import SINK_COMMIT
 
 T = TypeVar("T")
 
@@ -68,7 +74,8 @@ class Cluster:
             except (OSError, ProtocolError) as failure:
                 if isinstance(failure, ProtocolError) and not _may_pass(failure.code):
                     raise
-                self.close()
+                if getattr(failure, "code", None) is not ErrorCode.concurrent_transactions:
+                    self.close()  # a coordinator that is only busy is not worth a new login
                 patience = self.connection.patience
                 if time.monotonic() - started >= (
                     patience if self._known_to_exist else min(patience, FIRST_CONTACT_SECONDS)
@@ -79,6 +86,15 @@ class Cluster:
                     ) from failure
             time.sleep(pause)
             pause = min(pause * 2, 0.5)
+
+    def is_emberlog(self) -> bool:
+        """Says whether the brokers have Emberlog's extensions, which Apache Kafka lacks."""
+        return self.retrying(lambda: self.any_broker().supports(SINK_COMMIT))
+
+    def controller(self) -> BrokerSocket:
+        """Any of Emberlog's brokers passes a call on to the controller. Kafka's do not, if they run on ZooKeeper."""
+        broker = self.any_broker()
+        return broker if broker.supports(SINK_COMMIT) else self.broker(self.metadata([]).controller_id)
 
     def any_broker(self) -> BrokerSocket:
         if self._sockets:
@@ -103,10 +119,9 @@ class Cluster:
             raise ProtocolError(ErrorCode.network_exception, f"broker {node_id} is not running")
         return self._connect(self._nodes[node_id])
 
-    def metadata(self, names: Iterable[str] | None = None, *, create: bool = False) -> Message:
-        wanted = None if names is None else [{"name": name} for name in names]
-        request = {"topics": wanted, "allow_auto_topic_creation": create}
-        response = self.any_broker().call(kafka_api("metadata"), 12, request)
+    def metadata(self, names: Iterable[str] | None = None, *, create: bool = False, rights: bool = False) -> Message:
+        """With `rights`, each topic comes with the operations that this client may do on it."""
+        response = ask_metadata(self.any_broker(), names, create=create, rights=rights)
         self._nodes = {broker.node_id: Address(broker.host, broker.port) for broker in response.brokers}
         return response
 
@@ -117,6 +132,10 @@ class Cluster:
             if topic.error_code != ErrorCode.unknown_topic_or_partition:
                 raise_on_error(topic.error_code, f"topic {topic.name}", needs=f"{right} on the topic {topic.name}")
                 leaders = {partition.partition_index: partition.leader_id for partition in topic.partitions}
+                require_answers(
+                    (TopicPartition(topic.name, index) for index in range(max(leaders, default=0) + 1)),
+                    (TopicPartition(topic.name, index) for index in leaders),
+                )
                 found[topic.name] = TopicMetadata(topic.topic_id, topic.is_internal, leaders)
         self._topics.update(found)
         return found
@@ -154,6 +173,20 @@ class Cluster:
             self._sockets[address] = BrokerSocket(address, self.connection)
             self._known_to_exist = True
         return self._sockets[address]
+
+
+def ask_metadata(
+    broker: BrokerSocket, names: Iterable[str] | None, *, create: bool = False, rights: bool = False
+) -> Message:
+    api, wanted = kafka_api("metadata"), None if names is None else list(names)
+    request = {
+        "topics": None if wanted is None else [{"name": name} for name in wanted],
+        "allow_auto_topic_creation": create,
+        "include_topic_authorized_operations": rights,
+    }
+    response = broker.call(api, 12 if broker.supports(api, 12) else 11, request)
+    require_answers(wanted or (), (topic.name for topic in response.topics))
+    return response
 
 
 def check_access(connection: Connection) -> None:

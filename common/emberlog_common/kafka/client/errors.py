@@ -1,3 +1,5 @@
+from collections.abc import Iterable
+
 from emberlog_common.errors import EmberlogError, FinalError
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
@@ -23,6 +25,12 @@ class AccessError(FinalError):
 
 class ClientConfigError(EmberlogError):
     """A security setting is unknown, missing or wrong. The message never holds a secret."""
+
+
+def require_answers(asked: Iterable[object], answered: Iterable[object]) -> None:
+    """An answer that leaves out a topic or a partition says nothing about it, so the request is tried again."""
+    if missing := set(asked).difference(answered):
+        raise ProtocolError(ErrorCode.network_exception, f"the broker's answer left out {min(map(str, missing))}")
 
 
 def raise_on_error(code: int, subject: str, message: str | None = None, *, needs: str | None = None) -> None:

@@ -1,14 +1,16 @@
 """Offsets and record batches from a partition's leader."""
 
 import os
+import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 from uuid import UUID
 
+from emberlog_common.kafka.client.broker_socket import THROTTLED_PATIENCE
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
-from emberlog_common.kafka.client.errors import raise_on_error
-from emberlog_common.kafka.protocol.codec import kafka_api
+from emberlog_common.kafka.client.errors import BrokerUnavailableError, raise_on_error, require_answers
+from emberlog_common.kafka.protocol.codec import Message, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.protocol.extensions import LOCATE, machine_identity
 from emberlog_common.kafka.records.compression import Buffer
@@ -19,6 +21,8 @@ _CONSUMER = -1
 _MAYBE_DELETED = (ErrorCode.unknown_topic_or_partition, ErrorCode.unknown_topic_id, ErrorCode.inconsistent_topic_id)
 # A broker that has just started may not know a topic yet, so it is asked a few times before the topic counts as gone.
 _DOUBTS = 6
+# Some versions of Kafka give a read from tiered storage only as long as the fetch may wait.
+_REMOTE_READ_SECONDS = 10
 
 
 class Chunk(NamedTuple):
@@ -60,15 +64,17 @@ def list_offsets(cluster: Cluster, times: Mapping[TopicPartition, int], committe
             for answer in topic.partitions:
                 partition = TopicPartition(topic.name, answer.partition_index)
                 raise_on_error(answer.error_code, str(partition))
-                offsets[partition] = answer.offset
+                if answer.offset >= 0 or times[partition] >= 0:  # every log has a start and an end
+                    offsets[partition] = answer.offset
+    require_answers(times, offsets)
     return offsets
 
 
 def offset_ranges(cluster: Cluster, partitions: Collection[TopicPartition]) -> dict[TopicPartition, range]:
     """Returns the committed offsets that each partition holds now."""
     starts, ends = (
-        cluster.retrying(partial(list_offsets, cluster, dict.fromkeys(partitions, time), committed=True))
-        for time in (EARLIEST, LATEST)
+        cluster.retrying(partial(list_offsets, cluster, dict.fromkeys(partitions, at), committed=True))
+        for at in (EARLIEST, LATEST)
     )
     return {each: range(starts[each], max(starts[each], ends[each])) for each in partitions}
 
@@ -103,28 +109,50 @@ def read_chunk(
 def fetch(
     cluster: Cluster, partition: TopicPartition, topic_id: UUID | None, offset: int, max_bytes: int, committed: bool
 ) -> Chunk:
-    """Reads over the wire, without waiting. Asks by topic id where it can, so a recreated topic is never mistaken."""
+    """Reads over the wire, without waiting for new records. The chunk is empty only if there is nothing to read."""
+    for wait in (0, min(_REMOTE_READ_SECONDS, cluster.connection.request_timeout / 2)):
+        answer = _fetch_once(cluster, partition, topic_id, offset, max_bytes, committed, wait)
+        end = answer.last_stable_offset if committed else answer.high_watermark
+        # Only from Emberlog does no record mean that compaction took the rest. Kafka may just have run out of time.
+        if answer.records or offset >= end or cluster.leader(partition).supports(LOCATE):
+            aborted = [(each.producer_id, each.first_offset) for each in answer.aborted_transactions or ()]
+            return Chunk(answer.records or b"", aborted, end)
+    raise ProtocolError(ErrorCode.request_timed_out, f"{partition} gave no records at offset {offset} of {end}")
+
+
+def _fetch_once(
+    cluster: Cluster,
+    partition: TopicPartition,
+    topic_id: UUID | None,
+    offset: int,
+    max_bytes: int,
+    committed: bool,
+    wait: float,
+) -> Message:
+    """Asks by topic id where it can, so a recreated topic is never mistaken. It waits out a throttle."""
     leader, api = cluster.leader(partition), kafka_api("fetch")
-    wanted = {"partition": partition.partition, "fetch_offset": offset, "partition_max_bytes": max_bytes}
-    request = {
-        "max_wait": 0,
-        "min_bytes": 1,
-        "max_bytes": max_bytes,
-        "isolation_level": int(committed),
-        "topics": [{"topic": partition.topic, "topic_id": topic_id, "partitions": [wanted]}],
-    }
-    response = leader.call(api, 13 if topic_id and leader.supports(api, 13) else 12, request)
-    raise_on_error(response.error_code, str(partition))
-    if not response.responses:  # as Kafka answers a client that is over its quota
-        raise ProtocolError(ErrorCode.throttling_quota_exceeded, f"the reads of {partition} are throttled")
-    answer = response.responses[0].partitions[0]
-    raise_on_error(answer.error_code, str(partition), needs=f"Read on the topic {partition.topic}")
-    aborted = [(each.producer_id, each.first_offset) for each in answer.aborted_transactions or ()]
-    end = answer.last_stable_offset if committed else answer.high_watermark
-    # Only from Emberlog does this mean that compaction took the rest. Kafka may just have run out of time.
-    if not answer.records and offset < end and not leader.supports(LOCATE):
-        raise ProtocolError(ErrorCode.request_timed_out, f"{partition} gave no records at offset {offset} of {end}")
-    return Chunk(answer.records or b"", aborted, end)
+    deadline = time.monotonic() + THROTTLED_PATIENCE * cluster.connection.patience
+    while True:
+        wanted = {"partition": partition.partition, "fetch_offset": offset, "partition_max_bytes": max_bytes}
+        request = {
+            "max_wait": int(wait * 1000),
+            "min_bytes": 1,
+            "max_bytes": max_bytes,
+            "isolation_level": int(committed),
+            "topics": [{"topic": partition.topic, "topic_id": topic_id, "partitions": [wanted]}],
+        }
+        response = leader.call(api, 13 if topic_id and leader.supports(api, 13) else 12, request)
+        raise_on_error(response.error_code, str(partition))
+        for answer in (each for topic in response.responses for each in topic.partitions):
+            raise_on_error(answer.error_code, str(partition), needs=f"Read on the topic {partition.topic}")
+            return answer
+        if not response.throttle_time:
+            require_answers([partition], [])
+        if time.monotonic() >= deadline:
+            raise BrokerUnavailableError(
+                f"every read of {partition} is throttled: raise the client's consumer_byte_rate"
+            )
+        max_bytes = max(max_bytes // 2, 1)  # Kafka withholds the whole of an answer that would break the quota
 
 
 def read_directly(

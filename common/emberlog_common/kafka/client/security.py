@@ -142,6 +142,8 @@ class Tls:
 @lru_cache(maxsize=16)
 def _context(tls: Tls) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=tls.trusted)
+    # From 3.13, Python refuses the authority that a plain `openssl req -x509` makes. Java and librdkafka take it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.check_hostname, context.minimum_version = tls.check_host_name, tls.oldest
     if tls.identity:
         tls.identity.load_into(context)

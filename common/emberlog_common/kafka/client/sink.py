@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from emberlog_common.kafka.client.cluster import TRANSACTION, Cluster, TopicPartition
 from emberlog_common.kafka.client.errors import raise_on_error
-from emberlog_common.kafka.protocol.codec import Api, Message, kafka_api
+from emberlog_common.kafka.client.transactions import Transaction, by_topic
+from emberlog_common.kafka.protocol.codec import Api, Message
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions import SINK_ABORT, SINK_BEGIN, SINK_COMMIT
 
@@ -30,29 +31,18 @@ class SinkClient:
         self._cluster, self._batch = cluster, batch
 
     def is_supported(self) -> bool:
-        return self._cluster.retrying(lambda: self._cluster.any_broker().supports(SINK_COMMIT))
+        return self._cluster.is_emberlog()
 
     def begin(self, partitions: Iterable[TopicPartition], timeout_ms: int) -> Message:
-        request = {**self._batch._asdict(), "timeout_ms": timeout_ms, "topics": _by_topic(partitions)}
+        request = {**self._batch._asdict(), "timeout_ms": timeout_ms, "topics": by_topic(partitions)}
         return self._call(SINK_BEGIN, 0, request)
 
     def add_partitions(self, attempt: Attempt, partitions: Iterable[TopicPartition]) -> None:
-        request = {**self._producer(attempt, "v3_and_below_"), "v3_and_below_topics": _by_topic(partitions)}
-
-        def add() -> None:
-            answer = self._coordinator_call(kafka_api("add_partitions_to_txn"), 3, request)
-            for topic in answer.results_by_topic_v3_and_below:
-                needs = f"Write on the topic {topic.name}"
-                for result in topic.results_by_partition:
-                    if result.partition_error_code == ErrorCode.operation_not_attempted:
-                        continue  # another partition's error says why
-                    raise_on_error(result.partition_error_code, f"adding {topic.name} to the transaction", needs=needs)
-
-        self._cluster.retrying(add)
+        self._transaction(attempt).add_partitions(self._cluster, partitions)
 
     def abort_attempt(self, attempt: Attempt) -> None:
         """Tried once: the next commit, the next run or the timeout aborts it anyway."""
-        self._coordinator_call(kafka_api("end_txn"), 3, {**self._producer(attempt), "committed": False})
+        self._transaction(attempt).abort(self._cluster)
 
     def commit(self, winners: Iterable[Attempt]) -> Message:
         return self._call(SINK_COMMIT, 0, {**self._batch._asdict(), "winners": [each._asdict() for each in winners]})
@@ -61,16 +51,12 @@ class SinkClient:
         batch = self._batch
         self._call(SINK_ABORT, 0, {"sink_id": batch.sink_id, "run_id": batch.run_id, "one_off": batch.one_off})
 
-    def _producer(self, attempt: Attempt, prefix: str = "") -> dict[str, Any]:
-        return {
-            f"{prefix}transactional_id": self._batch.sink_id,
-            f"{prefix}producer_id": attempt.producer_id,
-            f"{prefix}producer_epoch": attempt.producer_epoch,
-        }
+    def _transaction(self, attempt: Attempt) -> Transaction:
+        return Transaction(self._batch.sink_id, attempt.producer_id, attempt.producer_epoch)
 
     def _call(self, api: Api, version: int, request: Mapping[str, Any]) -> Message:
         def call() -> Message:
-            answer = self._coordinator_call(api, version, request)
+            answer = self._cluster.coordinator(TRANSACTION, self._batch.sink_id).call(api, version, request)
             needs = f"Write on the transactional id {self._batch.sink_id}"
             if answer.error_code == ErrorCode.topic_authorization_failed:
                 needs = "Write on the topic " + " or ".join(topic["name"] for topic in request.get("topics", ()))
@@ -80,13 +66,3 @@ class SinkClient:
             return answer
 
         return self._cluster.retrying(call)
-
-    def _coordinator_call(self, api: Api, version: int, request: Mapping[str, Any]) -> Message:
-        return self._cluster.coordinator(TRANSACTION, self._batch.sink_id).call(api, version, request)
-
-
-def _by_topic(partitions: Iterable[TopicPartition]) -> list[dict[str, Any]]:
-    topics: dict[str, list[int]] = {}
-    for topic, index in partitions:
-        topics.setdefault(topic, []).append(index)
-    return [{"name": name, "partitions": indexes} for name, indexes in topics.items()]

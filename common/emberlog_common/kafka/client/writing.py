@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.kafka.client.cluster import GROUP, Cluster, TopicPartition
-from emberlog_common.kafka.client.errors import raise_on_error
-from emberlog_common.kafka.protocol.codec import kafka_api
+from emberlog_common.kafka.client.errors import raise_on_error, require_answers
+from emberlog_common.kafka.protocol.codec import Message, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.records.compression import Buffer
 from emberlog_common.kafka.records.record import Record, build_batch
@@ -13,9 +13,11 @@ from emberlog_common.kafka.records.record import Record, build_batch
 _ALL_REPLICAS = -1
 
 
-def produce(cluster: Cluster, batches: Mapping[TopicPartition, Buffer], transactional_id: str | None = None) -> None:
-    """Returns once every batch is committed. The batches carry sequence numbers, so a resend stores nothing twice."""
-    pending = dict(batches)
+def produce(
+    cluster: Cluster, batches: Mapping[TopicPartition, Buffer], transactional_id: str | None = None
+) -> dict[TopicPartition, Message]:
+    """Returns each partition's answer once every batch is committed. With sequence numbers, nothing is stored twice."""
+    pending, stored = dict(batches), {}
 
     def attempt() -> None:
         for leader, topics in cluster.by_leader(pending).items():
@@ -39,8 +41,11 @@ def produce(cluster: Cluster, batches: Mapping[TopicPartition, Buffer], transact
                     needs = f"Write on the topic {topic.name}"
                     raise_on_error(answer.error_code, f"{partition} refused a write", answer.error_message, needs=needs)
                     del pending[partition]
+                    stored[partition] = answer
+        require_answers(batches, stored)
 
     cluster.retrying(attempt)
+    return stored
 
 
 def append(cluster: Cluster, topic: str, records: Sequence[tuple[bytes | None, bytes]]) -> None:
@@ -76,10 +81,13 @@ def commit_offsets(cluster: Cluster, group: str, offsets: Mapping[TopicPartition
     request = {"group_id": group, "topics": [{"name": name, "partitions": some} for name, some in topics.items()]}
 
     def attempt() -> None:
-        for topic in cluster.coordinator(GROUP, group).call(kafka_api("offset_commit"), 8, request).topics:
+        answers = cluster.coordinator(GROUP, group).call(kafka_api("offset_commit"), 8, request).topics
+        for topic in answers:
             needs = f"Read on the group {group} and the topic {topic.name}"
             for partition in topic.partitions:
                 if partition.error_code != ErrorCode.unknown_topic_or_partition:
                     raise_on_error(partition.error_code, f"the group {group}", needs=needs)
+        answered = (TopicPartition(topic.name, each.partition_index) for topic in answers for each in topic.partitions)
+        require_answers(offsets, answered)
 
     cluster.retrying(attempt)

@@ -13,6 +13,7 @@ from emberlog_common.errors import DefinitionError
 from emberlog_connectors.datasource import FORMAT
 from emberlog_connectors.formats import Format
 from emberlog_connectors.spark_internals.tuning import LOCAL_CHECKPOINT_SETTINGS
+from emberlog_pipelines.runtime.spark.sink import ValidationSink, needs_one_task
 
 _STATE = {
     "spark.sql.streaming.stateStore.providerClass": (
@@ -33,7 +34,9 @@ class QuerySpec:
 
 
 def start(query: QuerySpec, name: str, checkpoint: str, partitions: int, once: bool) -> StreamingQuery:
-    writer = query.rows.writeStream.format(query.format).queryName(name).outputMode(query.mode)
+    is_one_task = partitions == 1 and query.format == ValidationSink.name()
+    rows = query.rows.repartition(1) if needs_one_task(query.options) and not is_one_task else query.rows
+    writer = rows.writeStream.format(query.format).queryName(name).outputMode(query.mode)
     writer = writer.options(**query.options, checkpointLocation=checkpoint)
     with query_settings(query.rows.sparkSession, checkpoint, partitions):
         try:
