@@ -32,9 +32,11 @@ def own_logging():
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     from emberlog_broker.server.running import BrokerThread
+    from tests.support import kafka
 
-    listen = {"log.dirs": str(tmp_path_factory.mktemp("broker")), "listeners": "PLAINTEXT://127.0.0.1:0"}
-    with BrokerThread(listen) as running:
+    folder = tmp_path_factory.mktemp("broker")
+    listen = {"log.dirs": str(folder), "listeners": "PLAINTEXT://127.0.0.1:0"}
+    with kafka.chosen_kafka(folder) if kafka.CHOSEN else BrokerThread(listen) as running:
         yield running
 
 

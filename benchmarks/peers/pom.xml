@@ -90,6 +90,18 @@
     </profile>
 
     <profile>
+      <!-- The oldest that an App runs on. It brings its ZooKeeper. -->
+      <id>oldest-kafka</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>2.8.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+
+    <profile>
       <id>spark-protobuf</id>
       <dependencies>
         <dependency>

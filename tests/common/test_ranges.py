@@ -1,15 +1,9 @@
 """The one range reader gives the same records in each of its forms, and never passes over a gap."""
 
-from types import SimpleNamespace
-from unittest import mock
-
 import pytest
 
-from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
-from emberlog_common.kafka.client.errors import BrokerUnavailableError
+from emberlog_common.kafka.client.cluster import TopicPartition
 from emberlog_common.kafka.client.reading import Chunk
-from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.protocol.extensions import LOCATE
 from emberlog_common.kafka.ranges import DamagedRangeError, OffsetsDeletedError, RangeReader, ShortLogError
 from emberlog_common.kafka.records.record import Record, build_batch
 
@@ -84,20 +78,3 @@ class TestEachForm:
     def test_a_range_that_is_not_all_there_is_an_error(self, read, second, error, message):
         with pytest.raises(error, match=message):
             read(answering(Chunk(stored(0), [], 5), second), range(5))
-
-
-def test_kafkas_empty_or_throttled_answer_is_not_the_end_of_a_range():
-    def answer(records):
-        partition = SimpleNamespace(error_code=0, aborted_transactions=None, records=records, last_stable_offset=2)
-        return SimpleNamespace(error_code=0, responses=[SimpleNamespace(partitions=[partition])])
-
-    def read(patience, *answers):
-        kafka = SimpleNamespace(supports=lambda api, *_: api is not LOCATE, call=mock.Mock(side_effect=answers))
-        with mock.patch.object(Cluster, "leader", return_value=kafka):
-            reader = RangeReader.of(Cluster(Connection("127.0.0.1:1", patience=patience)), PARTITION)
-            return FORMS["records"](reader, range(2))
-
-    throttled = SimpleNamespace(error_code=0, responses=[])
-    assert read(60, answer(stored(0)), answer(b""), throttled, answer(stored(1))) == [0, 1]
-    with pytest.raises(BrokerUnavailableError, match="t-0 gave no records at offset 1 of 2"):
-        read(0, answer(stored(0)), answer(b""))

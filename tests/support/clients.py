@@ -59,10 +59,14 @@ def snippet(language):
     return re.search(f"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
 
 
-def grant_as_documented(secured, user, folder):
-    """Runs the page's own commands."""
+def documented_rights(user):
     lines = re.findall(f"^emberlog (acl allow {user} .*)$", PAGE.read_text(), re.MULTILINE)
     assert lines
+    return lines
+
+
+def grant_as_documented(secured, user, folder):
+    """Runs the page's own commands."""
     admin = write_properties(folder / "admin.properties", properties(secured, "admin"))
-    for line in lines:
+    for line in documented_rights(user):
         Commands(secured.address).run("--client-config", admin, *shlex.split(line))

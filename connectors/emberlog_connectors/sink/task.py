@@ -16,6 +16,7 @@ from emberlog_common.kafka.client.sink import Attempt, SinkBatch, SinkClient
 from emberlog_common.kafka.protocol.codec import Message
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 from emberlog_common.kafka.records import batch
+from emberlog_common.kafka.records.batch import read_header
 from emberlog_common.kafka.records.columns import encode_batches, partition_keys
 from emberlog_common.kafka.records.compression import Buffer
 from emberlog_connectors.errors import BadDataError
@@ -157,7 +158,11 @@ class AtLeastOnce:
                 raise
             size = max(map(len, batches.values()))
             raise BadDataError(f"{refusal}. Raise that topic's max.message.bytes to {size} or more") from None
-        return [partition.topic for partition, answer in stored.items() if answer.log_append_time >= 0]
+        return [
+            partition.topic
+            for partition, answer in stored.items()  # Kafka answers a resent batch with that batch's own time
+            if answer.log_append_time not in (-1, read_header(batches[partition]).max_timestamp)
+        ]
 
 
 class Transactional(AtLeastOnce):

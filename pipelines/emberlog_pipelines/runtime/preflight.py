@@ -43,9 +43,10 @@ def check_kafka(app: str, settings: AppSettings, used: UsedTopics, to_run: bool)
             own: Topics = {own_topic(app, "drivers"): {}, own_topic(app, description.PURPOSE): SMALL_TABLE}
             used |= UsedTopics(own=own | ({own_topic(app, commits.PURPOSE): commits.SETTINGS} if exactly_once else {}))
         problems = list(_topic_problems(cluster, used, to_run))
-        if to_run:
-            problems += _transaction_problems(cluster, app) if exactly_once else _producer_problems(cluster)
-            problems += _commits_problems(cluster, app) if exactly_once and not problems else ()
+        if to_run and exactly_once:
+            problems += [*_transaction_problems(cluster, app), *_commits_problems(cluster, app)]
+        elif to_run:
+            problems += _producer_problems(cluster)
     if problems:
         raise JobError(f"{app} can't run at {settings.bootstrap_servers}, and has not started: {'; '.join(problems)}")
 

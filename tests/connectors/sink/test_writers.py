@@ -10,12 +10,14 @@ from pyspark import TaskContext
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from emberlog import EmberlogError
-from tests.support.confluent import consume
+from emberlog_common.clock import wall_clock_ms
+from tests.support.confluent import consume, create_topic
 from tests.support.requests import start_broker
 from tests.support.source import read, source
 from tests.support.waiting import wait_for
 
 HEADERS = pa.list_(pa.struct([("key", pa.string()), ("value", pa.binary())]))
+MICROS = pa.timestamp("us", "UTC")
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +62,23 @@ def test_a_kafka_client_reads_what_was_written(log, codec, guarantee):
     assert read_back == [(b"k", b"", [("h", b"1"), ("h", None)]), (None, None, None)]
 
 
+def test_a_rows_timestamp_is_kept_on_request(log):
+    batch = rows(value=["cut off", "a", "b", "c"], timestamp=pa.array([1, 7_000_999, None, 0], MICROS))[1:]
+    before = wall_clock_ms()
+    write(batch, address=log.address, topic=log.topic, keepTimestamps=True)
+    write(batch[:1], address=log.address, topic=log.topic)
+    times = [each.timestamp()[1] for each in consume(log.address, log.topic)[0]]
+    assert ["now" if time >= before else time for time in times] == [7000, "now", 0, "now"]
+
+
+def test_a_topic_that_would_not_keep_the_timestamp_is_named(broker, topic):
+    create_topic(broker.address, topic, {"message.timestamp.type": "LogAppendTime"})
+    batch = rows(value=["a"], timestamp=pa.array([7000], MICROS))
+    with pytest.raises(EmberlogError, match=r"set its message\.timestamp\.type to CreateTime"):
+        write(batch, address=broker.address, topic=topic, keepTimestamps=True)
+    assert consume(broker.address, topic) == [[]]
+
+
 def test_rows_go_to_their_own_partition_or_their_keys(log):
     key = "fd7af248-ce5c-46a5-93d7-1c0c9005b99d"
     batch = rows(key=[key, key], value=["by key", "named"], partition=pa.array([None, 3], pa.int32()))
@@ -98,6 +117,9 @@ def test_order_is_kept_across_batches_topics_and_partitions(log):
         (rows(value=["a"], partition=pa.array([1], pa.int32())), {}, "names partition 1, and .* has partitions 0-0"),
         (rows(value=["small", "x" * 2_000_000]), {}, "refused a write"),
         (rows(value=["a"]), {"topci": "t"}, "the nearest is topic"),
+        (rows(value=["a"]), {"keepTimestamps": True}, "keepTimestamps needs a timestamp column"),
+        (rows(value=["a"], timestamp=[5]), {"keepTimestamps": True}, "timestamp column must be timestamp, not bigint"),
+        (rows(value=["a"], timestamp=pa.array([-1], MICROS)), {"keepTimestamps": True}, "before 1970"),
     ],
 )
 def test_a_wrong_write_is_refused_and_leaves_nothing(log, batch, options, message):

@@ -1,0 +1,33 @@
+"""The commands and the console on Kafka."""
+
+import httpx
+import pytest
+
+from emberlog import Console
+from tests.support.confluent import consume
+from tests.support.console import Api, StagedJob
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_console_shows_a_job_and_redrives_its_letters(broker, registry, topic):
+    with Console(broker.address, registry.url) as console, httpx.Client(base_url=console.url, timeout=120) as http:
+        job = StagedJob(broker.address, registry.url, topic).has_run(api := Api(http))
+        job.arrive(*"abc")
+        job.decide({"a": None, "b": "negative"}, read=2)
+        job.reject(b"junk")
+        assert api.get("application", name=topic)["lag"][-1] == 1
+        assert api.get("topic", name=topic)["offsets"] == 3
+        assert len(api.get("records", topic=job.status)["records"]) == 2
+        assert api.get("cluster")["healthy"]
+        assert "negative" in str(api.get("journey", application=topic, id="b"))
+        for page in ("applications", "topics", "groups", "subjects", "quality", "dead-letter-topics"):
+            assert api.get(page)
+    for _ in range(2):
+        broker.commands.run("dlq", "redrive", job.letters, "--registry-url", registry.url)
+    assert [each.value() for each in consume(broker.address, topic)[0][3:]] == [b"junk"]
+
+
+def test_a_backup_says_that_it_needs_emberlogs_broker(broker, tmp_path):
+    assert "needs Emberlog's own broker" in broker.commands.failure("backup", tmp_path / "backup")
+    assert not (tmp_path / "backup").exists()

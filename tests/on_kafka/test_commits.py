@@ -1,0 +1,113 @@
+"""An App's writers for Kafka, called as Spark calls them and cut short at each step, without a JVM."""
+
+import pickle
+import uuid
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pytest
+from pyspark import TaskContext
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from emberlog import EmberlogError
+from emberlog_common.kafka.connection import Connection
+from emberlog_common.kafka.topics import ensure_topics
+from emberlog_pipelines.planning.plan import own_topic
+from emberlog_pipelines.runtime.ownership import Ownership
+from emberlog_pipelines.runtime.spark import kafka_writers
+from emberlog_pipelines.runtime.spark.sink import StreamSink
+from tests.support.confluent import consume
+
+pytestmark = pytest.mark.slow
+
+COLUMNS = pa.schema({"topic": pa.string(), "value": pa.string()})
+
+
+class Job:
+    """Its App and its output topic have one name."""
+
+    def __init__(self, address, name, monkeypatch):
+        self._connection, self.name, self._monkeypatch = Connection(address), name, monkeypatch
+        self.checkpoint, self.history = str(uuid.uuid4()), own_topic(name, "batches")
+        ensure_topics(self._connection, {name: {}, self.history: {}, own_topic(name, "drivers"): {}}, partitions=1)
+        monkeypatch.setattr(TaskContext, "get", lambda: SimpleNamespace(partitionId=lambda: 0))
+
+    def start_driver(self, guarantee="exactly_once"):
+        self.driver = Ownership(self.name, self._connection, guarantee)
+        self.driver.claim(self.checkpoint, self.driver.owner())
+        return self.start_query()
+
+    def start_query(self, query="validation"):
+        options = {"bootstrap.servers": self._connection.bootstrap_servers, **self.driver.open_sink(query)}
+        return pickle.loads(pickle.dumps(StreamSink(options).streamWriter(from_arrow_schema(COLUMNS), False)))
+
+    def write(self, writer, batch, *values):
+        self._monkeypatch.setattr(kafka_writers, "current_micro_batch", lambda: (self.checkpoint, "run", batch))
+        rows = [[[self.history], [f"note {batch}"]], [[self.name] * len(values), list(values)]]
+        return [writer.write(pa.record_batch(each, COLUMNS) for each in rows)]
+
+    def publish(self, writer, batch, *values):
+        writer.commit(self.write(writer, batch, *values), batch)
+
+    def seen(self, topic=None):
+        return [each.value().decode() for each in consume(self._connection.bootstrap_servers, topic or self.name)[0]]
+
+
+@pytest.fixture
+def job(broker, topic, monkeypatch):
+    return Job(broker.address, topic, monkeypatch)
+
+
+def test_a_batch_appears_whole_at_its_commit_and_once_however_often_it_is_tried(job):
+    writer = job.start_driver()
+    job.write(writer, 0, "of a killed worker")
+    written = job.write(writer, 0, "a", "b")
+    assert job.seen() == job.seen(job.history) == []
+    writer.commit(written, 0)
+    assert job.seen() == ["a", "b"]
+
+    writer = job.start_driver()  # killed after the commit, before Spark had recorded it
+    job.publish(writer, 0, "a", "b")
+    job.write(writer, 1, "of a killed driver")
+    job.publish(job.start_driver(), 1, "c")
+    assert (job.seen(), job.seen(job.history)) == (["a", "b", "c"], ["note 0", "note 1"])
+
+
+def test_an_old_driver_can_publish_nothing(job):
+    old, old_driver = job.start_driver(), job.driver
+    written = job.write(old, 0, "old")
+    new = job.start_driver()
+    with pytest.raises(EmberlogError, match=r"fenced|epoch"):
+        old.commit(written, 0)
+    with pytest.raises(EmberlogError, match="batch 1 is fenced"):
+        job.publish(old, 1, "old")
+    with pytest.raises(EmberlogError, match="so this one is fenced"):
+        old_driver.open_sink("validation")
+    job.publish(new, 0, "new")
+    assert job.seen() == ["new"]
+
+
+def test_a_new_driver_ends_the_transaction_of_a_query_that_it_no_longer_has(job):
+    job.start_driver()
+    job.write(job.start_query("writes/gone"), 0, "left open")
+    job.publish(job.start_driver(), 0, "a")
+    assert job.seen() == ["a"]
+
+
+def test_an_old_checkpoint_is_refused_and_a_new_one_counts_from_the_start(job):
+    writer = job.start_driver()
+    for batch in range(2):
+        job.publish(writer, batch, str(batch))
+    with pytest.raises(EmberlogError, match=r"the checkpoint is at batch 0, but the log already holds .* batch 1"):
+        job.publish(job.start_driver(), 0, "again")
+    job.checkpoint = str(uuid.uuid4())
+    job.publish(job.start_driver(), 0, "rebuilt")
+    assert job.seen() == ["0", "1", "rebuilt"]
+
+
+def test_at_least_once_notes_a_batch_only_when_all_of_it_is_written(job):
+    writer = job.start_driver("at_least_once")
+    job.write(writer, 0, "a")
+    assert (job.seen(), job.seen(job.history)) == (["a"], [])
+    job.publish(writer, 0, "a", "b")
+    assert (job.seen(), job.seen(job.history)) == (["a", "a", "b"], ["note 0"])
