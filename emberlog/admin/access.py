@@ -51,8 +51,7 @@ def list_users(connection: Connection, action: str = "list the users") -> dict[s
 def delete_user(connection: Connection, name: str) -> None:
     users = list_users(connection, action := f"delete user {name!r}")
     _check_existence(name, name in users, is_new=False)
-    request = {"deletions": [{"name": name, "mechanism": number} for number in users[name]]}
-    _check(action, _call(connection, "alter_user_scram_credentials", 0, request).results)
+    _alter_user(connection, action, "deletions", [{"name": name, "mechanism": number} for number in users[name]])
 
 
 def set_password(connection: Connection, name: str, ask_password: Callable[[], str], is_new: bool) -> None:
@@ -64,8 +63,7 @@ def set_password(connection: Connection, name: str, ask_password: Callable[[], s
     for number, mechanism in scram.MECHANISM_BY_NUMBER.items():
         salted = scram.salted(mechanism, password, salt := scram.new_salt(), iterations)
         upsertions.append({"mechanism": number, "iterations": iterations, "salt": salt, "salted_password": salted})
-    request = {"upsertions": [{"name": name, **upsertion} for upsertion in upsertions]}
-    _check(action, _call(connection, "alter_user_scram_credentials", 0, request).results)
+    _alter_user(connection, action, "upsertions", [{"name": name, **upsertion} for upsertion in upsertions])
 
 
 def set_password_offline(settings: dict[str, str], name: str, ask_password: Callable[[], str], is_new: bool) -> str:
@@ -84,6 +82,14 @@ def set_password_offline(settings: dict[str, str], name: str, ask_password: Call
     return alter_access(settings, change)
 
 
+def _alter_user(connection: Connection, action: str, kind: str, changes: list[dict[str, Any]]) -> None:
+    """Emberlog changes all of a user's mechanisms at once. Kafka takes only one in a request."""
+    with Cluster(connection) as cluster:
+        requests = [changes] if cluster.is_emberlog() else [[change] for change in changes]
+    for some in requests:
+        _check(action, _call(connection, "alter_user_scram_credentials", 0, {kind: some}).results)
+
+
 def _check_existence(name: str, exists: bool, is_new: bool) -> None:
     if exists and is_new:
         raise EmberlogError(f"user {name!r} already exists: `emberlog user set-password` changes the password")
@@ -98,7 +104,7 @@ def _received(resource: Message, entry: Message) -> Acl:
 
 def _call(connection: Connection, api: str, version: int, request: Mapping[str, Any]) -> Message:
     with Cluster(connection) as cluster:
-        return cluster.retrying(lambda: cluster.any_broker().call(kafka_api(api), version, request))
+        return cluster.retrying(lambda: cluster.controller().call(kafka_api(api), version, request))
 
 
 def _check(action: str, results: Iterable[Message]) -> None:

@@ -25,9 +25,13 @@ def test_a_broker_and_a_registry_are_trusted(tmp_path, monkeypatch):
 
     monkeypatch.setattr(ssl, "create_default_context", as_in_3_13)
     plain_authority(tmp_path)
-    (keystore := tmp_path / "both.pem").write_text("".join((tmp_path / f"server.{end}").read_text() for end in ("key", "pem")))
+    (keystore := tmp_path / "both.pem").write_text(
+        "".join((tmp_path / f"server.{end}").read_text() for end in ("key", "pem"))
+    )
     trust = Credentials.from_properties({"security.protocol": "SSL", "ssl.ca.location": str(tmp_path / "ca.pem")})
-    with start_broker(tmp_path / "data", {"listeners": "SSL://127.0.0.1:0", "ssl.keystore.location": keystore}) as broker:
+    with start_broker(
+        tmp_path / "data", {"listeners": "SSL://127.0.0.1:0", "ssl.keystore.location": keystore}
+    ) as broker:
         check_access(connection := Connection(broker.address, credentials=trust))
         with RegistryThread(connection, serving=Serving(tls_cert=keystore)) as registry:
             assert RegistryClient(Connection(broker.address, registry.url, trust)).subjects() == []

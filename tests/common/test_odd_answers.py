@@ -97,7 +97,10 @@ def test_an_odd_answer_is_asked_for_again_and_then_named(broker, partition, monk
         use(cluster, partition)
     assert left == 0
     left = 1000
-    with Cluster(Connection(broker.address, patience=0)) as cluster, pytest.raises(BrokerUnavailableError, match=message):
+    with (
+        Cluster(Connection(broker.address, patience=0)) as cluster,
+        pytest.raises(BrokerUnavailableError, match=message),
+    ):
         use(cluster, partition)
 
 

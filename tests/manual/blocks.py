@@ -14,6 +14,7 @@ _ON_SPARK = "test_the_harness_spark_a_rebuild_and_a_backtest_agree"
 
 ROWS = [
     ("README", CHECKED, ["make demo"]),
+    ("apache-kafka", CHECKED, ["emberlog submit"]),
     ("benchmarks", CHECKED, ["make bench"]),
     ("cluster", CHECKED, ["spark-submit"]),
     ("console", CHECKED, ["emberlog demo"]),

@@ -6,6 +6,7 @@ import pytest
 from emberlog import Console
 from tests.support.confluent import consume
 from tests.support.console import Api, StagedJob
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -26,6 +27,16 @@ def test_the_console_shows_a_job_and_redrives_its_letters(broker, registry, topi
     for _ in range(2):
         broker.commands.run("dlq", "redrive", job.letters, "--registry-url", registry.url)
     assert [each.value() for each in consume(broker.address, topic)[0][3:]] == [b"junk"]
+
+
+def test_a_user_is_made_and_deleted(broker, topic):
+    def mechanisms():
+        return [each["mechanisms"] for each in broker.commands.json("user", "list") if each["name"] == topic]
+
+    broker.add_user(topic)
+    wait_for(lambda: mechanisms() == [["SCRAM-SHA-256", "SCRAM-SHA-512"]])
+    broker.commands.run("user", "delete", topic)
+    wait_for(lambda: mechanisms() == [])
 
 
 def test_a_backup_says_that_it_needs_emberlogs_broker(broker, tmp_path):

@@ -75,4 +75,3 @@ def test_no_status_is_lost_or_repeated(broker, registry, tmp_path):
     verdicts = Counter(each.key().decode() for each in consume(broker.address, model.VALIDATIONS)[0])
     assert verdicts == {id: 3 for id, *_ in expected}
     assert broker.commands.json("group", "describe", NAME)["total_lag"] == 0
-    print("OFFSETS", consume(broker.address, model.STATUS)[0][-1].offset(), len(expected))

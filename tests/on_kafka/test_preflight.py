@@ -1,5 +1,8 @@
 """An App names all that Kafka would refuse it, and creates nothing until then."""
 
+import os
+from unittest import mock
+
 import pytest
 
 from emberlog import App, EmberlogError
@@ -16,9 +19,9 @@ def refusal(broker, registry, topic, tmp_path):
     """Gives what the App of the user `topic` is refused with, or "" once it would go on to start Spark."""
     client = write_properties(tmp_path / "client", broker.add_user(topic))
 
-    def attempt(**settings):
+    def attempt():
         with using_client_file(client):
-            app = App(topic, registry_url=registry.url, **settings)
+            app = App(topic, registry_url=registry.url)
             try:
                 app.validate(topic, id="id", schema=PAYMENT, validators=[Positive()], into=f"{topic}-status")._prepare()
             except EmberlogError as error:
@@ -44,7 +47,8 @@ def test_every_missing_right_is_named_at_once(broker, registry, topic, refusal):
 
     allow(broker, topic, "-o", "write", "--topic", f"{topic}-", "--topic", f"_emberlog.{topic}.")
     assert "EMBERLOG_GUARANTEE=at_least_once" in wait_for(lambda: "on the topic" not in (said := refusal()) and said)
-    assert refusal(guarantee="at_least_once") == ""
+    with mock.patch.dict(os.environ, EMBERLOG_GUARANTEE="at_least_once"):
+        assert refusal() == ""
     allow(broker, topic, "-o", "write", "--transactional-id", f"_emberlog.{topic}.")
     wait_for(lambda: refusal() == "")
 

@@ -5,13 +5,13 @@ import java.util.concurrent.ConcurrentHashMap;
 import org.apache.kafka.server.log.remote.storage.*;
 import org.apache.kafka.server.log.remote.storage.RemoteLogSegmentMetadata.CustomMetadata;
 
-/** Tiered storage in memory. A read of a segment takes as many milliseconds as a file says. */
+/** Tiered storage in memory. A file counts down the reads that take longer than Kafka waits for one. */
 public class SlowStorage implements RemoteStorageManager {
     private final Map<List<Object>, byte[]> objects = new ConcurrentHashMap<>();
-    private Path delay;
+    private Path slowReads;
 
     public void configure(Map<String, ?> settings) {
-        delay = Path.of(settings.get("delay.file").toString());
+        slowReads = Path.of(settings.get("slow.reads").toString());
     }
 
     public Optional<CustomMetadata> copyLogSegmentData(RemoteLogSegmentMetadata segment, LogSegmentData data)
@@ -36,7 +36,11 @@ public class SlowStorage implements RemoteStorageManager {
     public InputStream fetchLogSegment(RemoteLogSegmentMetadata segment, int start, int last)
             throws RemoteStorageException {
         try {
-            Thread.sleep(Long.parseLong("0" + Files.readString(delay)));
+            int left = Integer.parseInt(Files.readString(slowReads));
+            if (left > 0) {
+                Files.writeString(slowReads, String.valueOf(left - 1));
+                Thread.sleep(700);
+            }
         } catch (IOException | InterruptedException failure) {
             throw new RemoteStorageException(failure);
         }

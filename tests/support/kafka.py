@@ -23,10 +23,12 @@ _SETTINGS = {
     "group.initial.rebalance.delay.ms": 0,
     "offsets.topic.num.partitions": 1,
     "transaction.state.log.num.partitions": 1,
+    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
     "sasl.enabled.mechanisms": "SCRAM-SHA-512",
     "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
         "org.apache.kafka.common.security.scram.ScramLoginModule required;"
     ),
+    "quota.window.num": 2,
     "ssl.keystore.type": "PKCS12",
     "ssl.keystore.password": "secret",
     "super.users": "User:ANONYMOUS",
@@ -81,19 +83,19 @@ class SecuredKafka(Kafka):
 
 
 class NewestKafka(SecuredKafka):
-    """A read from its tiered storage takes as many milliseconds as the file `remote_delay` says."""
+    """The file `slow_reads` says how many of the next reads from its tiered storage take 700 ms."""
 
     def __init__(self, directory):
         super().__init__(directory)
         classes, source = directory / "classes", Path(__file__).with_name("SlowStorage.java")
         subprocess.run(["javac", "-cp", ":".join(map(str, jars())), "-d", classes, source], check=True)
-        self.remote_delay = directory / "delay"
-        self.remote_delay.write_text("0")
+        self.slow_reads = directory / "slow-reads"
+        self.slow_reads.write_text("0")
         self._settings |= {
             "remote.log.storage.system.enable": "true",
             "remote.log.storage.manager.class.name": "SlowStorage",
             "remote.log.storage.manager.class.path": classes,
-            "rsm.config.delay.file": self.remote_delay,
+            "rsm.config.slow.reads": self.slow_reads,
             "remote.log.metadata.manager.listener.name": "PLAINTEXT",
             "rlmm.config.remote.log.metadata.topic.replication.factor": 1,
             "rlmm.config.remote.log.metadata.topic.min.isr": 1,
@@ -108,8 +110,9 @@ class OldestKafka(SecuredKafka):
     def __init__(self, directory):
         super().__init__(directory)
         self._zookeeper_port = free_port()
-        self._settings = {name: value for name, value in self._settings.items() if "controller" not in str(value)}
-        self._settings = {name: value for name, value in self._settings.items() if "controller" not in name} | {
+        for name in ("process.roles", "controller.quorum.voters", "controller.listener.names"):
+            del self._settings[name]
+        self._settings |= {
             "listeners": f"PLAINTEXT://{self.address},SASL_SSL://{self.secured_address}",
             "zookeeper.connect": f"127.0.0.1:{self._zookeeper_port}",
             "authorizer.class.name": "kafka.security.authorizer.AclAuthorizer",

@@ -202,7 +202,7 @@ def list_users(servers: Broker = None, as_json: AsJson = False) -> None:
     from emberlog_common.kafka.scram import MECHANISM_BY_NUMBER
 
     users = admin.access.list_users(find_connection(servers))
-    rows = [(name, [MECHANISM_BY_NUMBER.get(number) for number in users[name]]) for name in sorted(users)]
+    rows = [(name, [MECHANISM_BY_NUMBER.get(number) for number in sorted(users[name])]) for name in sorted(users)]
     print_rows(("name", "mechanisms"), rows, as_json)
 
 

@@ -117,7 +117,10 @@ def fetch(
         if answer.records or offset >= end or cluster.leader(partition).supports(LOCATE):
             aborted = [(each.producer_id, each.first_offset) for each in answer.aborted_transactions or ()]
             return Chunk(answer.records or b"", aborted, end)
-    raise ProtocolError(ErrorCode.request_timed_out, f"{partition} gave no records at offset {offset} of {end}")
+    advice = "if they are in tiered storage, raise the brokers' remote.fetch.max.wait.ms"
+    raise ProtocolError(
+        ErrorCode.request_timed_out, f"{partition} gave no records at offset {offset} of {end}; {advice}"
+    )
 
 
 def _fetch_once(
