@@ -33,12 +33,17 @@ FUZZ_FACTOR ?= 20
 KILL_ROUNDS ?= 30
 FAULTS ?= 100
 FAULT_SEED ?= 2
+ON_EITHER_BROKER = tests/pipelines/test_app.py tests/pipelines/test_moving.py tests/faults/test_waiting_kill.py
 
 soak: setup
 	$(BIN)/python -m tests.simulation $(SEEDS)
 	$(PYTEST) --timeout 3600 -m hypothesis --hypothesis-profile soak
 	EMBERLOG_FUZZ_FACTOR=$(FUZZ_FACTOR) $(PYTEST) --timeout 3600 -k test_fuzz.py
 	EMBERLOG_KILL_ROUNDS=$(KILL_ROUNDS) EMBERLOG_FAULTS=$(FAULTS) EMBERLOG_FAULT_SEED=$(FAULT_SEED) $(PYTEST) -m slow tests/faults
+	EMBERLOG_KILL_ROUNDS=$(KILL_ROUNDS) $(PYTEST) -m slow tests/on_kafka/test_order_job.py
+	EMBERLOG_GUARANTEE=at_least_once $(PYTEST) -m slow tests/on_kafka/test_order_job.py
+	EMBERLOG_TEST_KAFKA=oldest $(PYTEST) -m slow tests/on_kafka
+	EMBERLOG_TEST_KAFKA=newest $(PYTEST) -m 'slow or not slow' $(ON_EITHER_BROKER)
 	$(PYTEST) --timeout 3600 tests/released/rolling_upgrade.py
 	$(PYTEST) --timeout 3600 tests/versions/matrix.py
 

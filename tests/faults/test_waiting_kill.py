@@ -24,6 +24,7 @@ from emberlog_registry.server import RegistryThread
 from tests.faults import waiting_job
 from tests.faults.killing import ROUNDS, kill_a_worker, victims
 from tests.faults.waiting_job import DEADLINE_MS, NAME
+from tests.support import kafka
 from tests.support.avro import unframe
 from tests.support.broker_process import BrokerProcess
 from tests.support.confluent import consume
@@ -104,7 +105,8 @@ def outcome(status):
 def test_every_waiting_record_gets_the_one_status_that_the_log_gives_it(tmp_path):
     rng = random.Random(SEED)
     with ExitStack() as stack:
-        broker = stack.enter_context(BrokerProcess(tmp_path, {"num.partitions": PARTITIONS}))
+        kind = kafka.chosen_kafka if kafka.CHOSEN else BrokerProcess
+        broker = stack.enter_context(kind(tmp_path, {"num.partitions": PARTITIONS}))
         registry = stack.enter_context(RegistryThread(connection := Connection(broker.address)))
         waiting_job.screen(App(NAME, bootstrap_servers=broker.address, registry_url=registry.url)).prepare()
         scratch = stack.enter_context(TemporaryDirectory())  # short, because Spark puts Unix sockets in it

@@ -1,5 +1,6 @@
 """The order job on a secured Apache Kafka, with the manual's rights, while its driver and its workers are killed."""
 
+import os
 import random
 import shlex
 import sys
@@ -26,6 +27,7 @@ from tests.support.waiting import wait_for
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300 + 60 * ROUNDS)]
 
 KILLS = ROUNDS // 3  # of the driver, and as many of a worker
+GUARANTEE = os.environ.get("EMBERLOG_GUARANTEE", "exactly_once")
 STATUSES = TopicPartition(model.STATUS, 0)
 
 
@@ -45,7 +47,7 @@ def test_no_status_is_lost_or_repeated(broker, registry, tmp_path):
             size = len(expected) // (3 + 4 * KILLS)
             command = [*submit, ROOT / "jobs/order_validation.py", "--once", "--max-offsets-per-trigger", size]
             variables = {VARIABLE: str(client), "EMBERLOG_BUCKETS": "2", "PYSPARK_PYTHON": sys.executable}
-            return stack.enter_context(Family(command, tmp_path, **variables))
+            return stack.enter_context(Family(command, tmp_path, EMBERLOG_GUARANTEE=GUARANTEE, **variables))
 
         def end(committed):
             assert job.process.poll() is None, job.output[-5000:]
@@ -70,8 +72,12 @@ def test_no_status_is_lost_or_repeated(broker, registry, tmp_path):
         job.finish()
 
     statuses = [unframe(schemas.STATUS, each.value()) for each in consume(broker.address, model.STATUS)[0]]
-    found = [[each["id"], each["status"], "+".join(f["check"] for f in each["failed_checks"])] for each in statuses]
-    assert sorted(found) == expected
+    found = Counter(
+        (each["id"], each["status"], "+".join(f["check"] for f in each["failed_checks"])) for each in statuses
+    )
     verdicts = Counter(each.key().decode() for each in consume(broker.address, model.VALIDATIONS)[0])
-    assert verdicts == {id: 3 for id, *_ in expected}
+    assert sorted(map(list, found)) == expected
+    assert verdicts.keys() == {id for id, *_ in expected}
+    if GUARANTEE == "exactly_once":
+        assert (set(found.values()), set(verdicts.values())) == ({1}, {3})
     assert broker.commands.json("group", "describe", NAME)["total_lag"] == 0

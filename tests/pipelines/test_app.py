@@ -47,6 +47,8 @@ def test_a_job_goes_on_from_its_checkpoint_with_more_validators(site, monkeypatc
     commands = Commands(site.address)
     assert commands.json("retry", site.name) == [{"check": "limit", "error": "ZeroDivisionError", "records": 1}]
     assert commands.json("retry", site.name) == []
+    commands.run("group", "delete", f"_emberlog.{site.name}.retries")  # as when its offset expires
+    assert commands.json("retry", site.name) == []
     second.run(once=True)
 
     decided = [("1",), ("2", "limit"), ("3",), ("4", "odd", "limit", "no_credit"), ("5",), ("5", "ZeroDivisionError")]

@@ -52,8 +52,8 @@ def plain_authority(folder):
 class SecuredKafka(Kafka):
     """At `address` anyone may do anything. At `secured_address`, over SASL_SSL, a user has only the rights given."""
 
-    def __init__(self, directory):
-        super().__init__(directory, _SETTINGS, SMALL_JVM)
+    def __init__(self, directory, settings):
+        super().__init__(directory, _SETTINGS | settings, SMALL_JVM)
         plain_authority(directory)
         self.secured_address, self.commands = f"127.0.0.1:{free_port()}", Commands(self.address)
         self._settings["listeners"] += f",SASL_SSL://{self.secured_address}"
@@ -85,8 +85,8 @@ class SecuredKafka(Kafka):
 class NewestKafka(SecuredKafka):
     """The file `slow_reads` says how many of the next reads from its tiered storage take 700 ms."""
 
-    def __init__(self, directory):
-        super().__init__(directory)
+    def __init__(self, directory, settings):
+        super().__init__(directory, settings)
         classes, source = directory / "classes", Path(__file__).with_name("SlowStorage.java")
         subprocess.run(["javac", "-cp", ":".join(map(str, jars())), "-d", classes, source], check=True)
         self.slow_reads = directory / "slow-reads"
@@ -107,8 +107,8 @@ class NewestKafka(SecuredKafka):
 
 
 class OldestKafka(SecuredKafka):
-    def __init__(self, directory):
-        super().__init__(directory)
+    def __init__(self, directory, settings):
+        super().__init__(directory, settings)
         self._zookeeper_port = free_port()
         for name in ("process.roles", "controller.quorum.voters", "controller.listener.names"):
             del self._settings[name]
@@ -146,5 +146,5 @@ class OldestKafka(SecuredKafka):
         return ["java", *SMALL_JVM, "-cp", ":".join(map(str, jars("oldest-kafka"))), main, file]
 
 
-def chosen_kafka(directory):
-    return (OldestKafka if IS_OLDEST else NewestKafka)(directory)
+def chosen_kafka(directory, settings=None):
+    return (OldestKafka if IS_OLDEST else NewestKafka)(directory, settings or {})

@@ -1,7 +1,9 @@
 """Hands the records whose status is ERROR back to their App, each once."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from hashlib import sha256
 from itertools import islice
 
 from confluent_kafka import KafkaException, Producer, TopicPartition
@@ -16,7 +18,6 @@ from emberlog_common.kafka.topics import partition_counts
 from emberlog_pipelines.planning.plan import LARGE_RECORDS, own_topic
 from emberlog_pipelines.runtime.history import OwnTopic
 from emberlog_pipelines.stages.unfinished import UnfinishedRecord
-from emberlog_pipelines.state.clock import RecordPosition
 
 _TIMEOUT = 60
 _PER_TRANSACTION = 10_000
@@ -30,19 +31,16 @@ def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[s
     with Cluster(connection) as cluster:
         check_group(cluster, retries)
     counts: Counter[tuple[str, str]] = Counter()
-    seen: set[tuple[RecordPosition, RecordPosition]] = set()  # an App that writes at least once may list a record twice
     try:
         with closing(new_consumer(connection, retries)) as mark:
             producer = None if dry_run else _fencing_producer(connection, retries)
             topic = OwnTopic(connection, errors)
             (reached,) = mark.committed([TopicPartition(errors, 0)], _TIMEOUT)
             waiting = topic.values(max(reached.offset, 0), topic.end())
+            # A broker lets an unused offset expire. The copies then tell what was sent.
+            sent = _digests(OwnTopic(connection, retries)) if reached.offset < 0 else set()
             while some := list(islice(waiting, _PER_TRANSACTION)):
-                records = []
-                for record, value in ((UnfinishedRecord.decode(value), value) for _, value in some):
-                    if not record.is_note and (record.origin, record.position) not in seen:
-                        seen.add((record.origin, record.position))
-                        records.append((record, value))
+                records = list(_unsent((value for _, value in some), sent))
                 counts.update(
                     (each.check, each.reason or "")
                     for record, _ in records
@@ -64,6 +62,18 @@ def retry(app: str, connection: Connection, *, dry_run: bool) -> Counter[tuple[s
             ) from None
         raise EmberlogError(f"the retry stopped, and can be run again: {failure.args[0].str()}") from None
     return counts
+
+
+def _digests(topic: OwnTopic) -> set[bytes]:
+    return {sha256(value).digest() for _, value in topic.values(0, topic.end())}
+
+
+def _unsent(values: Iterable[bytes], sent: set[bytes]) -> Iterator[tuple[UnfinishedRecord, bytes]]:
+    """Adds them to `sent`, since an App that writes at least once may list a record twice."""
+    for value in values:
+        if (digest := sha256(value).digest()) not in sent and not (record := UnfinishedRecord.decode(value)).is_note:
+            sent.add(digest)
+            yield record, value
 
 
 def _fencing_producer(connection: Connection, id: str) -> Producer:

@@ -85,7 +85,8 @@ def _transaction_problems(cluster: Cluster, app: str) -> Iterator[str]:
         with Cluster(replace(cluster.connection, patience=_COORDINATOR_SECONDS), known_to_exist=True) as impatient:
             Transaction.begin(impatient, f"{prefix}trial", commits.TIMEOUT_MS)
     except AccessError:
-        yield f"no ACL allows Write on the transactional ids that start with {prefix} (add one, {_WITHOUT_TRANSACTIONS})"
+        ids = f"the transactional ids that start with {prefix}"
+        yield f"no ACL allows Write on {ids} (add one, {_WITHOUT_TRANSACTIONS})"
     except (BrokerUnavailableError, ProtocolError, UnsupportedApiError) as failure:
         advice = "check that as many brokers run as transaction.state.log.replication.factor says"
         yield f"the brokers begin no transaction: {failure.__cause__ or failure} ({advice}, {_WITHOUT_TRANSACTIONS})"
