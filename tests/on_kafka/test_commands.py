@@ -3,7 +3,10 @@
 import httpx
 import pytest
 
-from emberlog import Console
+from emberlog import Console, EmberlogError, decrypt_personal, encrypt_personal
+from emberlog_common.kafka.connection import Connection
+from emberlog_pipelines.sql import Runner
+from tests.support.avro import record
 from tests.support.confluent import consume
 from tests.support.console import Api, StagedJob
 from tests.support.waiting import wait_for
@@ -39,6 +42,16 @@ def test_a_user_is_made_and_deleted(broker, topic):
     wait_for(lambda: mechanisms() == [])
 
 
-def test_a_backup_says_that_it_needs_emberlogs_broker(broker, tmp_path):
+def test_a_person_is_forgotten(broker):
+    schema = record("Person", id="string", email=["null", "string"])
+    schema["fields"][1]["personal"] = "id"
+    sealed = encrypt_personal([{"id": id, "email": f"{id}@example.org"} for id in "ab"], schema, broker.address)
+    assert broker.commands.run("forget", "a") == "Forgot a\n"
+    assert [each["email"] for each in decrypt_personal(sealed, schema, broker.address)] == [None, "b@example.org"]
+
+
+def test_what_needs_emberlogs_broker_says_so(broker, tmp_path):
     assert "needs Emberlog's own broker" in broker.commands.failure("backup", tmp_path / "backup")
     assert not (tmp_path / "backup").exists()
+    with pytest.raises(EmberlogError, match=r"needs Emberlog's own broker.*add --follow"):
+        Runner(None, Connection(broker.address), []).once_into("SELECT 1", "out", None)

@@ -28,6 +28,7 @@ _SETTINGS = {
     "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
         "org.apache.kafka.common.security.scram.ScramLoginModule required;"
     ),
+    "log.cleaner.backoff.ms": 200,
     "quota.window.num": 2,
     "ssl.keystore.type": "PKCS12",
     "ssl.keystore.password": "secret",
