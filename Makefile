@@ -42,6 +42,7 @@ soak: setup
 	EMBERLOG_KILL_ROUNDS=$(KILL_ROUNDS) EMBERLOG_FAULTS=$(FAULTS) EMBERLOG_FAULT_SEED=$(FAULT_SEED) $(PYTEST) -m slow tests/faults
 	EMBERLOG_KILL_ROUNDS=$(KILL_ROUNDS) $(PYTEST) -m slow tests/on_kafka/test_order_job.py
 	EMBERLOG_GUARANTEE=at_least_once $(PYTEST) -m slow tests/on_kafka/test_order_job.py
+	$(PYTEST) tests/on_kafka/cluster_faults.py
 	EMBERLOG_TEST_KAFKA=oldest $(PYTEST) -m slow tests/on_kafka
 	EMBERLOG_TEST_KAFKA=newest $(PYTEST) -m 'slow or not slow' $(ON_EITHER_BROKER)
 	$(PYTEST) --timeout 3600 tests/released/rolling_upgrade.py
