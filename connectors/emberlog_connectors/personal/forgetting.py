@@ -7,6 +7,7 @@ tombstone can't do that: it is gone after a day, and a person with no encrypted 
 import time
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 from emberlog_common.kafka.client.broker_socket import Address, BrokerSocket
@@ -35,6 +36,7 @@ from emberlog_connectors.personal.keys import (
 # The cleaner never touches the active segment. With this lag its next round rolls that segment, and compacts it.
 _AT_ONCE = SETTINGS | {"max.compaction.lag.ms": "1"}
 _POLL_SECONDS = 0.25
+_POLLS_PER_WRITE = 20
 _UNLINK_SECONDS = 2.0  # a replaced segment is renamed first; a broker unlinks it within half a second
 
 NOTICES = "_emberlog_forgotten"
@@ -71,13 +73,15 @@ def await_erasure(connection: Connection, keys: Collection[bytes], timeout: floa
 
     with Cluster(connection, known_to_exist=True) as cluster:
         try:
-            while True:
+            for poll in count():
                 configure(cluster, _AT_ONCE)  # each time, since another run that ends sets it back
                 size, before = cluster.retrying(lambda: _sizes(cluster))[0], size
                 # Reading the whole topic is worth it only once its size has changed.
                 if (size != before or time.monotonic() > deadline) and not _leader_has(connection, keys):
                     break
                 pause("the broker's cleaner has not taken the key off the disk (is log.cleaner.enable on?)")
+                if poll % _POLLS_PER_WRITE == 0 and not cluster.is_emberlog():
+                    append(connection, [(key, None) for key in keys])  # Kafka rolls a segment only as it appends
             while not cluster.retrying(lambda: _followers_have_compacted(cluster)):
                 configure(cluster, _AT_ONCE)
                 pause("a replica is down, or has not compacted its copy of the key")
