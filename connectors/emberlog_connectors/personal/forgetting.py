@@ -7,10 +7,11 @@ tombstone can't do that: it is gone after a day, and a person with no encrypted 
 import time
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 from emberlog_common.kafka.client.broker_socket import Address, BrokerSocket
-from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.client.cluster import Cluster, TopicPartition, ask_metadata
 from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.client.reading import LATEST
 from emberlog_common.kafka.connection import Connection
@@ -35,6 +36,7 @@ from emberlog_connectors.personal.keys import (
 # The cleaner never touches the active segment. With this lag its next round rolls that segment, and compacts it.
 _AT_ONCE = SETTINGS | {"max.compaction.lag.ms": "1"}
 _POLL_SECONDS = 0.25
+_POLLS_PER_WRITE = 20
 _UNLINK_SECONDS = 2.0  # a replaced segment is renamed first; a broker unlinks it within half a second
 
 NOTICES = "_emberlog_forgotten"
@@ -71,13 +73,15 @@ def await_erasure(connection: Connection, keys: Collection[bytes], timeout: floa
 
     with Cluster(connection, known_to_exist=True) as cluster:
         try:
-            while True:
+            for poll in count():
                 configure(cluster, _AT_ONCE)  # each time, since another run that ends sets it back
                 size, before = cluster.retrying(lambda: _sizes(cluster))[0], size
                 # Reading the whole topic is worth it only once its size has changed.
                 if (size != before or time.monotonic() > deadline) and not _leader_has(connection, keys):
                     break
                 pause("the broker's cleaner has not taken the key off the disk (is log.cleaner.enable on?)")
+                if poll % _POLLS_PER_WRITE == 0 and not cluster.is_emberlog():
+                    append(connection, [(key, None) for key in keys])  # Kafka rolls a segment only as it appends
             while not cluster.retrying(lambda: _followers_have_compacted(cluster)):
                 configure(cluster, _AT_ONCE)
                 pause("a replica is down, or has not compacted its copy of the key")
@@ -110,7 +114,7 @@ def _followers_have_compacted(cluster: Cluster) -> bool:
 
 def _sizes(cluster: Cluster) -> list[int | None]:
     """Each replica's bytes, the leader's first. None for one that is out of sync."""
-    metadata = cluster.leader(PARTITION).call(kafka_api("metadata"), 12, {"topics": [{"name": TOPIC}]})
+    metadata = ask_metadata(cluster.leader(PARTITION), [TOPIC])
     partition = metadata.topics[0].partitions[0]
     addresses = {broker.node_id: Address(broker.host, broker.port) for broker in metadata.brokers}
     replicas = sorted(partition.replica_nodes, key=lambda node: node != partition.leader_id)
@@ -120,7 +124,8 @@ def _sizes(cluster: Cluster) -> list[int | None]:
 
 def _size(connection: Connection, address: Address) -> int | None:
     with closing(BrokerSocket(address, connection)) as broker:
-        answer = broker.call(kafka_api("describe_log_dirs"), 3, {"topics": [{"topic": TOPIC, "partitions": [0]}]})
+        version = 3 if broker.supports(kafka_api("describe_log_dirs"), 3) else 2
+        answer = broker.call(kafka_api("describe_log_dirs"), version, {"topics": [{"topic": TOPIC, "partitions": [0]}]})
     if answer.error_code == ErrorCode.cluster_authorization_failed:
         raise AccessError("the fields read as null, but seeing the key leave the disks takes Describe on the cluster")
     sizes = (one.partition_size for folder in answer.results for topic in folder.topics for one in topic.partitions)
