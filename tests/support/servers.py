@@ -18,6 +18,7 @@ from tests.support.waiting import free_port, wait_for
 
 INSTALLED = Path(__file__).parents[2] / ".tools" / "servers"
 POSTGRES_PASSWORD = "s3cret-Pa55word"
+MYSQL_PASSWORD = "s3cret-My-Pa55word"
 
 _MISSING = "{} is not installed: run scripts/install-test-servers"
 
@@ -74,6 +75,28 @@ def opensearch():
 
         with _running([home / "bin" / "opensearch"], folder, is_up, signal.SIGKILL, java):
             yield OpenSearch(url, home / "data")
+
+
+@contextmanager
+def mysql():
+    """Gives SQLAlchemy's URL, with a password."""
+    if not (INSTALLED / "bin" / "mysqld").exists():
+        pytest.fail(_MISSING.format("MySQL"), pytrace=False)
+    with _folder() as folder:
+        installed, port = _readable(folder), free_port()
+        (folder / "first.sql").write_text(
+            f"CREATE USER shop IDENTIFIED BY '{MYSQL_PASSWORD}';\nGRANT ALL ON *.* TO shop;\nCREATE DATABASE shop;\n"
+        )
+        _give_away(folder, folder / "first.sql")
+        program = [installed / "bin" / "mysqld", "--no-defaults", f"--basedir={installed}", f"--datadir={folder}/data"]
+        program += ["--skip-log-bin", "--performance-schema=OFF", "--innodb-redo-log-capacity=8M"]
+        program += ["--innodb-flush-method=nosync", "--innodb-doublewrite=OFF", "--innodb-use-native-aio=OFF"]
+        subprocess.run([*program, "--initialize-insecure"], cwd=folder, check=True, capture_output=True, **_user())
+        serve = [*program, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket", "--mysqlx=OFF"]
+        serve += [f"--init-file={folder}/first.sql"]
+        serve += ["--default-time-zone=+05:45", "--sql-mode=", "--character-set-server=latin1"]  # none may matter
+        with _running(serve, folder, lambda: "ready for conn" in (folder / "output").read_text(), signal.SIGKILL, {}):
+            yield f"mysql+pymysql://shop:{MYSQL_PASSWORD}@127.0.0.1:{port}/shop"
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -46,6 +47,8 @@ class ConnectorBatch:
     number: int
     may_delete: bool = False
     refused: dict[int, str] = field(default_factory=dict)  # by row; the sink fills it
+    memo: Path | None = None  # a file in which the sink may note what it needs to write this batch again
+    headers: pa.Array | None = None  # those of a topic's records, if the sink is a topic too
 
     def key_columns(self, names: Sequence[str]) -> list[pa.Array]:
         """A tombstone has no values, so its key is read from its record's: the value itself, or a JSON object."""
@@ -89,7 +92,10 @@ WriteBatch = Callable[[ConnectorBatch], None]
 
 class ConnectorSink(Protocol):
     def open(self, schema: pa.Schema) -> AbstractContextManager[WriteBatch]:
-        """Refuses what can be refused at once. Writing the last batch again must change nothing."""
+        """Refuses what can be refused at once. Writing the last batch again must change nothing.
+
+        A row goes into `refused` only if the fault is that row's own. For any other failure the write raises.
+        """
 
 
 def listed(names: Names) -> list[str]:

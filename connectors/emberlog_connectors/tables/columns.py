@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql, postgresql
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import require_columns
@@ -15,10 +16,10 @@ from emberlog_connectors.formats.shape import ValueShape, ddl_shape, list_of, st
 
 _SIMPLE = (
     (sa.Boolean, pa.bool_()),
-    (sa.Integer, pa.int64()),
+    ((sa.Integer, mysql.YEAR), pa.int64()),
     (sa.Float, pa.float64()),
     (sa.Date, pa.date32()),
-    (sa.LargeBinary, pa.binary()),
+    ((sa.LargeBinary, sa.BINARY, sa.VARBINARY, mysql.TINYBLOB, mysql.MEDIUMBLOB, mysql.LONGBLOB), pa.binary()),
 )
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 
@@ -31,15 +32,12 @@ class TableColumns:
         require_columns("schema", given, table.columns.keys())
         self._fields = [given.get(column.name) or _shape(column.type, str(column.name)) for column in table.columns]
         self.type = struct_of(self._fields).type
-        # SQLite's values come as they are stored. The others write JSON, and what Python would round, as text.
-        self._as_text = [
-            not is_sqlite and (isinstance(column.type, sa.JSON) or _is_exotic(column.type) or _is_moment(column.type))
-            for column in table.columns
-        ]
+        # SQLite's values come as they are stored.
+        self._casts = [None if is_sqlite else _cast_for(column.type) for column in table.columns]
 
     def selected(self) -> list[sa.ColumnElement[Any]]:
         columns: list[sa.ColumnElement[Any]] = [sa.column(field.name) for field in self._fields]
-        return [sa.cast(each, sa.Text) if text else each for each, text in zip(columns, self._as_text, strict=True)]
+        return [sa.cast(each, kind) if kind else each for each, kind in zip(columns, self._casts, strict=True)]
 
     def decode(self, rows: Sequence[Sequence[Any]]) -> tuple[pa.Array, pa.Array, pa.Array]:
         """Returns the values, the errors, and each row as JSON."""
@@ -56,11 +54,14 @@ def _shape(kind: Any, name: str = "") -> ValueShape:
     if isinstance(kind, sa.ARRAY):
         item = list_of(_shape(kind.item_type))
         return ValueShape(item.type, item.children, name)
+    if isinstance(kind, mysql.BIT) or (isinstance(kind, mysql.BIGINT) and kind.unsigned):
+        is_huge = (getattr(kind, "length", 64) or 1) == 64
+        return ValueShape(pa.decimal128(20, 0) if is_huge else pa.int64(), name=name)
     for family, simple in _SIMPLE:
         if isinstance(kind, family):
             return ValueShape(simple, name=name)
     if isinstance(kind, sa.DateTime):
-        return ValueShape(pa.timestamp("us", "UTC" if kind.timezone else None), name=name)
+        return ValueShape(pa.timestamp("us", "UTC" if is_zoned(kind) else None), name=name)
     if isinstance(kind, sa.Numeric):
         precision, scale = (kind.precision, kind.scale or 0) if kind.precision else (38, 18)
         if 0 <= scale <= precision <= 38:
@@ -68,16 +69,24 @@ def _shape(kind: Any, name: str = "") -> ValueShape:
     return ValueShape(pa.string(), name=name)
 
 
-def _is_exotic(kind: Any) -> bool:
-    return _shape(kind).type == pa.string() and not isinstance(kind, sa.String)
+def is_zoned(kind: Any) -> bool:
+    return isinstance(kind, mysql.TIMESTAMP) or bool(getattr(kind, "timezone", False))
 
 
-def _is_moment(kind: Any) -> bool:
-    """Dates and times need care, because a driver fails a whole query over one `infinity`."""
-    return isinstance(kind, sa.DateTime | sa.Date)
+def _cast_for(kind: Any) -> sa.types.TypeEngine[Any] | None:
+    """The database spells JSON, what Python would round, and times: a driver fails a whole query over one `infinity`."""
+    if isinstance(kind, sa.ARRAY):
+        is_text = _cast_for(kind.item_type) or isinstance(kind.item_type, sa.String)  # an enum is a String too
+        return postgresql.ARRAY(sa.Text) if is_text else None
+    if isinstance(kind, mysql.BIT):
+        return mysql.BIGINT(unsigned=True)
+    is_exotic = _shape(kind).type == pa.string() and not isinstance(kind, sa.String)
+    return sa.Text() if is_exotic or isinstance(kind, sa.DateTime | sa.Date) else None
 
 
 def _converter(kind: pa.DataType) -> Callable[[Any], Any]:
+    if pa.types.is_list(kind) and pa.types.is_nested(kind.value_type):  # as for a jsonb[] that is given a schema
+        return lambda value: list(map(_nested, value)) if isinstance(value, list) else _nested(value)
     if pa.types.is_nested(kind):
         return _nested
     if pa.types.is_boolean(kind):

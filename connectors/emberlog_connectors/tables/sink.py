@@ -1,27 +1,36 @@
 """`emberlog.TableSink`. No value is rounded on its way to the database.
 
-Upserts and deletes by key are safe to repeat, so the sink needs no table of its own.
+A batch is one transaction, in which every change is applied in the source's order. The sink has no table of its own,
+so after a crash it can't tell whether the last batch was committed. On a table that has the batch already, its early
+changes may clash with what its later ones made. So the sink notes which rows it refused before it commits, and does
+not judge that batch again.
 """
 
+import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.types import NullType, TypeEngine
+from sqlalchemy.dialects import mysql, postgresql, sqlite
+from sqlalchemy.types import NullType
 
-from emberlog_common.errors import DefinitionError
-from emberlog_connectors.connect.batch import KEY, ConnectorBatch, Names, RowKey, WriteBatch, key_names
-from emberlog_connectors.formats.json_text import to_json
-from emberlog_connectors.formats.scalars import to_text
+from emberlog_common.errors import StateError
+from emberlog_connectors.connect.batch import KEY, ConnectorBatch, Names, WriteBatch, key_names
+from emberlog_connectors.connect.disk import whole_file
 from emberlog_connectors.tables.database import SqlDatabase
+from emberlog_connectors.tables.definition import checked_table, prepared_table
+from emberlog_connectors.tables.faults import is_the_row_s_fault
+from emberlog_connectors.tables.values import bound_values, misfits
 
-_UPSERTING = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
+MEMO_VERSION = 1
 
-_DIGITS_OF_A_DOUBLE = 15
+_Change = tuple[bool, dict[str, Any]]  # whether it is a delete, and the statement's parameters
 
 
 @dataclass(frozen=True)
@@ -32,9 +41,10 @@ class TableSink:
 
     Args:
         url: The database's SQLAlchemy URL.
-        table: The table. It is created if it is missing, and never altered.
+        table: The table. It is created if it is missing.
         key: The column, or columns, that tell rows apart. By default, the source's own key for the row.
         password: The password, if it is not in the URL.
+        add_columns: Whether to add the columns that the table lacks. Otherwise it is never altered.
     """
 
     url: str = field(repr=False)
@@ -42,150 +52,131 @@ class TableSink:
     _: KW_ONLY
     key: Names = None
     password: str | None = field(default=None, repr=False)
+    add_columns: bool = False
 
     @contextmanager
     def open(self, schema: pa.Schema) -> Iterator[WriteBatch]:
-        key = key_names(self.key, schema)
+        key, database = key_names(self.key, schema), SqlDatabase(self.url, self.password, self.table)
         columns = pa.schema([(KEY, pa.string()), *schema]) if KEY in key else schema
-        yield _TableWriter(SqlDatabase(self.url, self.password, self.table), columns, key).write
+        yield _TableWriter(database, prepared_table(database, columns, key, self.add_columns), columns.names, key).write
+
+
+class _Memo(msgspec.Struct):
+    """What the database said to a batch, which is known by a digest of its number and its changes."""
+
+    version: int
+    digest: str
+    refused: dict[int, str]
 
 
 class _TableWriter:
-    def __init__(self, database: SqlDatabase, schema: pa.Schema, key: list[str]) -> None:
-        self._database, self._key, self._names = database, key, schema.names
-        with database.connect() as connection:
-            if (table := database.reflect(connection)) is None:
-                new = (
-                    sa.Column(each.name, column_type(each.type, database.kind), autoincrement=False) for each in schema
-                )
-                primary = sa.PrimaryKeyConstraint(*key)
-                table = sa.Table(database.table, sa.MetaData(), *new, primary, schema=database.namespace)
-                table.create(connection)
-                connection.commit()
-        self._check(table)
-        self._types = {name: table.columns[name].type for name in self._names}
+    def __init__(self, database: SqlDatabase, table: sa.Table, names: list[str], key: list[str]) -> None:
+        self._database, self._key = database, key
+        self._types = {name: table.columns[name].type for name in names}
         # Parameters go by number: a column's name may be anything, even the name that SQLAlchemy gives a parameter.
-        self._marks = {
-            name: sa.bindparam(f"emberlog_{at}", type_=bound_type(self._types[name], database.kind))
-            for at, name in enumerate(self._names)
-        }
-        bare = (sa.column(name, mark.type) for name, mark in self._marks.items())
-        self._table = sa.table(database.table, *bare, schema=database.namespace)
-        self._same_key = sa.and_(*(self._table.c[name] == self._marks[name] for name in key))
-        unique = [each for each in table.constraints if isinstance(each, sa.PrimaryKeyConstraint | sa.UniqueConstraint)]
-        self._can_upsert = database.kind in _UPSERTING and set(key) in [set(each.columns.keys()) for each in unique]
+        self._marks = {name: sa.bindparam(f"emberlog_{at}", type_=NullType()) for at, name in enumerate(names)}
+        self._table = bare = sa.table(database.table, *map(sa.column, names), schema=database.namespace)
+        same_key = sa.and_(*(bare.c[name] == self._marks[name] for name in key))
+        updated = [name for name in names if name not in key] or key
+        self._delete, self._insert = bare.delete().where(same_key), bare.insert().values(self._marks)
+        self._update = bare.update().where(same_key).values({name: self._marks[name] for name in updated})
+        self._upsert = self._upsert_for(table, updated)
+        self._memo: _Memo | None = None
 
     def write(self, batch: ConnectorBatch) -> None:
+        changes = self._changes(batch)
+        digest = hashlib.sha256(msgspec.json.encode([batch.owner, batch.number, changes], enc_hook=str)).hexdigest()
+        memo = self._memo or _read_memo(batch.memo)
+        with self._database.connect() as connection, connection.begin():
+            if self._database.kind == "sqlite":  # its driver would begin no transaction for a savepoint
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            if not (memo and memo.digest == digest and self._repeat(connection, changes, memo)):
+                memo = _Memo(MEMO_VERSION, digest, self._judge(connection, changes, list(changes)))
+                if memo.refused:  # the table may have been altered so that no row could fit
+                    checked_table(self._database, connection, list(self._types), self._key)
+                if batch.memo:
+                    with whole_file(batch.memo) as file:
+                        file.write(msgspec.json.encode(memo))
+            self._memo = memo
+        batch.refused |= memo.refused
+
+    def _changes(self, batch: ConnectorBatch) -> dict[int, _Change]:
+        """Returns the changes by row, less those that can be refused without asking the database."""
         given = {name: batch.rows[name].combine_chunks() for name in batch.rows.column_names}
         given |= dict(zip(self._key, batch.key_columns(self._key), strict=True))
-        columns = [bound_values(given[name], self._types[name], self._database.kind) for name in self._names]
-        marks, deleted = [mark.key for mark in self._marks.values()], batch.deleted.to_pylist()
-        misfits = {
-            row: f"its {name} has more decimal places than the table keeps"
-            for name in self._names
-            for row in would_round(given[name], self._types[name])
-            if not deleted[row]
-        }
-        with self._database.connect() as connection:
+        deleted, kind = batch.deleted.to_pylist(), self._database.kind
+        values = {name: bound_values(given[name], target, kind) for name, target in self._types.items()}
+        for name, target in self._types.items():
+            found = misfits(given[name], target, kind)
+            if name in self._key:
+                found |= {row: "is null" for row, value in enumerate(values[name]) if value is None}
+                batch.refused |= {row: f"its key {name} {problem}" for row, problem in found.items()}
+            else:
+                batch.refused |= {row: f"its {name} {problem}" for row, problem in found.items() if not deleted[row]}
+        marks, rows = [mark.key for mark in self._marks.values()], enumerate(zip(*values.values(), strict=True))
+        return {at: (deleted[at], dict(zip(marks, row, strict=True))) for at, row in rows if at not in batch.refused}
 
-            def attempt(rows: list[int]) -> dict[int, str]:
-                """One bad row fails its transaction, so halving finds it."""
-                changes: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
-                for row in rows:
-                    changes[deleted[row]].append(dict(zip(marks, (column[row] for column in columns), strict=True)))
-                try:
-                    with connection.begin():
-                        self._apply(connection, changes[True], changes[False])
-                    return {}
-                except (sa.exc.StatementError, OverflowError) as failure:
-                    if not _is_the_row_s_fault(failure):
-                        raise
-                    if len(rows) == 1:
-                        return {rows[0]: self._database.cause(failure)}
-                return attempt(rows[: len(rows) // 2]) | attempt(rows[len(rows) // 2 :])
+    def _judge(self, connection: sa.Connection, changes: dict[int, _Change], rows: list[int]) -> dict[int, str]:
+        """Applies the good rows, and returns the others. One bad row fails its savepoint, so halving finds it."""
+        if (reason := self._attempt(connection, [changes[row] for row in rows])) is None:
+            return {}
+        if len(rows) <= 1:
+            return dict.fromkeys(rows, reason)
+        half = len(rows) // 2
+        return self._judge(connection, changes, rows[:half]) | self._judge(connection, changes, rows[half:])
 
-            def apply(latest: dict[RowKey, int]) -> dict[int, str]:
-                refused = {row: misfits[row] for row in latest.values() if row in misfits}
-                return refused | attempt([row for row in latest.values() if row not in refused])
+    def _repeat(self, connection: sa.Connection, changes: dict[int, _Change], memo: _Memo) -> bool:
+        """If the table lacks the batch, its good changes apply. If it has it, each key's last one changes nothing."""
+        good = [change for row, change in changes.items() if row not in memo.refused]
+        last = {tuple(change[1][self._marks[name].key] for name in self._key): change for change in good}
+        return self._attempt(connection, good) is None or self._attempt(connection, list(last.values())) is None
 
-            batch.apply_latest(self._key, apply)
+    def _attempt(self, connection: sa.Connection, changes: list[_Change]) -> str | None:
+        """Applies all of the changes, or else none and returns why."""
+        savepoint = connection.begin_nested()
+        try:
+            for is_delete, run in groupby(changes, lambda change: change[0]):
+                self._execute(connection, is_delete, [parameters for _, parameters in run])
+            if self._database.kind == "postgresql":  # a deferred one would fail the commit, and name no row
+                connection.exec_driver_sql("SET CONSTRAINTS ALL IMMEDIATE")
+        except (sa.exc.StatementError, OverflowError) as failure:
+            if not is_the_row_s_fault(failure, self._database.kind):
+                raise
+            savepoint.rollback()
+            return self._database.cause(failure)
+        savepoint.commit()
+        return None
 
-    def _apply(self, connection: sa.Connection, gone: list[dict[str, Any]], kept: list[dict[str, Any]]) -> None:
-        if gone:
-            connection.execute(self._table.delete().where(self._same_key), gone)
-        others = [name for name in self._names if name not in self._key]
-        if kept and self._can_upsert:
-            insert: Any = _UPSERTING[self._database.kind](self._table).values(self._marks)
-            changes = {name: insert.excluded[name] for name in others or self._key}
-            connection.execute(insert.on_conflict_do_update(index_elements=self._key, set_=changes), kept)
+    def _execute(self, connection: sa.Connection, is_delete: bool, rows: list[dict[str, Any]]) -> None:
+        if is_delete or self._upsert is not None:
+            connection.execute(self._delete if is_delete else self._upsert, rows)
             return
-        update = self._table.update().where(self._same_key).values({n: self._marks[n] for n in others or self._key})
-        for row in kept:
-            if not connection.execute(update, row).rowcount:
-                connection.execute(self._table.insert().values(self._marks), row)
+        for row in rows:
+            if not connection.execute(self._update, row).rowcount:
+                connection.execute(self._insert, row)
 
-    def _check(self, table: sa.Table) -> None:
-        if missing := [name for name in self._names if name not in table.columns]:
-            remedy = "set key to the columns that tell its rows apart" if missing[0] == KEY else "add it"
-            raise DefinitionError(f"the table {table.name} has no column {missing[0]}: {remedy}")
-        for column in table.columns:
-            is_filled = column.nullable or column.server_default is not None or column is table.autoincrement_column
-            if column.name not in self._names and not is_filled:
-                raise DefinitionError(
-                    f"the table {table.name} needs a value for {column.name}, and the source has none"
-                )
-
-
-def _is_the_row_s_fault(failure: Exception) -> bool:
-    if isinstance(failure, sa.exc.DBAPIError):
-        is_raised_by_trigger = getattr(failure.orig, "sqlstate", None) == "P0001"
-        return is_raised_by_trigger or isinstance(failure, sa.exc.IntegrityError | sa.exc.DataError)
-    return True
+    def _upsert_for(self, table: sa.Table, updated: list[str]) -> Any:
+        """Returns the one statement that inserts or updates a row, or None if the table allows of none."""
+        unique = [each for each in table.constraints if isinstance(each, sa.PrimaryKeyConstraint | sa.UniqueConstraint)]
+        keys = [set(each.columns.keys()) for each in unique if len(each.columns)]
+        if self._database.kind == "mysql":  # it would update whichever row clashes on any unique key
+            keys += [set(index.columns.keys()) for index in table.indexes if index.unique]
+            has_percent = "%" in "".join(updated)  # PyMySQL would leave it doubled in this clause
+            if keys and all(each == set(self._key) for each in keys) and not has_percent:
+                insert: Any = mysql.insert(self._table).values(self._marks)
+                return insert.on_duplicate_key_update({name: insert.inserted[name] for name in updated})
+        elif set(self._key) in keys and (
+            dialect := {"postgresql": postgresql, "sqlite": sqlite}.get(self._database.kind)
+        ):
+            insert = dialect.insert(self._table).values(self._marks)
+            return insert.on_conflict_do_update(index_elements=self._key, set_={n: insert.excluded[n] for n in updated})
+        return None
 
 
-def column_type(kind: pa.DataType, database: str) -> TypeEngine[Any]:
-    if pa.types.is_decimal(kind):  # SQLite's numbers are doubles
-        is_exact = database != "sqlite" or kind.precision <= _DIGITS_OF_A_DOUBLE
-        return sa.Numeric(kind.precision, kind.scale) if is_exact else sa.Text()
-    if pa.types.is_timestamp(kind):
-        return sa.DateTime(timezone=kind.tz is not None)
-    if pa.types.is_nested(kind):
-        return postgresql.JSONB() if database == "postgresql" else sa.JSON()
-    simple: dict[Any, TypeEngine[Any]] = {
-        pa.types.is_boolean: sa.Boolean(),
-        pa.types.is_integer: sa.BigInteger(),
-        pa.types.is_floating: sa.Double(),
-        pa.types.is_date: sa.Date(),
-        pa.types.is_binary: sa.LargeBinary(),
-    }
-    return next((found for fits, found in simple.items() if fits(kind)), sa.Text())
-
-
-def bound_type(target: TypeEngine[Any], database: str) -> TypeEngine[Any]:
-    """With no type, the database checks each value against its column. A cast would cut a long string short."""
-    return target if database == "postgresql" and isinstance(target, sa.ARRAY) else NullType()
-
-
-def bound_values(column: pa.Array, target: TypeEngine[Any], database: str) -> list[Any]:
-    kind = column.type
-    if pa.types.is_nested(kind) and not isinstance(target, sa.ARRAY):
-        column = to_json(column, None)
-    elif pa.types.is_timestamp(kind):
-        if database == "sqlite" or (isinstance(target, sa.DateTime) and not target.timezone):
-            column = column.cast(pa.timestamp("us")).cast(pa.string())  # in UTC, spelt as SQLite's functions read it
-        else:
-            column = to_text(column.cast(pa.timestamp("us", "UTC")))
-    elif pa.types.is_date(kind) or pa.types.is_duration(kind):
-        column = to_text(column)
-    elif database == "sqlite" and pa.types.is_decimal(kind):
-        return [None if value is None else f"{value:f}" for value in column.to_pylist()]
-    return list(column.to_pylist())
-
-
-def would_round(column: pa.Array, target: TypeEngine[Any]) -> list[int]:
-    """Returns the rows with more decimal places than their column has. A database rounds them without a word."""
-    scale = 0 if isinstance(target, sa.Integer) else target.scale if isinstance(target, sa.Numeric) else None
-    if not pa.types.is_decimal(column.type) or scale is None or not 0 <= scale < column.type.scale:
-        return []
-    values = enumerate(column.to_pylist())
-    return [row for row, value in values if value is not None and f"{value:f}".partition(".")[2][scale:].strip("0")]
+def _read_memo(path: Path | None) -> _Memo | None:
+    """A memo that is missing or damaged only means that the batch is judged again."""
+    with suppress(OSError, msgspec.DecodeError, KeyError, TypeError):
+        if path and (version := msgspec.json.decode(stored := path.read_bytes())["version"]) != MEMO_VERSION:
+            raise StateError(f"{path} has format {version}, and this Emberlog reads {MEMO_VERSION}")
+        return path and msgspec.json.decode(stored, type=_Memo)
+    return None

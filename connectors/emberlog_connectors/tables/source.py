@@ -19,17 +19,14 @@ import sqlalchemy as sa
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import OpenedSource, check_pace, key_text, noted, require_columns, streamed
-from emberlog_connectors.tables.columns import TableColumns, text_if_valid
+from emberlog_connectors.tables.columns import TableColumns, is_zoned, text_if_valid
 from emberlog_connectors.tables.database import SqlDatabase
+from emberlog_connectors.tables.writers import OpenWriters
 
 Cursor = list[Any]
 
 _ROWS_AT_ONCE = 10_000
 _SQLITE_MOMENT = "%Y-%m-%d %H:%M:%f"
-_WRITERS = sa.text(
-    "SELECT virtualtransaction FROM pg_locks WHERE relation = to_regclass(:name) AND mode = 'RowExclusiveLock'"
-    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-)
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class TableSource:
     def open(self, connector: str) -> OpenedSource:
         reader = self._reader()
         identity = f"the table {self.table} by {', '.join(reader.cursor_names)}"
-        return OpenedSource(identity, reader.schema, streamed(reader), reader.warnings)
+        return OpenedSource(identity, reader.schema, streamed(reader), reader.warnings, news=reader.writers.news)
 
     def _reader(self) -> "TableReader":
         check_pace(self.max_rows, self.settle_seconds)
@@ -83,7 +80,8 @@ class TableSource:
                 if not isinstance(kind := table.columns[name].type, kinds):
                     raise DefinitionError(f"{name} is a {kind} column, so it can't be the {setting} column")
         columns = TableColumns(table, self.schema, is_sqlite)
-        return TableReader(database, table, columns, tracked, self.settle_seconds, self.max_rows)
+        writers = OpenWriters(database, is_timed=bool(self.timestamp))
+        return TableReader(database, table, columns, tracked, writers, self.settle_seconds, self.max_rows)
 
 
 class PendingCursor(NamedTuple):
@@ -99,6 +97,7 @@ class TableReader:
         table: sa.Table,
         columns: TableColumns,
         tracked: list[str],
+        writers: OpenWriters,
         settle: float,
         most: int,
     ) -> None:
@@ -109,7 +108,7 @@ class TableReader:
         self._sightings: deque[PendingCursor] = deque()
         self._safe: Cursor | None = None
         self._is_stopped = False
-        self.schema = pa.schema(columns.type)
+        self.schema, self.writers = pa.schema(columns.type), writers
 
     def stop_at_present_end(self) -> None:
         with self._database.connect() as connection:
@@ -168,20 +167,15 @@ class TableReader:
         last = connection.execute(rows.where(cursor[0] <= self._now()) if self._is_timed else rows).first()
         found = _stored(last) if last else None
         if found != (self._sightings[-1].cursor if self._sightings else self._safe):
-            self._sightings.append(PendingCursor(found, monotonic() + self._settle, self._writers(connection)))
+            writers = set(self.writers.now(connection))
+            self._sightings.append(PendingCursor(found, monotonic() + self._settle, writers))
 
     def _ripen(self, connection: sa.Connection) -> None:
-        writers = self._writers(connection)
+        writers = set(self.writers.now(connection))
         while self._sightings and self._sightings[0].ripe_at <= monotonic():
             if self._sightings[0].writers & writers:
                 break
             self._safe = self._sightings.popleft().cursor
-
-    def _writers(self, connection: sa.Connection) -> set[str]:
-        if self._database.kind != "postgresql":
-            return set()
-        name = connection.dialect.identifier_preparer.format_table(self._table()).replace("%%", "%")
-        return set(connection.scalars(_WRITERS, {"name": name}))
 
     @property
     def _is_timed(self) -> bool:
@@ -195,8 +189,11 @@ class TableReader:
         """A timestamp with no zone may be in UTC or in the database's own time, so the later one counts."""
         if self._is_sqlite:
             return sa.func.max(*(sa.func.strftime(_SQLITE_MOMENT, "now", *zone) for zone in ((), ("localtime",))))
-        if self._database.kind == "postgresql" and not getattr(self._types[0], "timezone", False):
+        if self._database.kind == "postgresql" and not is_zoned(self._types[0]):
             return sa.literal_column("greatest(localtimestamp, now() AT TIME ZONE 'UTC')")
+        if self._database.kind == "mysql":  # our session is in UTC
+            local = "now(6)" if is_zoned(self._types[0]) else "convert_tz(now(6), '+00:00', @@global.time_zone)"
+            return sa.literal_column(f"greatest(now(6), {local})")
         return sa.func.current_timestamp()
 
     def _cursor(self) -> list[sa.ColumnElement[Any]]:

@@ -3,7 +3,7 @@ import uuid
 import pytest
 import sqlalchemy as sa
 
-from tests.support.servers import postgres
+from tests.support.servers import mysql, postgres
 
 
 @pytest.fixture(scope="package")
@@ -12,9 +12,15 @@ def postgres_url():
         yield url
 
 
+@pytest.fixture(scope="package")
+def mysql_url():
+    with mysql() as url:
+        yield url
+
+
 class Sql:
     def __init__(self, url):
-        self.url, self.is_postgres = url, url.startswith("postgres")
+        self.url, self.is_postgres, self.is_mysql = url, url.startswith("postgres"), url.startswith("mysql")
         self.engine = sa.create_engine(url, poolclass=sa.NullPool)
 
     def __call__(self, *statements):
@@ -24,12 +30,21 @@ class Sql:
             return list(map(tuple, result)) if result.returns_rows else None
 
 
+def new_database(url):
+    name = f"db_{uuid.uuid4().hex}"
+    with Sql(url).engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+    return Sql(f"{url.rpartition('/')[0]}/{name}")
+
+
 @pytest.fixture
 def on_postgres(postgres_url):
-    name = f"db_{uuid.uuid4().hex}"
-    with Sql(postgres_url).engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-    return Sql(f"{postgres_url.rpartition('/')[0]}/{name}")
+    return new_database(postgres_url)
+
+
+@pytest.fixture
+def on_mysql(mysql_url):
+    return new_database(mysql_url)
 
 
 @pytest.fixture
@@ -37,6 +52,6 @@ def on_sqlite(tmp_path):
     return Sql(f"sqlite:///{tmp_path}/shop.db")
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+@pytest.fixture(params=["sqlite", *(pytest.param(name, marks=pytest.mark.slow) for name in ("postgres", "mysql"))])
 def sql(request):
     return request.getfixturevalue(f"on_{request.param}")

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from emberlog import EmberlogError, TableSink, TableSource
 from emberlog_connectors.formats.shape import ddl_shape
 from emberlog_connectors.tables import source as table_reader
+from emberlog_connectors.tables import writers
 from tests.support.connect import Following, batch_of
 from tests.support.servers import POSTGRES_PASSWORD
 
@@ -46,7 +47,7 @@ def follow(sql, settle_seconds=0, **settings):
 
 
 def test_values_survive_there_and_back(sql):
-    rows = [dict.fromkeys(ROW) | {"id": 1}, ROW]
+    rows = [dict.fromkeys(ROW) | {"id": 1}, ROW | {"ratio": 0.1 + 0.2} if sql.is_mysql else ROW]
     assert write(sql, pa.Table.from_pylist(rows, pa.schema(ddl_shape(KINDS).type))) == {}
     declared = KINDS if not sql.is_postgres else KINDS[KINDS.index("lines") :]
     assert follow(sql, incrementing="id", schema=declared).batch() == rows
@@ -81,7 +82,7 @@ def test_a_row_that_the_table_refuses_costs_no_other(sql):
     refused = write(sql, {"id": [1, 1, 2, 3, 4], "price": prices, "code": ["a", "b", "c", "long", "\0"]})
     assert "check constraint" in refused[1].lower()
     assert refused[2] == "its price has more decimal places than the table keeps"
-    assert sorted(refused) == ([1, 2, 3, 4] if sql.is_postgres else [1, 2])
+    assert sorted(refused) == ([1, 2, 3, 4] if sql.is_postgres else [1, 2, 3] if sql.is_mysql else [1, 2])
     assert sql("SELECT * FROM t WHERE id < 3") == [(1, 1, "a")]
 
 
@@ -95,7 +96,8 @@ def test_a_table_that_can_t_take_the_rows_is_refused_at_once(sql):
 @pytest.mark.parametrize("kind", ["TIMESTAMP", "TIMESTAMP WITH TIME ZONE"])
 def test_ties_across_batches_and_restarts(sql, kind):
     spellings = ["2024-05-01 12:00:00", "2024-05-01T12:00:00", "2024-05-01 12:00:00.000000"]
-    sql(f"CREATE TABLE t (id TEXT PRIMARY KEY, at {kind.replace(' WITH TIME ZONE', 'TZ' * sql.is_postgres)})")
+    kind = "DATETIME" if sql.is_mysql else kind.replace(" WITH TIME ZONE", "TZ" * sql.is_postgres)
+    sql(f"CREATE TABLE t (id VARCHAR(9) PRIMARY KEY, at {kind})")
     sql(*(f"INSERT INTO t VALUES ('{id}', '{spellings[n % 3]}')" for n, id in enumerate("ecadb")))
     sql("INSERT INTO t VALUES ('never', NULL), ('future', '2999-01-01 00:00:00')")
     table = follow(sql, timestamp="at", max_rows=2)
@@ -141,15 +143,80 @@ def test_postgresql_s_open_transactions_are_waited_for(on_postgres):
 
 
 @pytest.mark.slow
+def test_a_transaction_that_has_only_read_may_yet_insert_with_its_old_time(on_postgres, monkeypatch):
+    sql = on_postgres
+    monkeypatch.setattr(writers, "_LONG_SECONDS", 0)
+    sql("CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMPTZ DEFAULT now())")
+    table = follow(sql, timestamp="at")
+    with sql.engine.begin() as slow:
+        process = slow.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+        sql("INSERT INTO t VALUES (2)")
+        assert table.values() == []
+        first, (told,), again = (table.reader.writers.news() for _ in range(3))
+        assert (first, f"process {process}," in told, again) == ([], True, [])
+        slow.exec_driver_sql("INSERT INTO t VALUES (1)")
+    assert table.values() == [1, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "early", "late"),
+    [
+        ("t", "INSERT INTO leaf VALUES (1)", "SELECT 1"),
+        ("t", "SELECT nextval('ids')", "INSERT INTO t VALUES (1)"),
+        ("v", "INSERT INTO t VALUES (1)", "SELECT 1"),
+    ],
+)
+def test_writers_that_hold_no_lock_on_the_table_itself(on_postgres, name, early, late):
+    sql = on_postgres
+    sql(
+        "CREATE SEQUENCE ids",
+        "CREATE TABLE t (id INT DEFAULT nextval('ids')) PARTITION BY RANGE (id)",
+        "CREATE TABLE branch PARTITION OF t FOR VALUES FROM (0) TO (9) PARTITION BY RANGE (id)",
+        "CREATE TABLE leaf PARTITION OF branch FOR VALUES FROM (0) TO (9)",
+        "CREATE VIEW v AS TABLE t",
+    )
+    table = Following(TableSource(sql.url, name, incrementing="id", settle_seconds=0))
+    with sql.engine.begin() as slow:
+        slow.exec_driver_sql(early)
+        sql("INSERT INTO t VALUES (2)")
+        assert table.values() == []
+        slow.exec_driver_sql(late)
+    assert table.values() == [1, 2]
+
+
+@pytest.mark.slow
+def test_mysql_s_own_types(on_mysql):
+    sql = on_mysql
+    sql(
+        "CREATE TABLE t (id BIGINT UNSIGNED PRIMARY KEY, at TIMESTAMP(6) DEFAULT now(6), flags BIT(9), y YEAR, d DATE,"
+        " span TIME, mood ENUM('ok'), tags SET('a', 'b'), j JSON, data VARBINARY(2), ratio DOUBLE, name TEXT)",
+        "CREATE TABLE copy LIKE t",
+        f"INSERT INTO t VALUES ({2**64 - 1}, '2024-05-01 05:45:00.000001', 257, 2024, NULL, '-30:00:01', 'ok', 'a,b',"
+        """ '{"a": 1}', x'00ff', 0.1, 'é')""",
+        "INSERT INTO t (id, d) VALUES (1, '0000-00-00')",
+    )
+    table = Following(TableSource(sql.url.replace("+pymysql", ""), "t", timestamp="at", settle_seconds=0, max_rows=1))
+    (row,) = table.batch()
+    assert (row["id"], row["at"], row["flags"]) == (2**64 - 1, datetime(2024, 5, 1, 0, 0, 0, 1, UTC), 257)
+    assert (table.values(), [reason[:7] for _, reason in table.bad]) == ([], ["field d"])
+    with TableSink(sql.url, "copy", key="id").open(table.reader.schema) as sink:
+        sink(batch_of(pa.Table.from_pylist([row], table.reader.schema)))
+    assert sql("SELECT * FROM copy") == sql("SELECT * FROM t WHERE id > 1")
+
+
+@pytest.mark.slow
 def test_postgresql_s_own_types(on_postgres):
     sql, id = on_postgres, "123e4567-e89b-12d3-a456-426614174000"
     sql(
         "CREATE SCHEMA s",
         "CREATE TYPE mood AS ENUM ('ok')",
         'CREATE TABLE s."T" (id UUID PRIMARY KEY, at TIMESTAMPTZ, n NUMERIC, ns INT[], m mood,'
-        " j JSONB, i INTERVAL, d DATE)",
+        " j JSONB, i INTERVAL, d DATE, js JSONB[], ds DATE[], us UUID[], ms mood[])",
         'CREATE TABLE s.copy (LIKE s."T" INCLUDING ALL)',
         f"""INSERT INTO s."T" VALUES ('{id}', now(), 1.5, '{{1,NULL}}', 'ok', '{{"a": 1.10}}', '1 mon', NULL)""",
+        f"""UPDATE s."T" SET js = ARRAY['{{"a": 1.10}}', '"x"', NULL]::jsonb[], ds = '{{2024-05-01}}', us = '{{{id}}}'""",
+        """UPDATE s."T" SET ms = '{ok}'""",
         """INSERT INTO s."T" (id, at, n) VALUES (gen_random_uuid(), now(), 'NaN')""",
         """INSERT INTO s."T" (id, at, d) VALUES (gen_random_uuid(), now(), 'infinity')""",
     )
