@@ -26,6 +26,11 @@ PAUSES = (0.1, 0.4, 1.5, 4.0)  # seconds between tries
 
 _URL = "a search server's URL is http(s)://[user@]host:port/index, with the index's name in lower case"
 
+# A 400 may as well be about the index: it is closed, or has too many fields, or its pipeline is missing.
+_DOCUMENT_FAULTS = re.compile(r"(mapper|document)_parsing_exception|illegal_argument_exception: .*immense term")
+_INDEX_LIMIT = "Limit of total fields"
+_OUTAGES = ("index_closed_exception", "cluster_block_exception")
+
 _MAX_BULK_BYTES = 5 * 2**20
 _PURGE_SECONDS = 180
 _DEFINITION = {
@@ -120,8 +125,9 @@ class Server:
             raise SearchError(f"{self.name} answers {status}, and not as a search server does") from None
         if response.is_success or status in allow:
             return answer
-        kind = Unavailable if status >= 500 else SearchError
-        raise kind(f"{self.name} answers {status}: {reason_of(answer.get('error'))}")
+        reason = reason_of(answer.get("error"))
+        kind = Unavailable if status >= 500 or reason.startswith(_OUTAGES) else SearchError
+        raise kind(f"{self.name} answers {status}: {reason}")
 
 
 def reason_of(error: Any) -> str:
@@ -232,13 +238,15 @@ class RemoteEngine:
                     (outcome,) = item.values()
                     if "error" not in outcome or outcome["status"] == 409:  # a newer version is there
                         continue
-                    if outcome["status"] == 400:
-                        reasons[action[0]] = reason_of(outcome["error"])
+                    reason = reason_of(outcome["error"])
+                    if _DOCUMENT_FAULTS.match(reason) and _INDEX_LIMIT not in str(outcome["error"]):
+                        reasons[action[0]] = reason
                     elif outcome["status"] in BUSY or outcome["status"] >= 500:
                         again.append(action)
-                        cause = reason_of(outcome["error"])
+                        cause = reason
                     else:
-                        raise SearchError(f"{self._server.name} can't be written: {reason_of(outcome['error'])}")
+                        kind = Unavailable if reason.startswith(_OUTAGES) else SearchError
+                        raise kind(f"{self._server.name} can't be written: {reason}")
                 if not (pending := again):
                     break
                 time.sleep(pause)

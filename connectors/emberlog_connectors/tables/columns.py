@@ -74,7 +74,7 @@ def is_zoned(kind: Any) -> bool:
 
 
 def _cast_for(kind: Any) -> sa.types.TypeEngine[Any] | None:
-    """The database spells JSON, what Python would round, and times: a driver fails a whole query over one `infinity`."""
+    """The database spells JSON, what Python would round, and times: a driver fails a query over one `infinity`."""
     if isinstance(kind, sa.ARRAY):
         is_text = _cast_for(kind.item_type) or isinstance(kind.item_type, sa.String)  # an enum is a String too
         return postgresql.ARRAY(sa.Text) if is_text else None

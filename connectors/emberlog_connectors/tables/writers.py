@@ -27,7 +27,7 @@ _WRITERS = sa.text("""
     OR locktype = 'virtualxid' AND (:is_timed OR (SELECT relkind = 'v' FROM pg_class WHERE oid = to_regclass(:name)))
         AND pid IN (
             SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
-            AND usesysid IS NOT NULL AND coalesce(backend_type, 'client backend') NOT IN ('walsender', 'autovacuum worker')
+            AND usesysid IS NOT NULL AND coalesce(backend_type, '') NOT IN ('walsender', 'autovacuum worker')
         )
 """)
 

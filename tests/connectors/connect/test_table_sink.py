@@ -2,6 +2,7 @@
 
 import random
 from decimal import Decimal
+from itertools import pairwise
 
 import pyarrow as pa
 import pytest
@@ -44,7 +45,7 @@ def test_cuts_and_replays_change_neither_the_table_nor_the_bad_rows(sql, seed, t
         else:
             seats[id] = seat
     cuts, refused = [0, *sorted(chance.sample(range(1, 80), 4)), 80], []
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         ids, wanted, deleted = map(list, zip(*changes[start:end], strict=True))
         first, again = (
             write(sql, {"id": ids, "seat": wanted}, deleted=deleted, number=start, memo=tmp_path / "memo") for _ in "ab"
@@ -136,7 +137,7 @@ def test_postgresql_s_deferred_constraints_and_spent_sequences(on_postgres):
     sql = on_postgres
     sql(
         "CREATE SEQUENCE few MAXVALUE 20",
-        "CREATE TABLE t (id INT PRIMARY KEY, parent INT REFERENCES t INITIALLY DEFERRED, own INT DEFAULT nextval('few'))",
+        "CREATE TABLE t (id INT PRIMARY KEY, parent INT REFERENCES t INITIALLY DEFERRED, n INT DEFAULT nextval('few'))",
     )
     assert write(sql, {"id": [2, 1], "parent": [1, None]}) == {}
     assert list(write(sql, {"id": [3, 4], "parent": [9, 1]})) == [0]

@@ -215,8 +215,8 @@ def test_postgresql_s_own_types(on_postgres):
         " j JSONB, i INTERVAL, d DATE, js JSONB[], ds DATE[], us UUID[], ms mood[])",
         'CREATE TABLE s.copy (LIKE s."T" INCLUDING ALL)',
         f"""INSERT INTO s."T" VALUES ('{id}', now(), 1.5, '{{1,NULL}}', 'ok', '{{"a": 1.10}}', '1 mon', NULL)""",
-        f"""UPDATE s."T" SET js = ARRAY['{{"a": 1.10}}', '"x"', NULL]::jsonb[], ds = '{{2024-05-01}}', us = '{{{id}}}'""",
-        """UPDATE s."T" SET ms = '{ok}'""",
+        f"""UPDATE s."T" SET js = ARRAY['{{"a": 1.10}}', '"x"', NULL]::jsonb[], us = '{{{id}}}'""",
+        """UPDATE s."T" SET ms = '{ok}', ds = '{2024-05-01}'""",
         """INSERT INTO s."T" (id, at, n) VALUES (gen_random_uuid(), now(), 'NaN')""",
         """INSERT INTO s."T" (id, at, d) VALUES (gen_random_uuid(), now(), 'infinity')""",
     )

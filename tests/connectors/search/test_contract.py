@@ -179,3 +179,27 @@ def test_the_server_s_own_refusals(server):
         http.put("/foreign").raise_for_status()
         with pytest.raises(EmberlogError, match="foreign was not made by Emberlog"):
             SearchIndex(f"{server.url}/foreign")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("harm", "mend"),
+    [
+        (("POST", "/_close", None), ("POST", "/_open", None)),
+        tuple(("PUT", "/_settings", {"index.blocks.write": value}) for value in (True, False)),
+        tuple(("PUT", "/_settings", {"index.mapping.total_fields.limit": value}) for value in (5, 1000)),
+    ],
+)
+def test_an_index_that_takes_nothing_makes_no_bad_rows(server, harm, mend):
+    url, batch = f"{server.url}/{uuid.uuid4().hex}", batch_of(pa.table({"id": ["a", "b"]}))
+
+    def change(method, path, body):
+        httpx.request(method, url + path, json=body, trust_env=False, timeout=60).raise_for_status()
+
+    with SearchSink(url, key="id", fields="id").open(batch.rows.schema) as write, SearchIndex(url) as index:
+        change(*harm)
+        with pytest.raises(EmberlogError, match="can't be written"):
+            write(batch)
+        change(*mend)
+        write(batch)
+        assert (batch.refused, index.count()) == ({}, 2)

@@ -31,8 +31,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.sent.append([json.loads(line)["index"]["_id"] for line in lines[::2]])
         if isinstance(statuses := self.server.script.pop(0), int):
             return self.answer(statuses, {})
-        error = {"error": {"type": "some_exception", "reason": "why"}}
-        return self.answer(200, {"items": [{"index": {"status": s} | (error if s > 201 else {})} for s in statuses]})
+        errors = {400: self.server.error} | dict.fromkeys((409, 429, 503), ("some_exception", "why"))
+        errors = {status: {"error": {"type": kind, "reason": reason}} for status, (kind, reason) in errors.items()}
+        return self.answer(200, {"items": [{"index": {"status": s} | errors.get(s, {})} for s in statuses]})
 
     def answer(self, status, body):
         self.send_response(status)
@@ -56,6 +57,7 @@ def mock(tmp_path, monkeypatch):
     monkeypatch.setenv("EMBERLOG_SEARCH_CA_FILE", str(tmp_path / "ca.pem"))
     with HTTPServer(("127.0.0.1", 0), Handler) as running:
         running.socket, running.sent = context.wrap_socket(running.socket, server_side=True), []
+        running.error = ("mapper_parsing_exception", "why")
         running.place = f"127.0.0.1:{running.server_port}/orders"
         threading.Thread(target=running.serve_forever, args=[0.01]).start()
         yield running
@@ -67,10 +69,26 @@ def test_only_the_busy_items_are_sent_again(mock):
     with SearchIndex(f"https://{mock.place}", api_key="k3y") as index:
         with pytest.raises(SearchIndex.Rejected) as refusal:
             index.upsert({"id": id} for id in "abcde")
-        assert refusal.value.reasons == {"c": "some_exception: why"}
+        assert refusal.value.reasons == {"c": "mapper_parsing_exception: why"}
         assert list(map("".join, mock.sent)) == ["abcde", "abcde", "be", "b"]
         with pytest.raises(SearchIndex.Unavailable, match="is busy: some_exception"):
             index.upsert([{"id": "f"}])
+
+
+@pytest.mark.parametrize(
+    ("error", "is_outage"),
+    [
+        (("index_closed_exception", "closed"), True),
+        (("illegal_argument_exception", "pipeline with id [p] does not exist"), False),
+        (("document_parsing_exception", "failed to parse: Limit of total fields [1000] has been exceeded"), False),
+    ],
+)
+def test_a_fault_of_the_index_is_no_document_s(mock, error, is_outage):
+    mock.script, mock.error = [[400]], error
+    with SearchIndex(f"https://{mock.place}", api_key="k3y") as index, pytest.raises(EmberlogError) as failure:
+        index.upsert([{"id": "a"}])
+    assert str(failure.value).endswith(f"can't be written: {': '.join(error)}")
+    assert isinstance(failure.value, SearchIndex.Unavailable) == is_outage
 
 
 def test_logins_and_trust(mock, monkeypatch):
