@@ -129,8 +129,11 @@ def redrive(
             total = sum(1 for _ in waiting)
         else:
             with Console(stderr=True).status("Sending letters back") as status:
-                for total in Redrive(dead).send(waiting):
+                for total in (run := Redrive(dead)).send(waiting):
                     status.update(f"Sent {total:,} letters back")
+            if run.without_headers:
+                lost = f"{run.without_headers:,} went without their records' headers, which the log no longer gives"
+                typer.echo(f"warning: of the letters, {lost}", err=True)
     print(f"{'Would send' if dry_run else 'Sent'} {total:,} letter{'s' * (total != 1)} back")
 
 

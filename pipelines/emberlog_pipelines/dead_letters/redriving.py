@@ -18,6 +18,7 @@ from emberlog_common.kafka.topics import ensure_topics
 from emberlog_connectors.errors import OptionError
 from emberlog_connectors.formats.writers import written_message
 from emberlog_connectors.framed.frames import HEADERS, schema_id_of
+from emberlog_pipelines.dead_letters.headers import headers_of
 from emberlog_pipelines.dead_letters.letters import DeadLetterTopic, Letter, RecordGoneError, find_topic
 from emberlog_pipelines.stages.messages import REDRIVE_HEADER
 from emberlog_registry.client import NotFoundError
@@ -34,6 +35,7 @@ _TIMEOUT = 30
 class Redrive:
     def __init__(self, topic: DeadLetterTopic) -> None:
         self._topic, self.sent, connection = topic, 0, topic.cluster.connection
+        self.without_headers = 0  # of the letters sent, those whose records could not be found in the log
         self._partition_count = cache(lambda name: len(find_topic(topic.cluster, name).leaders))
         ensure_topics(connection, {topic.ledger: _LEDGER_SETTINGS}, partitions=1)
         limits = {"message.max.bytes": MAX_DECOMPRESSED_BYTES, "socket.timeout.ms": _TIMEOUT * 1000}
@@ -80,6 +82,7 @@ class Redrive:
         ]
 
         keys = [self._as_produced(one.key) for one in letters]
+        own_headers = headers_of(self._topic.cluster, letters)
 
         def note(error: KafkaError | None, message: Any) -> None:
             if error and error.code() not in _PURGED:
@@ -88,7 +91,7 @@ class Redrive:
         try:
             producer.begin_transaction()
             for one, partition, (key, frames) in zip(letters, partitions, keys, strict=True):
-                headers = [(REDRIVE_HEADER, one.reason), *frames]
+                headers = [*own_headers.get(one.id, ()), (REDRIVE_HEADER, one.reason), *frames]
                 producer.produce(one.topic, one.value, key, partition, note, headers=headers)
             producer.produce(self._topic.ledger, self._topic.ledger_entry(letters), on_delivery=note)
             producer.commit_transaction(2 * _TIMEOUT)
@@ -99,6 +102,7 @@ class Redrive:
             if (isinstance(error, KafkaError) and error.code() in _FENCED) or "fenced" in explain_error(error):
                 raise EmberlogError(f"another redrive of {self._topic.name!r} has taken over") from None
             raise EmberlogError(refusals[0] if refusals else f"can't redrive: {explain_error(error)}") from None
+        self.without_headers += len(letters) - len(own_headers)
 
 
 def _transactions(letters: Iterable[Letter]) -> Iterator[list[Letter]]:

@@ -105,6 +105,18 @@ def test_each_letter_goes_back_once(cli, dead):
     assert cli.run(*dead.command("redrive")) == "Sent 1 letter back\n", "a new topic's offsets start again"
 
 
+def test_a_record_goes_back_with_its_headers(cli, dead):
+    own = [("trace", b"\xff"), ("trace", b"2"), ("empty", None)]
+    stale = [("emberlog.redrive", b"earlier"), ("__value_schema_id", b"\0\0\0\0\7")]
+    assert produce(cli.address, dead.source, [(b"k", b"v")], partition=1, timestamp=4000, headers=stale + own) == [None]
+    same = {"offset": 0, "timestamp_ms": 4000, "value": b"\0\0\0\0\7v", "reason": "new"}
+    dead.add(same, same | {"timestamp_ms": 1})
+    outcome = cli.attempt(*dead.command("redrive", "-r", "new"))
+    assert "1 went without their records' headers" in outcome.error
+    mark = ("emberlog.redrive", b"new")
+    assert [one.headers() for one in consume(cli.address, dead.source, 2)[1][1:]] == [[*own, mark], [mark]]
+
+
 def test_a_letter_that_points_to_its_record_is_served_from_the_log(cli, dead):
     value, settings = bytes(3 * 2**20), {"compression.type": "zstd", "message.max.bytes": 2**23}
     assert produce(cli.address, dead.source, [(b"big", value)], settings, partition=1, timestamp=4000) == [None]
