@@ -120,7 +120,10 @@ class Bench:
 
 
 class MailServer:
-    """`answers` gives an address the replies to its RCPT commands, one for each try. After those it is accepted."""
+    """`answers` gives an address the replies to its RCPT commands, one for each try. After those it is accepted.
+
+    Under the key `DATA`, it has the replies to messages.
+    """
 
     def __init__(self, port=None, answers=None, **options):
         self.port, self.answers, self.received, self.tries = port or free_port(), answers or {}, [], []
@@ -141,6 +144,8 @@ class MailServer:
         return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
+        if self.answers.get("DATA"):
+            return self.answers["DATA"].pop(0)
         self.received.append((envelope.rcpt_tos, message_from_bytes(envelope.content, policy=policy.default)))
         return "250 OK"
 

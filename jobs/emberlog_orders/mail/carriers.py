@@ -2,7 +2,6 @@
 
 import ipaddress
 import os
-import re
 import smtplib
 import ssl
 from collections.abc import Collection
@@ -10,14 +9,18 @@ from contextlib import suppress
 from email import policy
 from email.message import EmailMessage
 from pathlib import Path
+from typing import cast
 
 from emberlog import EmberlogError, toolkit
+from emberlog_orders.mail.replies import TOO_LARGE, Fault, fault_of
 from emberlog_orders.settings import MailSettings
 
 PASSWORD_VARIABLE = "EMBERLOG_SMTP_PASSWORD"
 
-_TIMEOUT_SECONDS = 30
-_TOO_LARGE = 552
+# RFC 5321, 4.5.3.2. A client that gives up sooner on the answer to a message sends it twice.
+_GREETING_SECONDS = 300
+_ANSWER_SECONDS = 600
+_QUIT_SECONDS = 5
 _AS_A_FILE = policy.default.clone(utf8=True)
 _NOT_ABOUT_THE_MESSAGE = (421, 530, 534, 535, 538)  # the server is closing, or wants TLS or a login
 
@@ -25,10 +28,9 @@ _NOT_ABOUT_THE_MESSAGE = (421, 530, 534, 535, 538)  # the server is closing, or 
 class RefusedError(Exception):
     """The server will not take this message. Its own words are left out, since they may quote the address."""
 
-    def __init__(self, code: int, reply: bytes = b"") -> None:
-        super().__init__(f"the mail server answered {code}")
-        # "Relay access denied" is about our login or address, which may be mended in time.
-        self.is_final = code >= 500 and not re.search(rb"relay|authenticat", reply, re.IGNORECASE)
+    def __init__(self, code: int, fault: Fault) -> None:
+        super().__init__(f"the mail server answered {code}: {fault.value}")
+        self.is_final, self.is_ours = fault is Fault.MESSAGE, fault is Fault.OURS
 
 
 class Smtp:
@@ -61,6 +63,7 @@ class Smtp:
         connection, self._connection = self._connection, None
         if connection:
             with suppress(OSError):
+                _wait_for(connection, _QUIT_SECONDS)
                 connection.quit()
             connection.close()
 
@@ -69,22 +72,25 @@ class Smtp:
             connection.send_message(message)
             return
         except smtplib.SMTPNotSupportedError:  # an address that is not ASCII needs SMTPUTF8
-            raise RefusedError(553) from None
+            raise RefusedError(553, Fault.MESSAGE) from None
         except smtplib.SMTPSenderRefused as refusal:
-            raise RefusedError(_TOO_LARGE) if refusal.smtp_code == _TOO_LARGE else refusal from None
+            is_too_large = (
+                refusal.smtp_code == TOO_LARGE and fault_of("MAIL", TOO_LARGE, refusal.smtp_error) is Fault.MESSAGE
+            )
+            raise RefusedError(TOO_LARGE, Fault.MESSAGE) if is_too_large else refusal from None
         except smtplib.SMTPRecipientsRefused as refusal:
-            ((code, reply),) = refusal.recipients.values()
+            command, ((code, reply),) = "RCPT", refusal.recipients.values()
         except smtplib.SMTPDataError as refusal:
-            code, reply = refusal.smtp_code, b""
+            command, code, reply = "DATA", refusal.smtp_code, cast(bytes, refusal.smtp_error)
         if code in _NOT_ABOUT_THE_MESSAGE:
             raise smtplib.SMTPException(f"it answered {code}")
-        raise RefusedError(code, reply)
+        raise RefusedError(code, fault_of(command, code, reply))
 
     def _connect(self) -> smtplib.SMTP:
         connection = (
-            smtplib.SMTP_SSL(self._host, self._port, timeout=_TIMEOUT_SECONDS, context=self._tls)
+            smtplib.SMTP_SSL(self._host, self._port, timeout=_GREETING_SECONDS, context=self._tls)
             if self._security == "tls"
-            else smtplib.SMTP(self._host, self._port, timeout=_TIMEOUT_SECONDS)
+            else smtplib.SMTP(self._host, self._port, timeout=_GREETING_SECONDS)
         )
         try:
             if self._security == "starttls":
@@ -94,7 +100,13 @@ class Smtp:
         except OSError:
             connection.close()
             raise
+        _wait_for(connection, _ANSWER_SECONDS)
         return connection
+
+
+def _wait_for(connection: smtplib.SMTP, seconds: float) -> None:
+    if connection.sock:
+        connection.sock.settimeout(seconds)
 
 
 def _usual_security(host: str, settings: MailSettings) -> str:

@@ -36,6 +36,7 @@ GROUP = "order-mailer"
 
 _BATCH = 500
 _SESSION_MS = 10_000
+_LONGEST_SEND_MS = 2 * 3_600_000  # the group would otherwise give a message that is under way to another mailer
 _FIRST_RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 900
 
@@ -58,6 +59,7 @@ class _Task(NamedTuple):
 
 class Mailer(Worker):
     longest_pause_seconds = 30.0
+    longest_stop_seconds = 30.0  # a mail server may take minutes to answer
 
     def __init__(self, follower: ViewUpdater, settings: MailSettings, maildir: Path) -> None:
         super().__init__("sending mail")
@@ -92,7 +94,9 @@ class Mailer(Worker):
             name = self._database.note("member") or uuid.uuid4().hex
             self._database.set_note("member", name)
             settings = {"session_timeout_ms": _SESSION_MS, "heartbeat_interval_ms": 1000, "auto_offset_reset": "latest"}
-            self._member = self._follower.log.consumer(GROUP, group_instance_id=name, **settings)
+            self._member = self._follower.log.consumer(
+                GROUP, group_instance_id=name, max_poll_interval_ms=_LONGEST_SEND_MS, **settings
+            )
             self._member.subscribe([model.EMAILS])
         for message in self._member.consume(_BATCH, 0):
             if (error := message.error()) and not error.retriable():
@@ -146,11 +150,15 @@ class Mailer(Worker):
             self.carrier.send(letter_name(task.id), compose(state, self._settings.sender))
         except (RefusedError, ValueError) as refusal:
             is_final = not isinstance(refusal, RefusedError) or refusal.is_final
-            if not is_final and now - (task.since or now) < self._settings.give_up_hours * 3600:
+            is_ours = isinstance(refusal, RefusedError) and refusal.is_ours
+            since = now if is_ours else task.since or now  # our own fault uses up none of the message's time
+            if is_ours and not task.tries:
+                _logger.warning("the message for the order %r waits: %s", task.id, refusal)
+            if is_ours or (not is_final and now - since < self._settings.give_up_hours * 3600):
                 due = now + min(_FIRST_RETRY_SECONDS * 2 ** min(task.tries, 30), _LONGEST_RETRY_SECONDS)
                 with self._database.writing() as db:
                     change = "UPDATE changes SET tries = tries + 1, since = ?, due = ? WHERE serial = ?"
-                    db.execute(change, (task.since or now, due, task.serial))
+                    db.execute(change, (since, due, task.serial))
                 return False
             outcome = "REFUSED" if is_final else "EXPIRED"
             _logger.warning("the message for the order %r is given up: %s", task.id, refusal)

@@ -32,6 +32,7 @@ class Worker(ABC):
     """A thread that calls `work` again and again while it is open, whatever fails. `problem` is the latest failure."""
 
     longest_pause_seconds = 2.0
+    longest_stop_seconds: float | None = None
 
     def __init__(self, activity: str) -> None:
         self.problem: str | None = None
@@ -53,7 +54,7 @@ class Worker(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.stopping.set()
-        self._thread.join()
+        self._thread.join(self.longest_stop_seconds)
 
     def _run(self) -> None:
         while not self.stopping.is_set():
@@ -135,10 +136,10 @@ class ViewUpdater(Worker):
             if error is None:
                 records.append(message)
                 reached[partition] = (message.offset() or 0) + 1
-            elif error.code() == KafkaError._PARTITION_EOF:  # which passes over transactions' markers
-                reached[partition] = message.offset() or 0
-            else:
+            elif error.code() != KafkaError._PARTITION_EOF:
                 raise LogUnavailableError(error.str())
+            elif (end := message.offset()) is not None and end >= 0:  # an end passes over transactions' markers
+                reached[partition] = end
         changes = list(self._decoder.changes(records))
         with self.database.writing() as db:
             fold = Fold(db, self._repeat_days)

@@ -1,6 +1,7 @@
 """The services' way to the cluster: its topics, where they end, and confirmed writes."""
 
 import threading
+import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ Partition = tuple[str, int]
 Offsets = dict[Partition, int]
 
 _ASK_SECONDS = 5
+_PAUSE_SECONDS = 0.05
 _WRITE_SECONDS = 10
 _KEPT = {"cleanup.policy": "compact"}
 _OWN_TOPICS: dict[str, tuple[int, dict[str, str]]] = {
@@ -77,11 +79,21 @@ class LogClient:
         return {(topic.name, each.id): str(topic.topic_id) for topic in described for each in topic.partitions}
 
     def ends(self, partitions: Collection[Partition], *, committed: bool = True) -> Offsets:
-        wanted = {TopicPartition(*partition): OffsetSpec.latest() for partition in partitions}
+        """While a leader moves, the client may give OFFSET_INVALID and no error. Those partitions are asked again."""
         level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
-        with self._asking():
-            answers = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=_ASK_SECONDS)
-            return {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+        ends: Offsets = {}
+        deadline = time.monotonic() + _ASK_SECONDS
+        while True:
+            wanted = {TopicPartition(*each): OffsetSpec.latest() for each in partitions if each not in ends}
+            with self._asking():
+                answers = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=_ASK_SECONDS)
+                found = {(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+            ends |= {each: offset for each, offset in found.items() if offset >= 0}
+            if not (unknown := set(partitions) - ends.keys()):
+                return ends
+            if time.monotonic() > deadline:
+                raise LogUnavailableError("no leader says where {}-{} ends".format(*min(unknown)))
+            time.sleep(_PAUSE_SECONDS)
 
     def consumer(self, group: str, **settings: Any) -> Consumer:
         return self._config.consumer(group, {name.replace("_", "."): value for name, value in settings.items()})

@@ -11,6 +11,7 @@ from aiosmtpd.smtp import AuthResult
 from emberlog import EmberlogError
 from emberlog_orders.mail.carriers import PASSWORD_VARIABLE, RefusedError, Smtp
 from emberlog_orders.mail.mailer import compose
+from emberlog_orders.mail.replies import fault_of
 from emberlog_orders.model import Decision, Finding, Line, Order
 from emberlog_orders.settings import MailSettings, Settings, read_settings
 from emberlog_orders.view.database import OrderState
@@ -88,6 +89,53 @@ def test_a_message_that_is_always_put_off_is_given_up(bench, decided, tmp_path):
     assert server.tries == [address]
     outcomes = bench.cli.json_lines("consume", "order-emails", "--exit")
     assert [each["value"] for each in outcomes if each["key"] == id] == ["\x01EXPIRED"]
+
+
+def test_a_message_is_never_given_up_for_a_fault_of_ours(bench, decided, tmp_path, caplog):
+    address, id = decided()
+    answers = {
+        address: ["553 Sender address rejected", "554 Client host rejected"],
+        "DATA": ["550 5.4.5 sending limit"],
+    }
+    with (
+        MailServer(answers=answers) as server,
+        bench.mailer(tmp_path, host="127.0.0.1", port=server.port, give_up_hours=0),
+    ):
+        wait_for(lambda: server.to(address))
+    assert server.answers == {address: [], "DATA": []}
+    assert f"the message for the order {id!r} waits" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("command", "reply", "fault"),
+    [
+        ("RCPT", "553 5.7.1 <shop@example.com>: Sender address rejected: not owned by user shop", "OURS"),
+        ("RCPT", "554 5.7.1 <unknown[192.0.2.1]>: Client host rejected: Access denied", "OURS"),
+        ("RCPT", "450 4.7.1 Client host rejected: cannot find your hostname", "OURS"),
+        ("RCPT", "504 5.5.2 <shop>: Helo command rejected: need fully-qualified hostname", "OURS"),
+        ("DATA", "550 5.4.5 Daily user sending limit exceeded.", "OURS"),
+        ("DATA", "554 Message rejected: Email address is not verified.", "OURS"),
+        ("DATA", "550 5.7.26 This mail has been blocked.", "OURS"),
+        ("RCPT", "550 5.1.1 <a@b.c>: Recipient address rejected: User unknown in relay recipient table", "MESSAGE"),
+        ("RCPT", "550 <client@relay.example> is not known here", "MESSAGE"),
+        ("RCPT", "552 5.2.2 Over quota", "MESSAGE"),
+        ("DATA", "552 5.3.4 Message size exceeds fixed limit", "MESSAGE"),
+        ("DATA", "554 5.7.1 Virus found", "MESSAGE"),
+        ("RCPT", "452 4.2.2 Mailbox full", "UNCLEAR"),
+        ("RCPT", "550 5.7.1 Access denied", "UNCLEAR"),
+        ("DATA", "554 Transaction failed", "UNCLEAR"),
+    ],
+)
+def test_whose_fault_a_refusal_is(command, reply, fault):
+    assert fault_of(command, int(reply[:3]), reply[4:].encode()).name == fault
+
+
+def test_the_answer_to_a_message_is_waited_for_as_long_as_rfc_5321_asks():
+    with MailServer() as server:
+        carrier = Smtp(MailSettings(port=server.port), "127.0.0.1")
+        carrier.send("name", letter())
+        assert carrier._connection.sock.gettimeout() >= 600
+        carrier.hang_up()
 
 
 def test_two_mailers_with_new_disks_share_what_is_still_owed(bench, decided, tmp_path):

@@ -1,7 +1,9 @@
 import sqlite3
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
+from confluent_kafka import OFFSET_INVALID
 from confluent_kafka.admin import AdminClient
 
 from emberlog import EmberlogError
@@ -9,6 +11,7 @@ from emberlog_orders import model
 from emberlog_orders.service import shop
 from emberlog_orders.view import follower
 from emberlog_orders.view.database import Database
+from emberlog_orders.view.log import LogClient
 from tests.support.shop import an_order
 from tests.support.waiting import wait_for
 
@@ -54,3 +57,21 @@ def test_a_view_that_is_in_use_newer_or_damaged_is_refused(tmp_path):
     (tmp_path / "view.sqlite").write_text("not a database" * 100)
     with pytest.raises(EmberlogError, match="rebuilt from the log"):
         Database(tmp_path)
+
+
+def test_an_invalid_offset_from_a_moving_leader_is_asked_for_again(broker, registry, monkeypatch):
+    def answering(*rounds):
+        def list_offsets(wanted, **_):
+            offsets = remaining.pop(0) if remaining[1:] else remaining[0]
+            return {each: Mock(**{"result.return_value.offset": offsets[each.partition]}) for each in wanted}
+
+        remaining = list(rounds)
+        monkeypatch.setattr(log, "_admin", Mock(list_offsets=list_offsets))
+
+    with closing(LogClient(broker.address, registry.url)) as log:
+        answering([3, OFFSET_INVALID], [9, -1], [9, 7])
+        assert log.ends([("t", 0), ("t", 1)]) == {("t", 0): 3, ("t", 1): 7}
+        answering([OFFSET_INVALID])
+        monkeypatch.setattr("emberlog_orders.view.log._ASK_SECONDS", 0)
+        with pytest.raises(EmberlogError, match="no leader says where t-0 ends"):
+            log.ends([("t", 0)])
