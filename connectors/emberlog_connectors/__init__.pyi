@@ -1,7 +1,9 @@
 # The names that `emberlog` exports from this package.
 
+from .capture.source import CaptureSource as CaptureSource
 from .connect.connector import Connector as Connector
 from .folder.source import FolderSource as FolderSource
+from .lake.delta import DeltaSink as DeltaSink
 from .lake.parquet import ParquetSink as ParquetSink
 from .personal.records import decrypt_personal as decrypt_personal
 from .personal.records import encrypt_personal as encrypt_personal

@@ -61,7 +61,7 @@ class Outcome:
         enriched: The record for `passed`, if the App enriches it.
     """
 
-    status: Literal["VALIDATED", "FAILED", "ERROR", "PENDING", "REPEAT", "DEAD_LETTER"]
+    status: Literal["VALIDATED", "FAILED", "ERROR", "PENDING", "REPEAT", "DEAD_LETTER", "DELETED"]
     reasons: dict[str, str] = field(default_factory=dict)
     details: dict[str, str | None] = field(default_factory=dict, compare=False)
     id: str | None = field(default=None, compare=False, repr=False)
@@ -247,6 +247,7 @@ class Harness:
                 yield self._run.own(self._topics.answers, answer_to(request, name, call.result()), self._now_ms)
 
     def _note(self, output: RoundOutput) -> None:
+        self._outcomes |= {position: Outcome("DELETED") for position in output.removed}
         for letter in output.dead_letters:
             self._outcomes[letter.position] = Outcome("DEAD_LETTER", {"": letter.reason}, {"": letter.detail})
         for listing in map(Listing.decode, written_to(self._topics.waiting, [output])):

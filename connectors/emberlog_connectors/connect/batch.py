@@ -29,6 +29,7 @@ RowKey = tuple[Any, ...]
 
 KEY = "_key"  # the source's own name for a row
 DELETED = "_deleted"
+EVERY_KEY = "(every row)"  # a delete with this key is a truncate
 ORIGIN, ERROR, RAW = "_origin", "_error", "_raw"
 NOTES = pa.schema(
     [(KEY, pa.string()), (DELETED, pa.bool_()), (ORIGIN, pa.string()), (ERROR, pa.string()), (RAW, pa.binary())]

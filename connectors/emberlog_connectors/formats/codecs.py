@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from emberlog_common.kafka.connection import Connection
 from emberlog_connectors.avro import AvroDecoder, AvroEncoder, AvroError
@@ -13,6 +14,7 @@ from emberlog_connectors.avro.schema import parse
 from emberlog_connectors.avro.type_mapping import whole
 from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats.csv import CsvDecoder, check_flat, to_csv
+from emberlog_connectors.formats.envelope import EnvelopeDecoder, change_shape, json_decoder, row_in
 from emberlog_connectors.formats.format import Decoder, Encoder, Format, is_avro
 from emberlog_connectors.formats.json_schema import SchemaValidator, json_schema_shape
 from emberlog_connectors.formats.json_text import JsonBatch, JsonDecoder, to_json
@@ -30,6 +32,8 @@ _BARE = {"string": pa.string(), "bytes": pa.binary()}
 
 
 def shape_of(format: Format) -> ValueShape:
+    if format.envelope:
+        return change_shape(_row_shape(format))
     if format.kind in _BARE:
         return ValueShape(_BARE[format.kind])
     if format.schema is None:
@@ -51,7 +55,18 @@ def shape_of(format: Format) -> ValueShape:
     return check_flat(shape) if format.kind == "csv" else shape
 
 
+def _row_shape(format: Format) -> ValueShape:
+    shape = shape_of(replace(format, envelope=False))
+    if shape.holds_personal and not format.frame_size:
+        raise OptionError("debezium-json has no personal fields: use the format debezium")
+    return row_in(shape) if format.frame_size else shape
+
+
 def decoder(format: Format, connection: Connection | None, keys: Location | None) -> Decoder:
+    if format.envelope and format.frame_size:
+        return EnvelopeDecoder(decoder(replace(format, envelope=False), connection, keys), _row_shape(format))
+    if format.envelope:
+        return json_decoder(_row_shape(format))
     shape = shape_of(format)
     plain: Decoder
     if format.kind == "avro":

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from emberlog_connectors.formats.shape import ValueShape
 
 FRAMED = ("registry", "avro", "json-schema", "protobuf")
-KINDS = (*FRAMED, "json", "csv", "string", "bytes")
+ENVELOPED = {"debezium": "registry", "debezium-json": "json"}
+KINDS = (*FRAMED, "json", "csv", "string", "bytes", *ENVELOPED)
 STRATEGIES = {"TopicNameStrategy": "topic", "RecordNameStrategy": "record", "TopicRecordNameStrategy": "topic-record"}
 MAX_SCHEMA_LENGTH = 512 * 1024
 
@@ -55,6 +56,8 @@ class Format(msgspec.Struct, frozen=True):
     """The kind `registry` stands for any framed format, until `resolve` has seen which.
 
     The kind `protobuf:NAME` is short for `protobuf` with that `record_name`, which chooses one of a file's messages.
+    The kinds `debezium` and `debezium-json` are short for `registry` and `json` with `envelope`. The first has the
+    envelope's schema, and the second only the row's.
     """
 
     kind: str = "registry"
@@ -67,8 +70,12 @@ class Format(msgspec.Struct, frozen=True):
     schema_id: int | None = None
     registered_under: str | None = None
     references: dict[str, Any] = {}  # the documents behind a JSON Schema's `$ref`s, or a `.proto` file's imports
+    envelope: bool = False  # each value is a change to a row, in Debezium's envelope
 
     def __post_init__(self) -> None:
+        if str(self.kind) in ENVELOPED:
+            force_setattr(self, "envelope", True)
+            force_setattr(self, "kind", ENVELOPED[self.kind])
         if str(self.kind).startswith("protobuf:"):
             force_setattr(self, "record_name", self.kind.removeprefix("protobuf:"))
             force_setattr(self, "kind", "protobuf")
@@ -78,6 +85,11 @@ class Format(msgspec.Struct, frozen=True):
             raise OptionError(f"the {self.part}'s format is {self.kind}, which takes no schema")
         if len(self.delimiter.encode(errors="replace")) != 1 or self.delimiter in '"\r\n':
             raise OptionError(f"a delimiter is one ASCII character, and no quote or line end: not {self.delimiter!r}")
+
+    @property
+    def name(self) -> str:
+        """Returns the kind as an option spells it."""
+        return ("debezium" if self.frame_size else "debezium-json") if self.envelope else self.kind
 
     @property
     def frame_size(self) -> int:
@@ -117,6 +129,8 @@ class Format(msgspec.Struct, frozen=True):
 
     def for_writing(self, topic: str, kind: pa.DataType, connection: Connection | None) -> Format:
         """Readies this format to encode with its own schema, else the subject's latest, else one made from `kind`."""
+        if self.envelope:
+            raise OptionError("Debezium's envelope is read, and only a CaptureSource writes it: choose another format")
         if self.kind in ("json", "csv") and self.schema is None:
             return self
         if self.kind not in FRAMED:

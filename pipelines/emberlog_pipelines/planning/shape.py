@@ -35,6 +35,8 @@ def hash_of(key: str) -> int:
 
 def shape_of(plan: Plan, buckets: int) -> Shape:
     """Neighbouring stages share an operator unless a record or an event must change its bucket between them."""
+    if plan.source.format.envelope:  # a table's changes must keep their order, whatever the validators' keys
+        buckets = 1
     id, pool = plan.source.id, plan.source.pool
     keys = {lane.key or id for lane in plan.lanes}
     regroups_to_judge = keys != {id} or bool(plan.audits)

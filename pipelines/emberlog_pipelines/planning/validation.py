@@ -158,6 +158,8 @@ class Validation:
             for lookup in lookups_of(validator):
                 if isinstance(validator, ColumnValidator):
                     raise DefinitionError(f"{type(validator).__name__} runs in the JVM, so it can't use a Lookup")
+                if format_of(lookup).envelope:
+                    raise DefinitionError(f"the look-up {lookup.topic} needs plain rows: a connector can make them")
                 if formats.setdefault(lookup.topic, format_of(lookup)) != format_of(lookup):
                     raise DefinitionError(f"two look-ups read {lookup.topic} with different schemas")
         return formats

@@ -68,7 +68,7 @@ class Driver:
         if validation:
             shape, signature = shape_of(validation.planned.plan, buckets), signature_of(validation.planned.plan)
             if manifest.validation is None:  # there is no state to move
-                manifest.buckets, manifest.operators = buckets, shape.operators
+                manifest.buckets, manifest.operators = shape.buckets, shape.operators
             manifest.validation = carry_over(manifest.validation or signature, signature)
             query.check_columns(self._spark, validation.planned)
         claim = partial(self._claim, manifest, queries)

@@ -16,6 +16,7 @@ from emberlog_connectors.avro.plain import for_fastavro
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.codecs import unframed_decoder
+from emberlog_connectors.formats.envelope import row_in
 from emberlog_connectors.formats.format import Decoder, is_protobuf
 from emberlog_pipelines.planning.plan import InputTopic
 from emberlog_pipelines.stages.enriching import fitting
@@ -36,13 +37,19 @@ class PlainRecords:
         is_class = hasattr(schema, "DESCRIPTOR")
         format = _of_class(schema) if is_class else Format(kind, schema, record_name=declared.record_name)
         format = format.resolve([topic], None)
-        if format.kind not in ("avro", "protobuf") and (is_text or not keep_format):
+        if declared.envelope:  # a test writes envelopes, and may give the schema of those or of their rows
+            is_row = "op" not in format.shape().fields or "after" not in format.shape().fields
+            row = format.shape() if is_row else row_in(format.shape())
+            format = Format("debezium-json", avro_schema(row.type, "Row"))
+        elif format.kind not in ("avro", "protobuf") and (is_text or not keep_format):
             with suppress(AvroError):
                 format = Format("avro", avro_schema(InputTopic(topic, format).record_type, "Record"))
         self._topic = topic
         self.decoder: Decoder
         self._avro: Any
-        if format.kind == "avro":
+        if format.envelope:
+            self.format, self._avro, self.decoder = format, None, format.decoder()
+        elif format.kind == "avro":
             self.format, self._avro = format, for_fastavro(format.schema)
             self.decoder = AvroDecoder(format.schema, {0: format.schema}.__getitem__)
         elif format.kind == "protobuf":

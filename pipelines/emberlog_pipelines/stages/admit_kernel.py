@@ -13,6 +13,7 @@ import cython
 import pyarrow as pa
 from msgspec.structs import replace
 
+from emberlog_connectors.formats.envelope import CHANGE, DELETE, TRUNCATE
 from emberlog_connectors.framed.frames import GUID_FRAME_SIZE
 from emberlog_pipelines.api.keys import POSITION, key_column, position_id
 from emberlog_pipelines.api.records import to_objects
@@ -28,6 +29,7 @@ from emberlog_pipelines.stages.messages import (
     LookupUpdate,
     OutputRecord,
     Parcel,
+    Removal,
 )
 from emberlog_pipelines.stages.oversize import MAX_COPIED_BYTES, TOO_LARGE
 from emberlog_pipelines.stages.unfinished import UnfinishedRecord
@@ -77,13 +79,21 @@ class Admit:
         lane_keys = zip(*(_texts(values, lane.key) for lane in plan.lanes), strict=True)
         by_position, has_cases, rows = source.id == POSITION, bool(plan.requires), []
         ids = [position_id(each.position) for each in inputs] if by_position else _texts(values, source.id)
-        fields = zip(inputs, to_objects(problems), ids, _texts(values, source.pool), lane_keys)  # noqa: B905
-        for row, (incoming, problem, id, pool, keys) in enumerate(fields):
+        are_changes = source.format.envelope
+        kinds = _texts(values, CHANGE if are_changes else None)
+        fields = zip(inputs, to_objects(problems), ids, _texts(values, source.pool), lane_keys, kinds)  # noqa: B905
+        for row, (incoming, problem, id, pool, keys, kind) in enumerate(fields):
             earlier = stored.get(incoming.position) if stored else None
             if earlier is not None and problem is not None:
                 parcel.dead_letters.append(_letter(replace(incoming, position=earlier.origin), "undecodable", problem))
+            elif are_changes and (incoming.value is None or kind in (DELETE, TRUNCATE)):
+                if kind != DELETE or gate.is_sound(incoming, problem, id):
+                    removed = id if kind == DELETE else "" if kind == TRUNCATE else None
+                    at, time = incoming.position, incoming.time
+                    parcel.removals.append(Removal(at, time, removed, incoming.key, incoming.value))
             elif earlier is not None or (
-                gate.is_sound(incoming, problem, id) and (by_position or gate.is_new(incoming, id, False))
+                gate.is_sound(incoming, problem, id)
+                and (by_position or are_changes or gate.is_new(incoming, id, False))
             ):
                 at, key, value = incoming.position, incoming.key, incoming.value or b""
                 record = AdmittedRecord(at, incoming.time, None, id, key, value, keys, pool, skipped, [])

@@ -11,6 +11,7 @@ from emberlog_pipelines.api.validators import LONGEST_CALL, time_limit_of
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.planning.shape import Shape, Stage
 from emberlog_pipelines.stages.admit_kernel import Admit
+from emberlog_pipelines.stages.changes import ChangeOrder
 from emberlog_pipelines.stages.inputs import Decoders, object_slices
 from emberlog_pipelines.stages.judge_kernel import Judge, Step
 from emberlog_pipelines.stages.lanes import gather, lane_copies
@@ -78,9 +79,13 @@ class StageChain:
             if Stage.SETTLE not in stages:
                 self._take_steps(steps, parcel.records, values)
                 return None
+            order = ChangeOrder(plan, parcel, space) if plan.source.format.envelope else None
             settle = Settle(plan, self._layouts, space, parcel, self._decoders, self.encoders)
             self._take_steps([*steps, settle.take], parcel.records, values)
-            return settle.finish()
+            output = settle.finish()
+            if order:
+                order.apply(output)
+            return output
 
     def _judge(self, stages: tuple[Stage, ...], parcel: Parcel, space: Workspace, values: pa.StructArray) -> list[Step]:
         """Returns the steps that are left, so that the next stage can share their objects."""

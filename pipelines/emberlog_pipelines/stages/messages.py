@@ -62,6 +62,14 @@ class AdmittedRecord(Timed):
         return self.origin or self.position
 
 
+class Removal(Timed):
+    """A delete of the row `id`, a truncate with an empty one, or a tombstone with none. See `changes`."""
+
+    id: str | None
+    key: bytes | None
+    value: bytes | None
+
+
 class FeedEvent(Timed):
     """An event of a feed, on its way to its pool."""
 
@@ -110,6 +118,7 @@ class Parcel(msgspec.Struct, omit_defaults=True):
     inputs: list[InputRecord] = []
     records: list[AdmittedRecord] = []
     audited: list[AdmittedRecord] = []  # an audit sees the whole micro-batch, so these go to the first bucket
+    removals: list[Removal] = []
     events: list[FeedEvent] = []
     answers: list[Answer] = []
     updates: list[LookupUpdate] = []

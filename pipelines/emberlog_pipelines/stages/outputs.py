@@ -18,6 +18,7 @@ from emberlog_pipelines.stages.decisions import Decision
 from emberlog_pipelines.stages.messages import DeadLetter, OutputRecord, Usage
 from emberlog_pipelines.stages.oversize import fit_findings, fit_letter, fit_stored
 from emberlog_pipelines.stages.unfinished import UnfinishedRecord
+from emberlog_pipelines.state.clock import RecordPosition
 
 _DECISIONS_AT_ONCE = 10_000
 _TOPIC = attrgetter("topic")
@@ -30,6 +31,7 @@ class RoundOutput:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     ready: list[OutputRecord] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
+    removed: list[RecordPosition] = field(default_factory=list)  # the deletes and truncates among a table's changes
 
 
 class TopicRecords(NamedTuple):
@@ -43,6 +45,7 @@ class Encoders:
     def __init__(self, plan: Plan, schema_ids: Mapping[str, int], enriched: Encoder | None) -> None:
         self.enriched = enriched  # for the records of `passed`, if they are no copies
         self._topics, self._checks = plan.topics, {name: index for index, name in enumerate(plan.check_names)}
+        self._passed = None if plan.source.format.envelope else plan.topics.passed  # `changes` writes those
         self._schemas = {output.topic: output.schema for output in plan.outputs if output.schema}
         self._by_topic = {topic: AvroEncoder(schema, schema_ids[topic]) for topic, schema in self._schemas.items()}
 
@@ -102,8 +105,8 @@ class Encoders:
     def _records_by_status(self, decisions: list[Decision]) -> Iterator[TopicRecords]:
         """Writes records as the bytes that they came as, so that encrypted fields stay encrypted."""
         topics = self._topics
-        if topics.passed and (passed := [each for each in decisions if each.status == "VALIDATED"]):
-            yield _copies(topics.passed, passed)
+        if self._passed and (passed := [each for each in decisions if each.status == "VALIDATED"]):
+            yield _copies(self._passed, passed)
         if topics.failed and (failed := [each for each in decisions if each.status == "FAILED"]):
             yield _copies(topics.failed, failed, _texts([_failures_as_json(each.findings) for each in failed]))
         if in_error := [each for each in decisions if each.status == "ERROR"]:

@@ -1,0 +1,1 @@
+"""Change capture from PostgreSQL, and Debezium's envelope, in which a change travels through a topic."""
