@@ -21,6 +21,7 @@ from emberlog_connectors.avro import AvroError
 from emberlog_connectors.connect.batch import (
     DELETED,
     ERROR,
+    EVERY_KEY,
     KEY,
     ORIGIN,
     RAW,
@@ -35,6 +36,7 @@ from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.dropped_data import DroppedData
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Encoder, Format
+from emberlog_connectors.formats.envelope import BEFORE, CHANGE, DELETE, TRUNCATE
 from emberlog_connectors.formats.json_text import to_json
 from emberlog_connectors.formats.scalars import to_text
 from emberlog_connectors.source import loss
@@ -95,7 +97,7 @@ class TopicSource(TopicEnd):
             "kafka.group.id": connector,
             "badRecordColumn": "bad",
             "key.format": self.key_format,
-            "value.format": value.kind,
+            "value.format": value.name,
             **loss.job_options(),
         }
         if value.record_name:
@@ -104,14 +106,16 @@ class TopicSource(TopicEnd):
             options["value.schema"] = value.schema if isinstance(value.schema, str) else json.dumps(value.schema)
         kind = value.arrow_type()
         schema = pa.schema(kind if pa.types.is_struct(kind) else [("value", kind)])
-        identity = f"the topic {self.topic}"
+        if value.envelope:
+            schema = pa.schema([each for each in schema if each.name not in (CHANGE, BEFORE)])
+        identity, stream = f"the topic {self.topic}", lambda spark: _stream(spark, options, value.envelope)
         news = DroppedData([(self.topic, key), (self.topic, value)], connection).warnings
         return OpenedSource(
-            identity, schema, lambda spark: _stream(spark, options), has_tombstones=True, keeps_rows=True, news=news
+            identity, schema, stream, has_tombstones=True, keeps_rows=True, news=news, has_truncates=value.envelope
         )
 
 
-def _stream(spark: SparkSession, options: dict[str, str]) -> DataFrame:
+def _stream(spark: SparkSession, options: dict[str, str], are_changes: bool) -> DataFrame:
     from pyspark.sql import functions as F
 
     records = spark.readStream.format("emberlog").options(**options).load()
@@ -119,7 +123,7 @@ def _stream(spark: SparkSession, options: dict[str, str]) -> DataFrame:
     key = F.to_json("key") if is_struct["key"] else F.col("key").cast("string")
     origin, is_tombstone = F.concat_ws("/", "topic", "partition", "offset"), F.col("value").isNull()
     keyless = F.when(is_tombstone & key.isNull(), "it has neither a key nor a value")
-    return records.select(
+    rows = records.select(
         "value.*" if is_struct["value"] else "value",
         F.coalesce(key, origin).alias(KEY),
         is_tombstone.alias(DELETED),
@@ -127,6 +131,11 @@ def _stream(spark: SparkSession, options: dict[str, str]) -> DataFrame:
         F.coalesce("bad.reason", keyless).alias(ERROR),
         F.lit(None).cast("binary").alias(RAW),
     )
+    if not are_changes:
+        return rows
+    key = F.when(F.col(CHANGE) == TRUNCATE, EVERY_KEY).otherwise(F.col(KEY))
+    is_deleted = F.coalesce(F.col(CHANGE).isin(DELETE, TRUNCATE), F.col(DELETED))
+    return rows.withColumns({KEY: key, DELETED: is_deleted}).drop(CHANGE, BEFORE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,6 +174,7 @@ class TopicSink(TopicEnd):
                 batch.refused.setdefault(row, "its value is null, and would be taken for a tombstone")
             parts = batch.key_columns(key)
             keys = to_json(pa.StructArray.from_arrays(parts, key), None) if parts[1:] else to_text(parts[0])
+            batch.refused |= dict.fromkeys(batch.truncates, "it is a truncate, which only an envelope can hold")
             sizes = pc.add(*(pc.binary_length(each).fill_null(0) for each in (keys, values)))
             for row in pc.indices_nonzero(pc.greater(sizes, MAX_RECORD_BYTES)).to_pylist():
                 batch.refused[row] = f"its record is larger than {MAX_RECORD_BYTES:,} bytes"

@@ -10,9 +10,10 @@ import pyarrow as pa
 from emberlog_connectors.connect.batch import ConnectorBatch
 
 
-def batch_of(rows, *, deleted=(), keys=(), number=0, owner="0"):
+def batch_of(rows, *, deleted=(), keys=(), number=0, owner="0", may_truncate=False):
     flags = pa.array(deleted or [False] * len(rows), pa.bool_())
-    return ConnectorBatch(rows, pa.array(keys or [None] * len(rows), pa.string()), flags, owner, number, bool(deleted))
+    names = pa.array(keys or [None] * len(rows), pa.string())
+    return ConnectorBatch(rows, names, flags, owner, number, bool(deleted), may_truncate=may_truncate)
 
 
 class Following:
@@ -46,3 +47,11 @@ class Following:
 
 def example(page, language):
     return re.search(rf"```{language}\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+def delta_rows(path):
+    """A Delta table's rows, in the order of the first column."""
+    from deltalake import DeltaTable, QueryBuilder
+
+    rows = pa.table(QueryBuilder().register("t", DeltaTable(path)).execute("SELECT * FROM t").read_all()).to_pylist()
+    return sorted(rows, key=lambda row: (first := next(iter(row.values()))) is not None and first)

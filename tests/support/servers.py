@@ -77,7 +77,7 @@ def opensearch():
 
 
 @contextmanager
-def postgres():
+def postgres(wal_level="logical"):
     """Gives SQLAlchemy's URL, with a password."""
     with _folder() as folder:
         programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
@@ -91,6 +91,7 @@ def postgres():
         subprocess.run(create, cwd=folder, check=True, stdout=subprocess.DEVNULL, **_user())
         serve = [programs / "postgres", "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
         serve += ["-c", "timezone=Asia/Kathmandu"]  # nothing may depend on it
+        serve += ["-c", f"wal_level={wal_level}", "-c", "max_replication_slots=100"]
         with _running(serve, folder, lambda: "ready to accept" in (folder / "output").read_text(), signal.SIGQUIT, {}):
             yield f"postgresql+psycopg://shop:{POSTGRES_PASSWORD}@127.0.0.1:{port}/postgres"
 

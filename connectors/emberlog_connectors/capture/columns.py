@@ -47,7 +47,13 @@ def _arrow_type(column: PgColumn) -> pa.DataType:
         precision, scale = divmod(column.modifier - 4, 2**16) if column.modifier >= 4 else (38, 18)
         kind = pa.decimal128(precision, scale) if scale <= precision <= 38 else kind
     is_array = column.type_oid == known.array_oid
-    return pa.list_(pa.field("element", kind)) if is_array and known.delimiter == "," else pa.string() if is_array else kind
+    return (
+        pa.list_(pa.field("element", kind))
+        if is_array and known.delimiter == ","
+        else pa.string()
+        if is_array
+        else kind
+    )
 
 
 def typed(texts: pa.StructArray, kind: pa.StructType) -> tuple[pa.StructArray, pa.StringArray]:

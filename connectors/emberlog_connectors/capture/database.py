@@ -69,11 +69,15 @@ class Postgres:
 
     def table(self, session: Session) -> CapturedTable:
         """Refuses a server or a table whose changes can't be captured."""
-        version, level = _one(session, "SELECT current_setting('server_version_num')::int, current_setting('wal_level')")
+        version, level = _one(
+            session, "SELECT current_setting('server_version_num')::int, current_setting('wal_level')"
+        )
         if version < 130000:
             raise DefinitionError("change capture needs PostgreSQL 13 or later")
         if level != "logical":
-            raise DefinitionError(f"wal_level is {level}: run ALTER SYSTEM SET wal_level = logical, and restart PostgreSQL")
+            raise DefinitionError(
+                f"wal_level is {level}: run ALTER SYSTEM SET wal_level = logical, and restart PostgreSQL"
+            )
         name = sql.Identifier(*filter(None, (self._database.namespace, self._database.table))).as_string(session)
         found = session.execute(
             "SELECT c.oid, current_database(), nspname, relname, relkind, relpersistence, relreplident,"
@@ -140,7 +144,9 @@ class Postgres:
             create = sql.SQL("CREATE PUBLICATION {} FOR TABLE {} WITH (publish_via_partition_root)")
             session.execute(create.format(sql.Identifier(self.slot), table.rows))
         elif self.published_as(session, table) is None:
-            raise DefinitionError(f"the publication {self.slot} must have all of {self._table}'s changes, and no others")
+            raise DefinitionError(
+                f"the publication {self.slot} must have all of {self._table}'s changes, and no others"
+            )
 
     def published_as(self, session: Session, table: CapturedTable) -> int | None:
         """Returns the id of the table's entry in the publication, which is new if the table has been out of it."""
@@ -154,7 +160,9 @@ class Postgres:
 
     def check_publication(self, session: Session, table: CapturedTable, entry: int) -> None:
         if self.published_as(session, table) != entry:
-            raise StateError(f"the table {self._table} or the publication {self.slot} was dropped or altered. {_AFRESH}")
+            raise StateError(
+                f"the table {self._table} or the publication {self.slot} was dropped or altered. {_AFRESH}"
+            )
 
     def log_end(self, session: Session) -> int:
         return int(_one(session, "SELECT pg_current_wal_flush_lsn() - '0/0'")[0])

@@ -74,7 +74,13 @@ def as_table(changes: Changes, table: CapturedTable, as_envelopes: bool) -> pa.T
     if errors.null_count < len(errors):
         bad = errors.is_valid()
         raw = pc.replace_with_mask(raw, bad, to_json(texts.filter(bad), None).cast(pa.binary()))
-    notes = {KEY: keys, DELETED: pa.array(deleted), ORIGIN: concatenated(f"{table.name} ", keys), ERROR: errors, RAW: raw}
+    notes = {
+        KEY: keys,
+        DELETED: pa.array(deleted),
+        ORIGIN: concatenated(f"{table.name} ", keys),
+        ERROR: errors,
+        RAW: raw,
+    }
     return pa.table(dict(zip(schema.names, columns, strict=True)) | notes, with_notes(schema))
 
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from emberlog_common.errors import DefinitionError, EmberlogError, FinalError, JobError, StateError
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import ensure_topics, partition_counts
+from emberlog_common.signals import stop_requests
 from emberlog_connectors.avro import avro_schema
 from emberlog_connectors.capture.columns import row_type
 from emberlog_connectors.capture.database import Postgres
@@ -23,6 +24,7 @@ from emberlog_connectors.capture.snapshot import copy_rows, create_slot
 from emberlog_connectors.capture.spool import FORMAT_VERSION, LogPlace, Spool
 from emberlog_connectors.capture.stream import ChangeStream
 from emberlog_connectors.connect.batch import ConnectorBatch, ConnectorSink, OpenedSource, WriteBatch, require_columns
+from emberlog_connectors.connect.disk import CAPTURE
 from emberlog_connectors.topic import TopicSink
 
 Deliver = Callable[[pa.Table, int], None]
@@ -35,8 +37,15 @@ _CHECK_SECONDS = 5
 class Capture:
     """Stands before the connector's sink, too, and opens it again whenever the table's columns change."""
 
-    def __init__(self, server: Postgres, overrides: Mapping[str, pa.DataType], most: int, sink: ConnectorSink) -> None:
-        self._server, self._overrides, self._most, self._sink = server, overrides, most, sink
+    def __init__(
+        self,
+        server: Postgres,
+        overrides: Mapping[str, pa.DataType],
+        most: int,
+        sink: ConnectorSink,
+        say: Callable[[str], None],
+    ) -> None:
+        self._server, self._overrides, self._most, self._sink, self._say = server, overrides, most, sink, say
         self._as_envelopes = isinstance(sink, TopicSink)
         with server.connect() as session:
             self._table = table = server.table(session)
@@ -50,10 +59,15 @@ class Capture:
         identity = f"the changes to {table.namespace}.{table.name}" + " in envelopes" * self._as_envelopes
         schema = envelope_schema(kind) if self._as_envelopes else pa.schema(kind)
         self.source = OpenedSource(
-            identity, schema, _no_stream, lambda: [warning] * table.lacks_large_values, has_tombstones=True
+            identity,
+            schema,
+            _no_stream,
+            lambda: [warning] * table.lacks_large_values,
+            has_tombstones=True,
+            has_truncates=True,
         )
         self._open_sink, self._writer = ExitStack(), dict[pa.Schema, WriteBatch]()
-        self.failures = 0
+        self.failures = self._in_a_row = 0
         self.trouble: str | None = "it is starting"  # why it is not running
 
     @contextmanager
@@ -66,31 +80,23 @@ class Capture:
         with self._open_sink:
             yield write
 
-    def run(
-        self,
-        folder: Path,
-        deliver: Deliver,
-        stop: threading.Event,
-        say: Callable[[str], None],
-        *,
-        once: bool,
-        poll_seconds: float,
-        max_restarts: int,
-    ) -> None:
-        self._in_a_row = 0
-        while not stop.is_set():
-            try:
-                return self._attempt(Spool(folder / "capture"), deliver, stop, once, poll_seconds)
-            except FinalError:
-                raise
-            except EmberlogError as failure:
-                if self._in_a_row >= max_restarts:
-                    raise JobError(f"the capture stopped: {failure}") from failure
-                pause = min(2**self._in_a_row, _MAX_PAUSE_SECONDS)
-                self._in_a_row, self.failures, self.trouble = self._in_a_row + 1, self.failures + 1, str(failure)
-                say(f"failed, and starts again in {pause} s: {failure}")
-                stop.wait(pause)
-        return None
+    def run(self, folder: Path, deliver: Deliver, once: bool, poll_seconds: float, max_restarts: int) -> bool:
+        """Returns true if a signal ended it."""
+        with stop_requests() as stop:
+            while not stop.is_set():
+                try:
+                    self._attempt(Spool(folder / CAPTURE), deliver, stop, once, poll_seconds)
+                    break
+                except FinalError:
+                    raise
+                except EmberlogError as failure:
+                    if self._in_a_row >= max_restarts:
+                        raise JobError(f"the capture stopped: {failure}") from failure
+                    pause = min(2**self._in_a_row, _MAX_PAUSE_SECONDS)
+                    self._in_a_row, self.failures, self.trouble = self._in_a_row + 1, self.failures + 1, str(failure)
+                    self._say(f"failed, and starts again in {pause} s: {failure}")
+                    stop.wait(pause)
+        return stop.is_set()
 
     def _attempt(self, spool: Spool, deliver: Deliver, stop: threading.Event, once: bool, poll_seconds: float) -> None:
         server = self._server

@@ -1,6 +1,7 @@
 """`emberlog.CaptureSource`."""
 
 import re
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -40,7 +41,7 @@ class CaptureSource:
     schema: str | None = None
     max_rows: int = 100_000
 
-    def _capture(self, connector: str, sink: ConnectorSink) -> "Capture":
+    def _capture(self, connector: str, sink: ConnectorSink, say: Callable[[str], None]) -> "Capture":
         if not find_spec("psycopg"):
             raise DefinitionError("CaptureSource needs an extra: pip install 'emberlog[postgresql]'")
         from emberlog_connectors.capture.database import Postgres
@@ -54,4 +55,4 @@ class CaptureSource:
         is_plain = not any(pa.types.is_nested(kind) or pa.types.is_binary(kind) for kind in given.values())
         if self.schema is not None and not (given and is_plain):
             raise DefinitionError("the source's schema must list columns of plain types, such as 'price decimal(9,2)'")
-        return Capture(Postgres(self.url, self.password, self.table, slot), given, self.max_rows, sink)
+        return Capture(Postgres(self.url, self.password, self.table, slot), given, self.max_rows, sink, say)

@@ -29,7 +29,7 @@ RowKey = tuple[Any, ...]
 
 KEY = "_key"  # the source's own name for a row
 DELETED = "_deleted"
-EVERY_KEY = "(every row)"  # a delete with this key is a truncate
+EVERY_KEY = "(every row)"  # from a source that has truncates, a delete with this key is one
 ORIGIN, ERROR, RAW = "_origin", "_error", "_raw"
 NOTES = pa.schema(
     [(KEY, pa.string()), (DELETED, pa.bool_()), (ORIGIN, pa.string()), (ERROR, pa.string()), (RAW, pa.binary())]
@@ -47,6 +47,14 @@ class ConnectorBatch:
     number: int
     may_delete: bool = False
     refused: dict[int, str] = field(default_factory=dict)  # by row; the sink fills it
+    may_truncate: bool = False
+
+    @property
+    def truncates(self) -> list[int]:
+        """Returns the rows that delete every key. A sink with keys then empties itself before `apply_latest`."""
+        if not self.may_truncate:
+            return []
+        return list(pc.indices_nonzero(pc.and_(self.deleted, pc.equal(self.keys, EVERY_KEY))).to_pylist())
 
     def key_columns(self, names: Sequence[str]) -> list[pa.Array]:
         """A tombstone has no values, so its key is read from its record's: the value itself, or a JSON object."""
@@ -72,7 +80,9 @@ class ConnectorBatch:
         For a row that it refuses, the one before stands, as it would in smaller batches.
         """
         history: dict[RowKey, list[int]] = {}
-        for row, key in enumerate(zip(*(column.to_pylist() for column in self.key_columns(names)), strict=True)):
+        start = max(self.truncates, default=-1) + 1
+        keys = zip(*(column[start:].to_pylist() for column in self.key_columns(names)), strict=True)
+        for row, key in enumerate(keys, start):
             if None in key:
                 self.refused[row] = f"its key {names[key.index(None)]} is null"
             else:
@@ -132,7 +142,8 @@ def _is_lower(version: int | None, other: int | None) -> bool:
 
 def _member(key: str, name: str, is_only: bool) -> str | None:
     with suppress(ValueError, KeyError, TypeError):
-        value = json.loads(key, parse_int=str, parse_float=str)[name]
+        members = json.loads(key, parse_int=str, parse_float=str)
+        value = (members if name in members else members["payload"])[name]  # Kafka Connect may wrap it
         return value if isinstance(value, str | None) else json.dumps(value)
     return key if is_only else None
 
@@ -145,6 +156,7 @@ class OpenedSource(NamedTuple):
     has_tombstones: bool = False
     keeps_rows: bool = False  # a dead letter then only points at its row
     news: Callable[[], list[str]] = list  # is asked every second while the connector runs, for further warnings
+    has_truncates: bool = False
 
 
 class ConnectorSource(Protocol):

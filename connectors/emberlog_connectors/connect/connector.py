@@ -22,6 +22,7 @@ from emberlog_common import defaults
 from emberlog_common.errors import DefinitionError
 from emberlog_common.signals import stop_requests
 from emberlog_common.toml import read_toml
+from emberlog_connectors.capture.source import CaptureSource
 from emberlog_connectors.connect.batch import (
     DELETED,
     ERROR,
@@ -39,6 +40,7 @@ from emberlog_connectors.connect.batch import (
 )
 from emberlog_connectors.connect.disk import held, made_folder, whole_file
 from emberlog_connectors.formats.json_text import to_json
+from emberlog_connectors.lake.writer import LakeWriter
 from emberlog_connectors.spark.failures import noting_final_errors
 from emberlog_connectors.spark.locations import is_url
 from emberlog_connectors.spark.support import require_driver, require_spark
@@ -47,10 +49,12 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.streaming.query import StreamingQuery
 
+    from emberlog_connectors.capture.running import Capture
+
 LETTER_VERSION = 1
 
 # Each names a public class, such as `TableSink`, whose module is imported only when a file asks for it.
-_TYPES = {"source": ("folder", "table", "topic"), "sink": ("parquet", "table", "search", "topic")}
+_TYPES = {"source": ("folder", "table", "topic", "capture"), "sink": ("parquet", "table", "search", "topic", "delta")}
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,8 @@ class Connector:
 
     Args:
         name: Names the checkpoint, and the consumer group that shows a topic source's lag.
-        source: A `FolderSource`, `TableSource` or `TopicSource`.
-        sink: A `ParquetSink`, `TableSink`, `SearchSink` or `TopicSink`.
+        source: A `FolderSource`, `TableSource`, `CaptureSource` or `TopicSource`.
+        sink: A `ParquetSink`, `DeltaSink`, `TableSink`, `SearchSink` or `TopicSink`.
         delete_when: A Spark SQL condition. A row that meets it deletes its key from the sink.
         checkpoint: A path or a Hadoop URL. By default, `emberlog-data/checkpoints/<name>`.
         dead_letters: The folder for bad rows. By default, `dead-letters` in the checkpoint, if that is a path.
@@ -72,7 +76,7 @@ class Connector:
     """
 
     name: str
-    source: ConnectorSource
+    source: ConnectorSource | CaptureSource
     sink: ConnectorSink
     _: KW_ONLY
     delete_when: str | None = None
@@ -91,12 +95,12 @@ class Connector:
         self._check()
         require_spark()
         require_driver(spark, "a connector", "its sink runs in the driver's own Python process")
-        source = self.source.open(self.name)
+        source, sink, capture = self._ends()
         with_notes(source.schema)
         warnings = source.warnings()
         checkpoints = os.environ.get("EMBERLOG_CHECKPOINTS") or defaults.CHECKPOINTS
         folder, remote = self.checkpoint or f"{checkpoints}/{self.name}", None
-        if not is_url(folder):
+        if capture or not is_url(folder):
             folder = made_folder(folder, "the checkpoint", private=True)
             letters, holding = folder / "dead-letters", held(folder, source.identity)
         elif self.dead_letters:
@@ -109,16 +113,28 @@ class Connector:
             raise DefinitionError(f"the checkpoint {folder} is a URL, so set dead_letters to a folder for bad rows")
         if self.dead_letters:
             letters = made_folder(self.dead_letters, "dead_letters", private=True)
-        with holding as owner, self.sink.open(source.schema) as write:
+        with holding as owner, sink.open(source.schema) as write:
             for line in (f"{source.identity}, checkpoint {folder}", *warnings):
                 self._say(line)
             may_delete = source.has_tombstones or self.delete_when is not None
             delivery = Delivery(write, owner, letters, may_delete, not source.keeps_rows, self._say)
+            delivery.may_truncate = source.has_truncates
             delivery.check_lease = remote.lease.check if remote else None
-            interrupted = self._stream(source, delivery, folder, once, spark)
+            if capture:
+                interrupted = capture.run(Path(folder), delivery, once, self.poll_seconds, self.max_restarts)
+            else:
+                interrupted = self._stream(source, delivery, folder, once, spark)
         self._say(f"{counted(delivery.rows, 'row')} written, {counted(delivery.letters, 'dead letter')}")
         if once and interrupted:
             raise KeyboardInterrupt
+
+    def _ends(self) -> tuple[OpenedSource, ConnectorSink, Capture | None]:
+        if not isinstance(self.source, CaptureSource):
+            return self.source.open(self.name), self.sink, None
+        if self.delete_when is not None:
+            raise DefinitionError("a capture runs without Spark SQL: send it to a topic, and shape the topic's rows")
+        capture = self.source._capture(self.name, self.sink, self._say)
+        return capture.source, capture, capture
 
     def _stream(
         self, source: OpenedSource, delivery: Delivery, folder: PathName, once: bool, spark: SparkSession | None
@@ -146,7 +162,7 @@ class Connector:
         self, rows: DataFrame, delivery: Delivery, folder: PathName, once: bool
     ) -> Callable[[], StreamingQuery]:
         writer = rows.writeStream.queryName(self.name).option("checkpointLocation", f"{folder}/spark")
-        writer = writer.foreachBatch(noting_final_errors()(lambda batch, number: delivery(batch.toArrow(), number)))
+        writer = writer.foreachBatch(noting_final_errors()(lambda batch, number: delivery.take(batch, number)))
         if once:
             return writer.trigger(availableNow=True).start
         return writer.trigger(processingTime=f"{round(self.poll_seconds * 1000)} milliseconds").start
@@ -189,33 +205,52 @@ class Delivery:
     rows: int = 0
     letters: int = 0
     check_lease: Callable[[], None] | None = None
+    may_truncate: bool = False
+
+    def take(self, rows: DataFrame, number: int) -> None:
+        if not (isinstance(self.write, LakeWriter) and self.write.suits_tasks(rows)):
+            return self(rows.toArrow(), number)
+        if self.check_lease:
+            self.check_lease()
+        written, bad = self.write.write_in_tasks(
+            rows, self.owner, number, self.may_delete, self.may_truncate, self.copies_rows
+        )
+        return self._keep(number, written, _letters(bad))
 
     def __call__(self, table: pa.Table, number: int) -> None:
         if self.check_lease:
             self.check_lease()
         bad, good = table.filter(table[ERROR].is_valid()), table.filter(table[ERROR].is_null())
-        letters = [_letter(*row) for row in zip(*(bad[name].to_pylist() for name in (ORIGIN, ERROR, RAW)), strict=True)]
+        letters = _letters(bad)
         keys, deleted = (good[name].combine_chunks() for name in (KEY, DELETED))
         batch = ConnectorBatch(good.drop_columns(NOTES.names), keys, deleted, self.owner, number, self.may_delete)
+        batch.may_truncate = self.may_truncate
         if len(good):
             self.write(batch)
         if refused := sorted(batch.refused):
             texts = to_json(batch.rows.take(refused).to_struct_array(), None).cast(pa.binary()).to_pylist()
             for row, origin, text in zip(refused, good[ORIGIN].take(refused).to_pylist(), texts, strict=True):
                 letters.append(_letter(origin, batch.refused[row], text if self.copies_rows else None))
+        self._keep(number, len(good) - len(refused), letters)
+
+    def _keep(self, number: int, written: int, letters: list[dict[str, object]]) -> None:
         if letters:
             with whole_file(path := self.dead_letters / f"{self.owner}-{number:010}.jsonl") as file:
                 file.writelines(json.dumps(letter).encode() + b"\n" for letter in letters)
             first = json.dumps(f"{letters[0]['origin']}: {letters[0]['reason']}", ensure_ascii=False)
             self.warn(f"{counted(len(letters), 'bad row')} kept in {path}; the first is {first}")
         rows, count = self.counts.get(number, (0, 0))
-        self.counts = {number: (len(good) - len(refused), len(letters))}
+        self.counts = {number: (written, len(letters))}
         self.rows += self.counts[number][0] - rows
         self.letters += len(letters) - count
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _letters(bad: pa.Table) -> list[dict[str, object]]:
+    return [_letter(*row) for row in zip(*(bad[name].to_pylist() for name in (ORIGIN, ERROR, RAW)), strict=True)]
 
 
 def _letter(origin: str, reason: str, raw: bytes | None) -> dict[str, object]:

@@ -16,6 +16,7 @@ from emberlog_connectors.spark_internals.checkpoint_layout import is_query, last
 
 FORMAT_VERSION = 1  # covers the sources' positions in Spark's folder too
 MANIFEST = "connector.json"
+CAPTURE = "capture"  # the folder that a capture has in place of Spark's
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def _id(folder: Path, source: str) -> str:
     if (folder / "emberlog.json").exists() or is_query(folder):
         raise StateError(f"{folder} is the checkpoint of a job that is no connector")
     # Until a batch has been planned there is nothing to keep, and Spark would count from 0 again under an old id.
-    if last_batches(folder / "spark").planned < 0:
+    if last_batches(folder / "spark").planned < 0 and not (folder / CAPTURE).exists():
         with whole_file(path) as file:
             file.write(new_manifest(source))
     return id_in(path.read_bytes, folder, source)

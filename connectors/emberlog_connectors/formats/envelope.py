@@ -40,7 +40,11 @@ def change_shape(row: ValueShape) -> ValueShape:
 
 def json_envelope(row: ValueShape) -> ValueShape:
     """Kafka Connect's JSON may have the envelope in `payload`. The row before a change may have only its key."""
-    plain = [arrow_shape(row.type, "before"), replace(row, name="after", nullable=True), ValueShape(pa.string(), name="op")]
+    plain = [
+        arrow_shape(row.type, "before"),
+        replace(row, name="after", nullable=True),
+        ValueShape(pa.string(), name="op"),
+    ]
     return struct_of([*plain, replace(struct_of(plain), name="payload")])
 
 
@@ -60,7 +64,10 @@ class EnvelopeDecoder:
         rows = pc.if_else(is_delete, before, after) if is_delete.true_count else after
         faults = [
             (kinds.is_null(), f"its op is not one of {', '.join(_KINDS)}"),
-            (pc.and_not(rows.is_null(), is_truncate), concatenated("it is a change of the kind ", kinds, " with no row")),
+            (
+                pc.and_not(rows.is_null(), is_truncate),
+                concatenated("it is a change of the kind ", kinds, " with no row"),
+            ),
         ]
         for name, column in zip(after.type.names, after.flatten(), strict=True):
             if column.type in (pa.string(), pa.binary()):
@@ -76,6 +83,8 @@ class EnvelopeDecoder:
 
 def _part(envelopes: pa.StructArray, name: str) -> Any:
     part = pc.struct_field(envelopes, [name])
-    if "payload" in envelopes.type.names and (payload := pc.struct_field(envelopes, ["payload"])).null_count < len(part):
+    if "payload" in envelopes.type.names and (payload := pc.struct_field(envelopes, ["payload"])).null_count < len(
+        part
+    ):
         return pc.if_else(payload.is_valid(), pc.struct_field(payload, [name]), part)
     return part

@@ -89,6 +89,8 @@ class SearchSink:
 
         def write(batch: ConnectorBatch) -> None:
             documents = [_OUT_OF_RANGE if row is None else document(row) for row in _rows(batch.rows.select(used))]
+            if batch.truncates:
+                index.clear()
             apply = partial(_apply, index, documents, batch.deleted.to_pylist())
             batch.apply_latest(key, apply, [each.get("version") for each in documents] if self.version else None)
 

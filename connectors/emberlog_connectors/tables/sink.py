@@ -87,6 +87,9 @@ class _TableWriter:
             if not deleted[row]
         }
         with self._database.connect() as connection:
+            if batch.truncates:
+                with connection.begin():
+                    connection.execute(self._table.delete())
 
             def attempt(rows: list[int]) -> dict[int, str]:
                 """One bad row fails its transaction, so halving finds it."""

@@ -71,6 +71,8 @@ class Validation:
         requirements(self.validators, self.taken_as_passed)
         if self.enrichment and not (self.topics.passed and callable(self.enrichment.function)):
             raise DefinitionError("enrich must be a function, and needs `passed`, the topic for what it makes")
+        if self.enrichment and self.format.envelope:
+            raise DefinitionError("`passed` keeps a table's changes in their envelopes, so they can't be enriched")
         if self.enrichment and any(each.name == ENRICH for each in self.validators):
             raise DefinitionError(f"the name {ENRICH} stands for the App's own `enrich`: rename that validator")
         topics, feeds = self.topics, [feed for validator in self.validators if (feed := _feed(validator))]

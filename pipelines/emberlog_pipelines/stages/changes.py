@@ -4,7 +4,6 @@ An id names a row, so it may come again. A delete, a truncate and a tombstone ha
 Everything runs in one bucket, so that the outputs keep the log's order.
 """
 
-from emberlog_connectors.connect.batch import EVERY_KEY
 from emberlog_pipelines.api.keys import position_id
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.stages.decisions import Decision
@@ -37,15 +36,11 @@ class ChangeOrder:
             if record.first_read not in self._fresh and self._is_overtaken(decision):
                 decision.status = None
             elif decision.status == "VALIDATED":
-                changes.append((record.first_read, record.key, decision.enriched or record.value))
+                changes.append((record.first_read, record.key, record.value))
             elif decision.status == "FAILED" and record.key is not None:  # its last valid version must go
                 changes.append((record.first_read, record.key, None))
         for removal in self._removals:
-            if not self._plan.enrichment:
-                changes.append((removal.position, removal.key, removal.value))
-            else:  # `passed` has plain rows, so it has no envelope for a removal
-                key = EVERY_KEY.encode() if removal.id == _LAST_TRUNCATE else removal.key
-                changes.append((removal.position, key, None))
+            changes.append((removal.position, removal.key, removal.value))
             if removal.id and self._latest.get(removal.id) in (None, position_id(removal.position).encode()):
                 output.ready.append(OutputRecord(topics.into, removal.id.encode(), None))
         output.removed = [each.position for each in self._removals]
