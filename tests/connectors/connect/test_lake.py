@@ -84,7 +84,7 @@ def test_upserts_deletes_and_truncates_leave_what_a_dict_would_hold(tmp_path):
         facts = {"keys": keys, "deleted": deleted, "number": number, "may_truncate": True}
         assert write(sink, pa.Table.from_pylist(rows, kinds), **facts) == {}
         assert sorted(map(str, delta_rows(tmp_path))) == sorted(str(row) for row in expected.values() if row)
-    assert "Overwrite" in str(DeltaTable(tmp_path).history())
+    assert "Overwrite" in str(list(DeltaTable(tmp_path).history()))
 
 
 def test_a_key_that_looks_like_a_truncate_is_only_a_key(tmp_path):
@@ -172,6 +172,7 @@ def test_parquet_cut_short_between_two_files_shows_no_row_twice(tmp_path, monkey
         assert len(os.listdir(tmp_path)) == 2
 
 
+@pytest.mark.slow
 def test_tasks_write_the_files_and_only_bad_rows_reach_the_driver(spark, broker, topic, tmp_path, monkeypatch):
     create_topic(broker.address, topic, partitions=2)
     records = [(str(id), json.dumps({"id": id})) for id in range(4000)] + [("x", "junk"), ("y", "{}")]
