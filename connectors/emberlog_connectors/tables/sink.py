@@ -10,7 +10,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +90,8 @@ class _TableWriter:
         with self._database.connect() as connection, connection.begin():
             if self._database.kind == "sqlite":  # its driver would begin no transaction for a savepoint
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            if batch.truncates:
+                connection.execute(self._table.delete())
             if not (memo and memo.digest == digest and self._repeat(connection, changes, memo)):
                 memo = _Memo(MEMO_VERSION, digest, self._judge(connection, changes, list(changes)))
                 if memo.refused:  # the table may have been altered so that no row could fit
@@ -101,19 +103,20 @@ class _TableWriter:
         batch.refused |= memo.refused
 
     def _changes(self, batch: ConnectorBatch) -> dict[int, _Change]:
-        """Returns the changes by row, less those that can be refused without asking the database."""
+        """Returns the changes after the last truncate, less those that can be refused without asking the database."""
         given = {name: batch.rows[name].combine_chunks() for name in batch.rows.column_names}
         given |= dict(zip(self._key, batch.key_columns(self._key), strict=True))
-        deleted, kind = batch.deleted.to_pylist(), self._database.kind
+        deleted, kind, first = batch.deleted.to_pylist(), self._database.kind, max(batch.truncates, default=-1) + 1
         values = {name: bound_values(given[name], target, kind) for name, target in self._types.items()}
         for name, target in self._types.items():
-            found = misfits(given[name], target, kind)
-            if name in self._key:
+            found, is_key = misfits(given[name], target, kind), name in self._key
+            if is_key:
                 found |= {row: "is null" for row, value in enumerate(values[name]) if value is None}
-                batch.refused |= {row: f"its key {name} {problem}" for row, problem in found.items()}
-            else:
-                batch.refused |= {row: f"its {name} {problem}" for row, problem in found.items() if not deleted[row]}
-        marks, rows = [mark.key for mark in self._marks.values()], enumerate(zip(*values.values(), strict=True))
+            for row, problem in found.items():
+                if row >= first and (is_key or not deleted[row]):
+                    batch.refused[row] = f"its {'key ' * is_key}{name} {problem}"
+        marks = [mark.key for mark in self._marks.values()]
+        rows = islice(enumerate(zip(*values.values(), strict=True)), first, None)
         return {at: (deleted[at], dict(zip(marks, row, strict=True))) for at, row in rows if at not in batch.refused}
 
     def _judge(self, connection: sa.Connection, changes: dict[int, _Change], rows: list[int]) -> dict[int, str]:

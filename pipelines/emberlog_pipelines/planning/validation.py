@@ -71,6 +71,8 @@ class Validation:
         requirements(self.validators, self.taken_as_passed)
         if self.enrichment and not (self.topics.passed and callable(self.enrichment.function)):
             raise DefinitionError("enrich must be a function, and needs `passed`, the topic for what it makes")
+        if self.enrichment and self.format.envelope:
+            raise DefinitionError("`passed` keeps a table's changes in their envelopes, so they can't be enriched")
         if self.enrichment and any(each.name == ENRICH for each in self.validators):
             raise DefinitionError(f"the name {ENRICH} stands for the App's own `enrich`: rename that validator")
         topics, feeds = self.topics, [feed for validator in self.validators if (feed := _feed(validator))]
@@ -158,6 +160,8 @@ class Validation:
             for lookup in lookups_of(validator):
                 if isinstance(validator, ColumnValidator):
                     raise DefinitionError(f"{type(validator).__name__} runs in the JVM, so it can't use a Lookup")
+                if format_of(lookup).envelope:
+                    raise DefinitionError(f"the look-up {lookup.topic} needs plain rows: a connector can make them")
                 if formats.setdefault(lookup.topic, format_of(lookup)) != format_of(lookup):
                     raise DefinitionError(f"two look-ups read {lookup.topic} with different schemas")
         return formats
