@@ -7,8 +7,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,6 +24,7 @@ from emberlog_connectors.connect.batch import (
     DELETED,
     ERROR,
     EVERY_KEY,
+    HEADERS,
     KEY,
     ORIGIN,
     RAW,
@@ -39,6 +42,7 @@ from emberlog_connectors.formats import Encoder, Format
 from emberlog_connectors.formats.envelope import BEFORE, CHANGE, DELETE, TRUNCATE
 from emberlog_connectors.formats.json_text import to_json
 from emberlog_connectors.formats.scalars import to_text
+from emberlog_connectors.framed.headers import without_frames
 from emberlog_connectors.source import loss
 
 if TYPE_CHECKING:
@@ -108,10 +112,17 @@ class TopicSource(TopicEnd):
         schema = pa.schema(kind if pa.types.is_struct(kind) else [("value", kind)])
         if value.envelope:
             schema = pa.schema([each for each in schema if each.name not in (CHANGE, BEFORE)])
-        identity, stream = f"the topic {self.topic}", lambda spark: _stream(spark, options, value.envelope)
-        news = DroppedData([(self.topic, key), (self.topic, value)], connection).warnings
         return OpenedSource(
-            identity, schema, stream, has_tombstones=True, keeps_rows=True, news=news, has_truncates=value.envelope
+            f"the topic {self.topic}",
+            schema,
+            partial(_stream, options=options, are_changes=value.envelope),
+            has_tombstones=True,
+            keeps_rows=True,
+            news=DroppedData([(self.topic, key), (self.topic, value)], connection).warnings,
+            has_truncates=value.envelope,
+            stream_with_headers=partial(
+                _stream, options=options | {"includeHeaders": "true"}, are_changes=value.envelope
+            ),
         )
 
 
@@ -130,6 +141,7 @@ def _stream(spark: SparkSession, options: dict[str, str], are_changes: bool) -> 
         origin.alias(ORIGIN),
         F.coalesce("bad.reason", keyless).alias(ERROR),
         F.lit(None).cast("binary").alias(RAW),
+        *([F.col("headers").alias(HEADERS)] if "includeHeaders" in options else []),
     )
     if not are_changes:
         return rows
@@ -154,6 +166,7 @@ class TopicSink(TopicEnd):
     """
 
     key: Names = None
+    _keeps_headers: ClassVar[bool] = True
 
     @contextmanager
     def open(self, schema: pa.Schema) -> Iterator[WriteBatch]:
@@ -175,10 +188,15 @@ class TopicSink(TopicEnd):
             parts = batch.key_columns(key)
             keys = to_json(pa.StructArray.from_arrays(parts, key), None) if parts[1:] else to_text(parts[0])
             batch.refused |= dict.fromkeys(batch.truncates, "it is a truncate, which only an envelope can hold")
+            records = pa.record_batch({"key": keys, "value": values})
             sizes = pc.add(*(pc.binary_length(each).fill_null(0) for each in (keys, values)))
+            if batch.headers is not None:
+                # A header that names a schema is true only of bytes that are copied as they are.
+                stale = ["key"] * (key != [KEY] or not is_bare) + ["value"] * (self.format != "bytes")
+                records = records.append_column("headers", headers := without_frames(stale, batch.headers))
+                sizes = pc.add(sizes, _sizes_of(headers))
             for row in pc.indices_nonzero(pc.greater(sizes, MAX_RECORD_BYTES)).to_pylist():
                 batch.refused[row] = f"its record is larger than {MAX_RECORD_BYTES:,} bytes"
-            records = pa.record_batch({"key": keys, "value": values})
             if batch.refused:
                 records = records.filter([row not in batch.refused for row in range(len(records))])
             self._commit(connection, SinkBatch(f"emberlog-connect-{batch.owner}", run, batch.number, False), records)
@@ -206,6 +224,12 @@ class TopicSink(TopicEnd):
                 raise
             attempts = [transaction.attempt._replace(record_count=count)] if transaction.attempt else []
             refuse_stale_checkpoint(batch, sink.commit(attempts))
+
+
+def _sizes_of(headers: pa.ListArray) -> pa.Array:
+    sizes = pc.add(*(pc.binary_length(each).fill_null(0) for each in headers.flatten().flatten()))
+    rows = pc.list_parent_indices(headers).to_numpy()
+    return pa.array(np.bincount(rows, sizes.to_numpy(), len(headers)).astype(np.int64))
 
 
 def _encoded(encoder: Encoder, values: pa.Array, first: int, refused: dict[int, str]) -> pa.Array:

@@ -32,6 +32,7 @@ KEY = "_key"  # the source's own name for a row
 DELETED = "_deleted"
 EVERY_KEY = "(every row)"  # from a source that has truncates, a delete with this key is one
 ORIGIN, ERROR, RAW = "_origin", "_error", "_raw"
+HEADERS = "_emberlog_headers"  # follows the notes, in a copy from one topic to another
 NOTES = pa.schema(
     [(KEY, pa.string()), (DELETED, pa.bool_()), (ORIGIN, pa.string()), (ERROR, pa.string()), (RAW, pa.binary())]
 )
@@ -163,6 +164,7 @@ class OpenedSource(NamedTuple):
     keeps_rows: bool = False  # a dead letter then only points at its row
     news: Callable[[], list[str]] = list  # is asked every second while the connector runs, for further warnings
     has_truncates: bool = False
+    stream_with_headers: Callable[[SparkSession], DataFrame] | None = None  # for a sink that says `_keeps_headers`
 
 
 class ConnectorSource(Protocol):

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import base64
 import dataclasses
 import difflib
-import json
 import os
 import re
-import sys
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_type_hints
 
 import msgspec
-import pyarrow as pa
 
 import emberlog_connectors
 from emberlog_common import defaults
@@ -24,23 +22,17 @@ from emberlog_common.signals import stop_requests
 from emberlog_common.toml import read_toml
 from emberlog_connectors.capture.source import CaptureSource
 from emberlog_connectors.connect.batch import (
-    DELETED,
-    ERROR,
-    KEY,
-    NOTES,
-    ORIGIN,
-    RAW,
-    ConnectorBatch,
     ConnectorSink,
     ConnectorSource,
+    Names,
     OpenedSource,
     PathName,
-    WriteBatch,
+    listed,
     with_notes,
 )
-from emberlog_connectors.connect.disk import held, made_folder, whole_file
-from emberlog_connectors.formats.json_text import to_json
-from emberlog_connectors.lake.writer import LakeWriter
+from emberlog_connectors.connect.delivery import Delivery, counted
+from emberlog_connectors.connect.disk import held, made_folder
+from emberlog_connectors.connect.monitor import ConnectorMonitor
 from emberlog_connectors.spark.failures import noting_final_errors
 from emberlog_connectors.spark.locations import is_url
 from emberlog_connectors.spark.support import require_driver, require_spark
@@ -50,8 +42,7 @@ if TYPE_CHECKING:
     from pyspark.sql.streaming.query import StreamingQuery
 
     from emberlog_connectors.capture.running import Capture
-
-LETTER_VERSION = 1
+    from emberlog_connectors.connect.shaping import Shaping
 
 # Each names a public class, such as `TableSink`, whose module is imported only when a file asks for it.
 _TYPES = {"source": ("folder", "table", "topic", "capture"), "sink": ("parquet", "table", "search", "topic", "delta")}
@@ -68,22 +59,38 @@ class Connector:
         name: Names the checkpoint, and the consumer group that shows a topic source's lag.
         source: A `FolderSource`, `TableSource`, `CaptureSource` or `TopicSource`.
         sink: A `ParquetSink`, `DeltaSink`, `TableSink`, `SearchSink` or `TopicSink`.
+        explode: An array column. Each of its items makes a row, in which it takes the array's place.
+        where: A Spark SQL condition on the source's columns. Other rows are left out.
+        select: The sink's columns, as Spark SQL expressions such as "customer.*" or "total * 100 AS cents".
         delete_when: A Spark SQL condition. A row that meets it deletes its key from the sink.
         checkpoint: A path or a Hadoop URL. By default, `emberlog-data/checkpoints/<name>`.
         dead_letters: The folder for bad rows. By default, `dead-letters` in the checkpoint, if that is a path.
         poll_seconds: How often the source is asked for more.
         max_restarts: How often in a row a failed query starts again.
+        metrics_listener: HOST:PORT for metrics and probes. By default, EMBERLOG_METRICS_LISTENER, or else none.
+        metrics_tls_cert: As for an `App`, and so are the next three.
+        metrics_tls_key: The certificate's key.
+        metrics_credentials: A file from `emberlog passwd`.
+        metrics_allowed_hosts: The names by which clients reach the listener.
     """
 
     name: str
     source: ConnectorSource | CaptureSource
     sink: ConnectorSink
     _: KW_ONLY
+    explode: str | None = None
+    where: str | None = None
+    select: Names = None
     delete_when: str | None = None
     checkpoint: PathName | None = None
     dead_letters: PathName | None = None
     poll_seconds: float = 1
     max_restarts: int = 5
+    metrics_listener: str | None = None
+    metrics_tls_cert: str | None = None
+    metrics_tls_key: str | None = None
+    metrics_credentials: str | None = None
+    metrics_allowed_hosts: Names = None
 
     def run(self, *, once: bool = False, spark: SparkSession | None = None) -> None:
         """Runs until SIGINT or SIGTERM, or with `once` to the source's present end. `spark` is a session of your own.
@@ -95,89 +102,110 @@ class Connector:
         self._check()
         require_spark()
         require_driver(spark, "a connector", "its sink runs in the driver's own Python process")
-        source, sink, capture = self._ends()
-        with_notes(source.schema)
+        with (monitor := ConnectorMonitor(self)).serving():
+            interrupted = self._run(monitor, once, spark)
+        if once and interrupted:
+            raise KeyboardInterrupt
+
+    def _run(self, monitor: ConnectorMonitor, once: bool, spark: SparkSession | None) -> bool:
+        """Returns true if a signal ended it."""
+        source, sink, capture = self._ends(monitor)
+        with_notes(schema := source.schema)
         warnings = source.warnings()
         checkpoints = os.environ.get("EMBERLOG_CHECKPOINTS") or defaults.CHECKPOINTS
         folder, remote = self.checkpoint or f"{checkpoints}/{self.name}", None
+        holding: AbstractContextManager[str]
         if capture or not is_url(folder):
             folder = made_folder(folder, "the checkpoint", private=True)
             letters, holding = folder / "dead-letters", held(folder, source.identity)
         elif self.dead_letters:
             from emberlog_connectors.connect.remote_checkpoint import RemoteCheckpoint
 
-            spark = spark or self._session(None)
+            spark = spark or self._session(folder)
             remote = RemoteCheckpoint(spark, os.fspath(folder))
-            holding = remote.held(source.identity, self._say)
+            holding = remote.held(source.identity, monitor.say)
         else:
             raise DefinitionError(f"the checkpoint {folder} is a URL, so set dead_letters to a folder for bad rows")
         if self.dead_letters:
             letters = made_folder(self.dead_letters, "dead_letters", private=True)
-        with holding as owner, sink.open(source.schema) as write:
-            for line in (f"{source.identity}, checkpoint {folder}", *warnings):
-                self._say(line)
-            may_delete = source.has_tombstones or self.delete_when is not None
-            delivery = Delivery(write, owner, letters, may_delete, not source.keeps_rows, self._say)
-            delivery.may_truncate = source.has_truncates
-            delivery.check_lease = remote.lease.check if remote else None
-            if capture:
-                interrupted = capture.run(Path(folder), delivery, once, self.poll_seconds, self.max_restarts)
-            else:
-                interrupted = self._stream(source, delivery, folder, once, spark)
-        self._say(f"{counted(delivery.rows, 'row')} written, {counted(delivery.letters, 'dead letter')}")
-        if once and interrupted:
-            raise KeyboardInterrupt
+        with holding as owner:
+            if self.select or self.explode:  # only Spark can tell the sink's columns
+                spark = spark or self._session(folder)
+                schema = self._shaping(source).schema(self._rows(source, spark))
+            with sink.open(schema) as write:
+                monitor.say(f"{source.identity}, checkpoint {folder}")
+                monitor.warn(warnings)
+                memo = letters / f".{owner}.memo" if remote else Path(folder, "memo.json")
+                may_delete = source.has_tombstones or self.delete_when is not None
+                delivery = Delivery(write, owner, letters, may_delete, not source.keeps_rows, monitor.say, memo)
+                delivery.may_truncate = source.has_truncates
+                delivery.check_lease = remote.lease.check if remote else None
+                if capture:
+                    monitor.watch(capture, delivery)
+                    interrupted = capture.run(Path(folder), delivery, once, self.poll_seconds, self.max_restarts)
+                else:
+                    interrupted = self._stream(source, delivery, monitor, folder, once, spark)
+        monitor.say(f"{counted(delivery.rows, 'row')} written, {counted(delivery.letters, 'dead letter')}")
+        return interrupted
 
-    def _ends(self) -> tuple[OpenedSource, ConnectorSink, Capture | None]:
+    def _ends(self, monitor: ConnectorMonitor) -> tuple[OpenedSource, ConnectorSink, Capture | None]:
         if not isinstance(self.source, CaptureSource):
             return self.source.open(self.name), self.sink, None
-        if self.delete_when is not None:
+        if any(each is not None for each in (self.explode, self.where, self.select, self.delete_when)):
             raise DefinitionError("a capture runs without Spark SQL: send it to a topic, and shape the topic's rows")
-        capture = self.source._capture(self.name, self.sink, self._say)
+        capture = self.source._capture(self.name, self.sink, monitor.say)
         return capture.source, capture, capture
 
     def _stream(
-        self, source: OpenedSource, delivery: Delivery, folder: PathName, once: bool, spark: SparkSession | None
+        self,
+        source: OpenedSource,
+        delivery: Delivery,
+        monitor: ConnectorMonitor,
+        folder: PathName,
+        once: bool,
+        spark: SparkSession | None,
     ) -> bool:
         from emberlog_connectors.spark.running import Supervised, supervise
-        from emberlog_connectors.spark.session import register
 
         with stop_requests() as stop:
-            if spark is None:
-                spark = self._session(f"{folder}/spark.log")
-            start = self._starter(self._with_deletes(source.stream(register(spark))), delivery, folder, once)
-            supervise([Supervised(self.name, start, self.max_restarts)], stop, lambda: self._say_news(source))
+            rows, shaping = self._rows(source, spark or self._session(folder)), self._shaping(source)
+            shaping.apply(rows)  # which names a mistake
+
+            @noting_final_errors()
+            def deliver(batch: DataFrame, number: int) -> None:
+                shaping.deliver(batch, partial(delivery.take, number=number), partial(delivery, number=number))
+
+            query = Supervised(self.name, self._starter(rows, deliver, folder, once), self.max_restarts)
+            monitor.watch(query, delivery)
+            supervise([query], stop, lambda: monitor.warn(source.news()))
+        monitor.warn([] if stop.is_set() else source.news())  # a short run may end before it is asked
         return stop.is_set()
 
-    def _session(self, log: str | None) -> SparkSession:
+    def _session(self, folder: PathName) -> SparkSession:
         from emberlog_connectors.spark.session import session
 
+        log = None if is_url(folder) else f"{folder}/spark.log"
         return session(self.name, conf={"spark.sql.session.timeZone": "UTC"}, log=log)
 
-    def _say_news(self, source: OpenedSource) -> None:
-        for line in source.news():
-            self._say(line)
+    def _rows(self, source: OpenedSource, spark: SparkSession) -> DataFrame:
+        from emberlog_connectors.spark.session import register
+
+        keeps_headers = getattr(self.sink, "_keeps_headers", False)
+        return ((keeps_headers and source.stream_with_headers) or source.stream)(register(spark))
+
+    def _shaping(self, source: OpenedSource) -> Shaping:
+        from emberlog_connectors.connect.shaping import Shaping
+
+        return Shaping(self.explode, self.delete_when, self.where, listed(self.select), not source.keeps_rows)
 
     def _starter(
-        self, rows: DataFrame, delivery: Delivery, folder: PathName, once: bool
+        self, rows: DataFrame, deliver: Callable[[DataFrame, int], None], folder: PathName, once: bool
     ) -> Callable[[], StreamingQuery]:
         writer = rows.writeStream.queryName(self.name).option("checkpointLocation", f"{folder}/spark")
-        writer = writer.foreachBatch(noting_final_errors()(lambda batch, number: delivery.take(batch, number)))
+        writer = writer.foreachBatch(deliver)
         if once:
             return writer.trigger(availableNow=True).start
         return writer.trigger(processingTime=f"{round(self.poll_seconds * 1000)} milliseconds").start
-
-    def _with_deletes(self, rows: DataFrame) -> DataFrame:
-        from pyspark.errors import AnalysisException
-        from pyspark.sql import functions as F
-
-        if self.delete_when is None:
-            return rows
-        try:
-            is_deleted = F.when(F.col(DELETED) | F.col(ERROR).isNotNull(), F.col(DELETED))
-            return rows.withColumn(DELETED, is_deleted.when(F.expr(self.delete_when), True).otherwise(False))
-        except AnalysisException as mistake:
-            raise DefinitionError(f"delete_when can't be used: {str(mistake).strip().splitlines()[0]}") from None
 
     def _check(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", self.name):
@@ -186,79 +214,6 @@ class Connector:
             raise DefinitionError("poll_seconds must be from 0.01 to 86400")
         if self.max_restarts < 0:
             raise DefinitionError("max_restarts can't be negative")
-
-    def _say(self, line: str) -> None:
-        print(f"{self.name}: {line}", file=sys.stderr, flush=True)
-
-
-@dataclass
-class Delivery:
-    """Hands each micro-batch to the sink, and keeps the rows that the source could not read or the sink refused."""
-
-    write: WriteBatch
-    owner: str
-    dead_letters: Path
-    may_delete: bool
-    copies_rows: bool
-    warn: Callable[[str], None]
-    counts: dict[int, tuple[int, int]] = field(default_factory=dict)  # of the last batch, which may be tried again
-    rows: int = 0
-    letters: int = 0
-    check_lease: Callable[[], None] | None = None
-    may_truncate: bool = False
-
-    def take(self, rows: DataFrame, number: int) -> None:
-        if not (isinstance(self.write, LakeWriter) and self.write.suits_tasks(rows)):
-            return self(rows.toArrow(), number)
-        if self.check_lease:
-            self.check_lease()
-        written, bad = self.write.write_in_tasks(
-            rows, self.owner, number, self.may_delete, self.may_truncate, self.copies_rows
-        )
-        return self._keep(number, written, _letters(bad))
-
-    def __call__(self, table: pa.Table, number: int) -> None:
-        if self.check_lease:
-            self.check_lease()
-        bad, good = table.filter(table[ERROR].is_valid()), table.filter(table[ERROR].is_null())
-        letters = _letters(bad)
-        keys, deleted = (good[name].combine_chunks() for name in (KEY, DELETED))
-        batch = ConnectorBatch(good.drop_columns(NOTES.names), keys, deleted, self.owner, number, self.may_delete)
-        batch.may_truncate = self.may_truncate
-        if len(good):
-            self.write(batch)
-        if refused := sorted(batch.refused):
-            texts = to_json(batch.rows.take(refused).to_struct_array(), None).cast(pa.binary()).to_pylist()
-            for row, origin, text in zip(refused, good[ORIGIN].take(refused).to_pylist(), texts, strict=True):
-                letters.append(_letter(origin, batch.refused[row], text if self.copies_rows else None))
-        self._keep(number, len(good) - len(refused), letters)
-
-    def _keep(self, number: int, written: int, letters: list[dict[str, object]]) -> None:
-        if letters:
-            with whole_file(path := self.dead_letters / f"{self.owner}-{number:010}.jsonl") as file:
-                file.writelines(json.dumps(letter).encode() + b"\n" for letter in letters)
-            first = json.dumps(f"{letters[0]['origin']}: {letters[0]['reason']}", ensure_ascii=False)
-            self.warn(f"{counted(len(letters), 'bad row')} kept in {path}; the first is {first}")
-        rows, count = self.counts.get(number, (0, 0))
-        self.counts = {number: (written, len(letters))}
-        self.rows += self.counts[number][0] - rows
-        self.letters += len(letters) - count
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _letters(bad: pa.Table) -> list[dict[str, object]]:
-    return [_letter(*row) for row in zip(*(bad[name].to_pylist() for name in (ORIGIN, ERROR, RAW)), strict=True)]
-
-
-def _letter(origin: str, reason: str, raw: bytes | None) -> dict[str, object]:
-    letter: dict[str, object] = {"version": LETTER_VERSION, "origin": origin, "reason": reason}
-    try:
-        return letter | {"row": raw and raw.decode()} if raw else letter
-    except UnicodeDecodeError:
-        return letter | {"row_base64": base64.b64encode(raw or b"").decode()}
 
 
 def load(path: Path) -> Connector:

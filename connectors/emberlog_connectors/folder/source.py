@@ -13,18 +13,19 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from crc32c import crc32c
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import OpenedSource, PathName, check_pace, noted, streamed
 from emberlog_connectors.errors import BadDataError
-from emberlog_connectors.folder.lines import BOM, MAX_QUOTED_BYTES, CsvLines, Lines, LogLines, records_of
+from emberlog_connectors.folder.csv_lines import CsvLines
+from emberlog_connectors.folder.lines import MAX_QUOTED_BYTES, Lines, LogLines, UnreadableFile, records_of
 from emberlog_connectors.folder.tracking import (
     HEAD_BYTES,
     FileEntry,
     Folder,
     FolderChanged,
+    FolderError,
     Mark,
     first_line,
     rotated_from,
@@ -49,8 +50,8 @@ class FolderSource:
         format: The format of the files, which are in UTF-8.
         schema: The columns, such as "id string, total int". A log needs none.
         glob: The names of the files to read.
-        delimiter: The character between the fields of a CSV file.
-        header: Whether a CSV file's first line names its columns.
+        delimiter: The character between the fields of a CSV file. By default, the one that its header has.
+        header: Whether a CSV file has a line that names its columns.
         pattern: For a log, an RE2 expression whose named groups are the columns. By default, there is one, `line`.
         settle_seconds: How long a CSV file or rotated log must stay unchanged before an unended last line is taken.
         max_rows: The most rows in a batch.
@@ -61,7 +62,7 @@ class FolderSource:
     format: Literal["csv", "jsonl", "log"]
     schema: Any = None
     glob: str = "*"
-    delimiter: str = ","
+    delimiter: str | None = None
     header: bool = True
     pattern: str | None = None
     settle_seconds: float = 5
@@ -69,7 +70,8 @@ class FolderSource:
 
     def open(self, connector: str) -> OpenedSource:
         reader = self._reader()
-        return OpenedSource(f"a folder of {self.format} files", reader.schema, streamed(reader), reader.warnings)
+        identity = f"a folder of {self.format} files"
+        return OpenedSource(identity, reader.schema, streamed(reader), reader.warnings, news=reader.news)
 
     def _reader(self) -> "FolderReader":
         check_pace(self.max_rows, self.settle_seconds)
@@ -82,7 +84,7 @@ class FolderSource:
     def _lines(self) -> Lines:
         if self.format not in ("csv", "jsonl", "log"):
             raise DefinitionError(f"a folder's format is csv, jsonl or log, not {self.format!r}")
-        if self.format != "csv" and (self.delimiter != "," or not self.header):
+        if self.format != "csv" and (self.delimiter not in (None, ",") or not self.header):
             raise DefinitionError("delimiter and header are for the format csv")
         schema = self.schema.jsonValue() if hasattr(self.schema, "jsonValue") else self.schema
         if self.format == "log":
@@ -106,12 +108,14 @@ class FolderReader:
         self._folder, self._glob, self._lines = Folder(path), glob, lines
         self._settle_seconds, self._max_rows = settle_seconds, max_rows
         self._last_sizes: dict[int, int] | None = None  # by inode
+        self._unreadable: dict[FileEntry, str] = {}  # so that each is looked at once
+        self._looked_at, self._told = set[FileEntry](), dict[str, str]()
         self.schema = pa.schema(lines.type)
 
     def stop_at_present_end(self) -> None:
         entries = self._entries()
         self._last_sizes = {entry.inode: entry.size for entry in entries.values()}
-        waits = [self._wait(entry, entries) for entry in self._wanted(entries) if self._last_line(entry)]
+        waits = [self._wait(entry, entries) for entry in self._wanted(entries) if self._is_unfinished(entry)]
         time.sleep(max((min(wait, self._settle_seconds) for wait in waits if wait is not None), default=0))
 
     def advance(self, position: dict[str, Any]) -> dict[str, Any]:
@@ -134,21 +138,24 @@ class FolderReader:
         if end is None or (found := self._find(start, end)) is None:
             stop = end.position if end else start.file.size
             reason = f"the file was removed or replaced before its bytes {start.position} to {stop} were read"
-            origin, no_key = pa.array([f"{_shown(start.file)}:{start.lines + 1}"]), pa.nulls(1, pa.string())
-            yield noted(pa.nulls(1, self._lines.type), no_key, origin, pa.array([reason]), pa.nulls(1, pa.binary()))
+            yield self._letter(start, reason)
             return
-        header, data = found
-        data = data if start.position else data.removeprefix(BOM)
-        ends = self._lines.ends(data, is_all=True)
+        head, data = found
+        try:
+            lines, first = self._lines.for_file(head, is_all=True) or (self._lines, end.position)
+        except UnreadableFile as problem:  # the schema has changed since the file was begun
+            yield self._letter(start, f"the file's bytes {start.position} to {end.position} were not read: {problem}")
+            return
+        skipped = max(first - start.position, 0)
+        line, data = start.lines + data.count(b"\n", 0, skipped) + 1, data[skipped:]
+        ends = lines.ends(data, is_all=True)
         records = records_of(data, ends)
         breaks = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        numbers = pa.array(start.lines + 1 + np.searchsorted(breaks, [0, *ends][:-1])).cast(pa.string())
-        kept = np.array(pc.invert(pc.match_substring_regex(records, r"^[ \t\r]*$")))
-        if isinstance(self._lines, CsvLines) and header and not start.position:
-            kept[:1] &= self._lines.header_problem(header) is not None
+        numbers = pa.array(line + np.searchsorted(breaks, [0, *ends][:-1])).cast(pa.string())
+        kept = lines.are_rows(records)
         records, numbers = records.filter(kept), numbers.filter(kept)
         if len(records):
-            values, errors = self._lines.decode(records, header)
+            values, errors = lines.decode(records)
             name = _shown(end.file)
             yield noted(values, concatenated(f"{end.id}:", numbers), concatenated(f"{name}:", numbers), errors, records)
 
@@ -159,7 +166,48 @@ class FolderReader:
             each.name for each in self._wanted(entries) if self._wait(each, entries) is None and self._last_line(each)
         ]
         causes = {"compressed files are not read": packed, "a last line waits for its line end": waiting}
-        return [f"{cause}: {', '.join(map(repr, names[:5]))}" for cause, names in causes.items() if names]
+        lines = [f"{cause}: {', '.join(map(repr, names[:5]))}" for cause, names in causes.items() if names]
+        return lines + self.news()
+
+    def news(self) -> list[str]:
+        """Names, once each, the files that are left unread. It may be called often, and never fails."""
+        found = []
+        with suppress(FolderChanged, FolderError):
+            entries = self._folder.entries() if isinstance(self._lines, CsvLines) else {}
+            self._looked_at &= set(entries.values())
+            for entry in self._wanted(entries):
+                if entry not in self._looked_at and self._layout(entry, entries, is_new=True):
+                    self._looked_at.add(entry)
+                if (problem := self._unreadable.get(entry)) and self._told.get(entry.name) != problem:
+                    self._told[entry.name] = problem
+                    found.append(f"{_shown(entry)!r} is not read, because {problem}")
+        return found
+
+    def _letter(self, start: Mark, reason: str) -> pa.RecordBatch:
+        origin, no_key = pa.array([f"{_shown(start.file)}:{start.lines + 1}"]), pa.nulls(1, pa.string())
+        return noted(pa.nulls(1, self._lines.type), no_key, origin, pa.array([reason]), pa.nulls(1, pa.binary()))
+
+    def _layout(self, entry: FileEntry, entries: Mapping[str, FileEntry], is_new: bool) -> tuple[Lines, int] | None:
+        """Returns None while the file can't be read. It is not marked then, so it is read whole once it is mended."""
+        if is_new and entry in self._unreadable:
+            return None
+        head = self._folder.read(entry, 0, min(entry.size, self._lines.head_bytes))
+        is_all = len(head) == entry.size and self._wait(entry, entries) == 0
+        try:
+            if (layout := self._lines.for_file(head, is_all)) and is_new:
+                layout[0].check_start(head, layout[1], is_all)
+        except UnreadableFile as problem:
+            present = {each: why for each, why in self._unreadable.items() if entries.get(each.name) == each}
+            self._unreadable = present | {entry: str(problem)}
+            return None
+        return layout
+
+    def _is_unfinished(self, entry: FileEntry) -> bool:
+        """Tells whether the file's settling may change what is read of it, or said of it."""
+        with suppress(FolderChanged, UnreadableFile):
+            head = self._folder.read(entry, 0, min(entry.size, self._lines.head_bytes))
+            return bool(self._last_line(entry)) or self._lines.for_file(head, is_all=False) is None
+        return False
 
     def _advanced(self, marks: list[Mark]) -> list[Mark]:
         entries = self._folder.entries()
@@ -198,14 +246,15 @@ class FolderReader:
     def _next(self, entry: FileEntry, start: int, entries: Mapping[str, FileEntry], most: int) -> tuple[bytes, int]:
         """Returns the bytes of up to `most` whole records from `start`, and how many records that is."""
         size = entry.size if self._last_sizes is None else min(entry.size, self._last_sizes.get(entry.inode, 0))
-        if size <= start:
+        if size <= start or not (layout := self._layout(entry, entries, is_new=not start)):
             return b"", 0
+        lines, skipped = layout[0], max(layout[1] - start, 0)
         data = self._folder.read(entry, start, min(size - start, BATCH_BYTES))
         is_all = start + len(data) == entry.size and self._wait(entry, entries) == 0
-        ends = self._lines.ends(data, is_all)[:most]
+        ends = lines.ends(data[skipped:], is_all)[:most]
         if not ends and len(data) == BATCH_BYTES:
             raise BadDataError(f"{entry.name} has a line of more than {BATCH_BYTES // 2**20} MiB: move the file away")
-        return data[: ends[-1] if ends else 0], len(ends)
+        return data[: skipped + ends[-1] if ends else 0], len(ends)
 
     def _wait(self, entry: FileEntry, entries: Mapping[str, FileEntry]) -> float | None:
         """Returns the seconds until an unended last line counts as whole, or None if only more bytes can do that."""
@@ -224,7 +273,7 @@ class FolderReader:
         return b""
 
     def _find(self, start: Mark, end: Mark) -> tuple[bytes, bytes] | None:
-        """Returns the header and the planned bytes, wherever the file is by now."""
+        """Returns the file's head and the planned bytes, wherever the file is by now."""
         with suppress(FolderChanged):
             if found := self._planned(end.file, start, end):
                 return found
@@ -236,11 +285,11 @@ class FolderReader:
                 return None
 
     def _planned(self, entry: FileEntry, start: Mark, end: Mark) -> tuple[bytes, bytes] | None:
-        head = self._folder.read(entry, 0, min(end.position, 2**16)) if self._lines.has_header else b""
+        head = self._folder.read(entry, 0, min(end.position, self._lines.head_bytes))
         data = self._folder.read(entry, start.position, end.position - start.position)
         if crc32c(data, start.checksum) != end.checksum:
             return None
-        return head and head[: self._lines.ends(head, is_all=True)[0]], data
+        return head, data
 
     def _entries(self) -> dict[str, FileEntry]:
         while True:

@@ -1,5 +1,7 @@
 """One row of RFC 4180 CSV in each record. An empty cell is a null, and a quoted empty one is the empty string."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +11,8 @@ from emberlog_connectors.errors import BadDataError, OptionError
 from emberlog_connectors.formats.scalars import concatenated, from_text, to_text
 from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.formats.spans import Numbers, TextBatch, mask_of, with_default, with_faults
+
+Tidy = Callable[[ValueShape, pa.Array], pa.Array]  # changes a column's texts before they are read as its type
 
 
 def check_flat(shape: ValueShape) -> ValueShape:
@@ -20,8 +24,8 @@ def check_flat(shape: ValueShape) -> ValueShape:
 
 
 class CsvDecoder:
-    def __init__(self, shape: ValueShape, delimiter: str) -> None:
-        self.type, self._shape, self._delimiter = shape.type, shape, ord(delimiter)
+    def __init__(self, shape: ValueShape, delimiter: str, tidy: Tidy = lambda _, texts: texts) -> None:
+        self.type, self._shape, self._delimiter, self._tidy = shape.type, shape, ord(delimiter), tidy
 
     def decode(self, records: pa.Array) -> tuple[pa.Array, pa.Array]:
         batch, fields = TextBatch(records), self._shape.children
@@ -31,17 +35,18 @@ class CsvDecoder:
         for row in np.flatnonzero(batch.present & (counts != len(fields))).tolist():
             batch.faults.setdefault(row, f"it has {counts[row]} cells, and the schema has {len(fields)} columns")
         cells *= counts == len(fields)
-        columns = [_column(batch, field, *spans) for field, spans in zip(fields, cells, strict=True)]
+        columns = [_column(batch, field, self._tidy, *spans) for field, spans in zip(fields, cells, strict=True)]
         values = pa.StructArray.from_arrays(columns, fields=list(self.type), mask=pa.array(~batch.present))
         return with_faults(values, batch.faults)
 
 
-def _column(batch: TextBatch, field: ValueShape, starts: Numbers, ends: Numbers) -> pa.Array:
+def _column(batch: TextBatch, field: ValueShape, tidy: Tidy, starts: Numbers, ends: Numbers) -> pa.Array:
     texts, is_quoted = batch.texts(starts, ends, unquote=False), batch.first_bytes(starts, ends) == ord('"')
     if is_quoted.any():
         texts = pc.if_else(is_quoted, pc.replace_substring(pc.utf8_slice_codeunits(texts, 1, -1), '""', '"'), texts)
         if field.type not in (pa.string(), pa.binary()):  # some writers quote every cell, the empty ones too
             texts = pc.if_else(pc.equal(texts, ""), None, texts)
+    texts = tidy(field, texts)
     column, is_empty = from_text(texts, field.type), mask_of(texts.is_null())
     batch.refuse(
         ~is_empty & mask_of(column.is_null()), batch.rows, field.name, f"it does not fit the type {field.type}"

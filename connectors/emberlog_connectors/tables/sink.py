@@ -181,5 +181,5 @@ def _read_memo(path: Path | None) -> _Memo | None:
     with suppress(OSError, msgspec.DecodeError, KeyError, TypeError):
         if path and (version := msgspec.json.decode(stored := path.read_bytes())["version"]) != MEMO_VERSION:
             raise StateError(f"{path} has format {version}, and this Emberlog reads {MEMO_VERSION}")
-        return path and msgspec.json.decode(stored, type=_Memo)
+        return msgspec.json.decode(stored, type=_Memo) if path else None
     return None

@@ -149,8 +149,75 @@ def test_csv_goes_by_each_file_s_header(tmp_path):
         {"id": '5" nail', "price": 2},
         {"id": "e", "price": 4},
     ]
-    assert [origin for origin, _ in files.bad] == ["a.csv:6", "a.csv:7", "b.csv:1", "b.csv:2", "c.csv:1"]
-    assert files.bad[3][1] == "the file's header has no column price"
+    assert [origin for origin, _ in files.bad] == ["a.csv:6", "a.csv:7"]
+    assert files.reader.warnings() == [
+        "'b.csv' is not read, because its header has no column price: line 1 has 'id', 'cost', with the delimiter ';'",
+        "'c.csv' is not read, because its lines end in CR alone, as on an old Mac: save it as CSV in UTF-8",
+    ]
+
+
+CLEAN = "order_id,name,total\na,Zoë,1.50\nb,René,2\nc,,3.25\n"
+
+
+def saved(folder, data, **settings):
+    (folder / "a.csv").write_bytes(data.encode() if isinstance(data, str) else data)
+    age(folder / "a.csv")
+    schema = settings.pop("schema", "order_id string, name string, total decimal(9,2)")
+    return Following(FolderSource(folder, format="csv", schema=schema, **settings))
+
+
+@pytest.mark.parametrize("most", [1, 100])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("order_id,name", "Order ID,NAME"),
+        "\n,,\n" + CLEAN.replace("\n", '\n,,\n"","",""\n \n'),
+        '"Orders of May, 5" nails\nname,Ann\n\n' + CLEAN,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        "sep=:\n" + CLEAN.replace(",", ":"),
+        CLEAN.replace(",", ", ").replace("René", '"René"'),
+        CLEAN.replace("\nc", "\n\ufefforder_id,name,total\nc"),
+        CLEAN.replace("order_id", '"order\nid"'),
+    ],
+)
+def test_csv_as_people_save_it(tmp_path, text, most):
+    files = saved(tmp_path, text, max_rows=most)
+    rows = [tuple(row.values()) for _ in range(20 if most == 1 else 1) for row in files.batch()]
+    assert rows == [("a", "Zoë", Decimal("1.5")), ("b", "René", 2), ("c", None, Decimal("3.25"))]
+    assert files.bad == files.reader.warnings() == []
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "cause"),
+    [
+        (CLEAN.replace(",", ";"), {"delimiter": ","}, "no column order_id: line 1 has 'order_id;name;total', with the"),
+        ("May\n" + CLEAN.replace("total", "sum"), {}, "no column total: line 2 has 'order_id', 'name', 'sum'"),
+        (CLEAN.replace("name", "name,name"), {}, "more than one column name"),
+        (CLEAN.encode("utf-16"), {}, "it is in UTF-16"),
+        (CLEAN.encode("cp1252"), {}, "it is not in UTF-8"),
+        (CLEAN.replace("\n", " €\n").replace("total €", "total"), {}, "all bad, as 'a,Zoë,1.50 €' is: field total"),
+        (CLEAN.replace(",", ";"), {"header": False}, "it has 1 cells, and the schema has 3"),
+    ],
+)
+def test_a_file_that_can_t_be_read_is_named_once_and_read_when_it_is_mended(tmp_path, data, settings, cause):
+    files = saved(tmp_path, data, **settings)
+    assert files.values() == files.bad == []
+    (told,) = files.reader.news()
+    assert (cause in told, files.reader.news()) == (True, [])
+    saved(tmp_path, CLEAN)
+    assert files.values() == ["a", "b", "c"]
+
+
+def test_names_that_differ_only_in_punctuation_are_told_apart(tmp_path):
+    assert saved(tmp_path, "ab,a_b\n1,2\n", schema="a_b int, ab int").batch() == [{"a_b": 2, "ab": 1}]
+    assert "no column a_b" in saved(tmp_path, "ab\n1\n", schema="a_b int, ab int").reader.news()[0]
+
+
+def test_a_comma_that_may_mark_thousands_is_not_guessed_at(tmp_path):
+    files = saved(tmp_path, "n;x\n1,5;\n1,234;\n", schema="n double")
+    assert (files.values(), [origin for origin, _ in files.bad]) == ([1.5], ["a.csv:3"])
 
 
 def test_csv_that_grows_by_single_bytes(tmp_path):

@@ -178,7 +178,7 @@ def test_tasks_write_the_files_and_only_bad_rows_reach_the_driver(spark, broker,
     records = [(str(id), json.dumps({"id": id})) for id in range(4000)] + [("x", "junk"), ("y", "{}")]
     produce(broker.address, topic, records, {"batch.num.messages": 10_000})
     DeltaTable.create(tmp_path / "t", pa.schema([pa.field("id", pa.int32(), nullable=False)]))
-    monkeypatch.setattr("emberlog_connectors.connect.connector.Delivery.__call__", None)
+    monkeypatch.setattr("emberlog_connectors.connect.delivery.Delivery.__call__", None)
     source = TopicSource(topic, format="json", schema="id int", bootstrap_servers=broker.address)
     Connector("c", source, DeltaSink(tmp_path / "t"), checkpoint=tmp_path / "c").run(once=True, spark=spark)
     assert delta_rows(tmp_path / "t") == [{"id": id, "_key": str(id), "_deleted": False} for id in range(4000)]

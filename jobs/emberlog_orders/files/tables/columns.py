@@ -1,12 +1,11 @@
 """Finds fields among a file's column names."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from emberlog import EmberlogError
+from emberlog.toolkit import plain_name
 from emberlog_orders.files.fields.numbers import CURRENCY
 
 _CLOCK_NAMES = "order_time invoice_time time time_of_day uhrzeit heure hora tijd"
@@ -71,9 +70,12 @@ def parse_mapping(pairs: Iterable[str]) -> dict[str, str]:
     for pair in pairs:
         given, _, column = pair.partition("=")
         prefix = STOCK.prefix if given.startswith(STOCK.prefix) else ""
-        fields, name = (*STOCK.required, *STOCK.optional) if prefix else USUAL_NAMES, plain(given.removeprefix(prefix))
-        matches = [field for field in fields if name == plain(field)]
-        matches += [field for field in fields if name in map(plain, USUAL_NAMES[field])]
+        fields, name = (
+            (*STOCK.required, *STOCK.optional) if prefix else USUAL_NAMES,
+            plain_name(given.removeprefix(prefix)),
+        )
+        matches = [field for field in fields if name == plain_name(field)]
+        matches += [field for field in fields if name in map(plain_name, USUAL_NAMES[field])]
         if not matches or not column.strip():
             known = f"{', '.join(USUAL_NAMES)}, stock.sku, stock.quantity, stock.warehouse"
             raise ValueError(f"expected FIELD=COLUMN, not {pair!r}; the fields are {known}")
@@ -83,17 +85,21 @@ def parse_mapping(pairs: Iterable[str]) -> dict[str, str]:
 
 def find_columns(header: Sequence[str], kind: Kind, mapping: Mapping[str, str]) -> dict[str, int]:
     """Returns each field's position in the header. Case, accents, spaces and punctuation don't matter."""
-    exact, unitless = [plain(name) for name in header], [plain(_UNIT.sub("", name[:200])) for name in header]
-    taken = {plain(column) for field, column in mapping.items() if field.startswith(STOCK.prefix) == (kind is STOCK)}
+    exact, unitless = [plain_name(name) for name in header], [plain_name(_UNIT.sub("", name[:200])) for name in header]
+    taken = {
+        plain_name(column) for field, column in mapping.items() if field.startswith(STOCK.prefix) == (kind is STOCK)
+    }
     positions, complaints = {}, []
     for field in (*kind.required, *kind.optional):
         option = kind.prefix + field
         usual = [*USUAL_NAMES[field], *(name for of, name in kind.more_names if of == field)]
-        names = [mapping[option]] if option in mapping else [name for name in usual if plain(name) not in taken]
-        name, among = next(((n, among) for n in names for among in (exact, unitless) if plain(n) in among), ("", []))
+        names = [mapping[option]] if option in mapping else [name for name in usual if plain_name(name) not in taken]
+        name, among = next(
+            ((n, among) for n in names for among in (exact, unitless) if plain_name(n) in among), ("", [])
+        )
         if name:
-            positions[field] = among.index(plain(name))
-            if among.count(plain(name)) > 1:
+            positions[field] = among.index(plain_name(name))
+            if among.count(plain_name(name)) > 1:
                 hint = f"rename one, or choose with --map {option}=COLUMN"
                 complaints.append(f"two columns are named {name}, so {field} is ambiguous; {hint}")
         elif option in mapping or field in kind.required:
@@ -112,8 +118,3 @@ def find_columns(header: Sequence[str], kind: Kind, mapping: Mapping[str, str]) 
 def currency_in(name: str) -> str:
     unit = _UNIT.search(name[:200])
     return (unit[1] or "") if unit else ""
-
-
-@lru_cache(maxsize=4096)
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKD", name)).casefold() or name.strip()

@@ -4,12 +4,12 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from emberlog import EmberlogError
+from emberlog.toolkit import csv_headers
 from emberlog_orders.files.cells import FIELDS, FileTable, Row
 from emberlog_orders.files.tables.columns import ColumnError, Kind, currency_in, find_columns
 
@@ -23,8 +23,6 @@ _REMARK = re.compile(r"# |```|\x1a$")
 Line = tuple[int, list[Any]]  # a row's number and its cells
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-_EXCEL_HINT = re.compile(r'"?sep=([^\r\n" ])"?[,;\s]*', re.IGNORECASE)
-_MAX_HEADER_LENGTH = 100_000
 
 
 class Header(NamedTuple):
@@ -146,18 +144,13 @@ class Grid:
 
 def read_csv(table: FileTable, lines: Iterator[str], kind: Kind, mapping: Mapping[str, str]) -> None:
     top = list(islice(lines, MAX_ROWS_ABOVE_HEADER + 1))
-    hint = _EXCEL_HINT.fullmatch(top[0]) if top else None
     separator, start = "", 0
 
     def candidates() -> Iterator[Line]:
-        """Each line is tried alone, because a title need not be well-formed CSV."""
         nonlocal separator, start
-        for start in range(bool(hint), len(top)):
-            text = top[start]
-            for separator in [hint[1]] if hint else sorted(_SEPARATORS, key=text.count, reverse=True):
-                if len(text) <= _MAX_HEADER_LENGTH:
-                    with suppress(csv.Error):
-                        yield start + 1, next(csv.reader(top[start:], delimiter=separator, skipinitialspace=True))
+        for each in csv_headers(top):
+            separator, start = each.separator, each.lines.start
+            yield start + 1, each.names
 
     try:
         header = find_header(candidates(), kind, mapping)

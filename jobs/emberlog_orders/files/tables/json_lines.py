@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from emberlog.toolkit import plain_name
 from emberlog_orders.files.cells import FIELDS, Number, Row
-from emberlog_orders.files.tables.columns import ColumnError, Kind, find_columns, plain
+from emberlog_orders.files.tables.columns import ColumnError, Kind, find_columns
 
 _ID = Kind(("order_id",), ())
 _ORDER = Kind(("order_id", "placed_at"), ("customer_id", "warehouse", "country", "email", "currency", "time_of_day"))
@@ -25,7 +26,9 @@ def json_rows(lines: Iterable[str], mapping: Mapping[str, str]) -> Iterator[Row]
     def find(keys: tuple[str, ...], kind: Kind) -> dict[str, str]:
         # An object may leave out an optional field, even one that has been given another name.
         named = {
-            field: key for field, key in mapping.items() if field in kind.required or plain(key) in map(plain, keys)
+            field: key
+            for field, key in mapping.items()
+            if field in kind.required or plain_name(key) in map(plain_name, keys)
         }
         return {field: keys[at] for field, at in find_columns(keys, kind, named).items()}
 

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 from pyspark.sql import SparkSession
 
-from emberlog_common.errors import EmberlogError
-from emberlog_common.http.serving import Serving, split_listener
+from emberlog_connectors.monitoring import metrics_server
 from emberlog_connectors.spark.running import Supervised
 from emberlog_pipelines.planning.plan import Plan
 from emberlog_pipelines.planning.settings import AppSettings
@@ -26,15 +25,15 @@ class JobMonitor:
     def __enter__(self) -> Self:
         settings = self._settings
         if settings.metrics_listener:
-            host, port = split_listener(settings.metrics_listener, "metrics_listener")
-            serving = Serving(
-                host=host,
-                tls_cert=settings.metrics_tls_cert,
-                tls_key=settings.metrics_tls_key,
-                credentials=settings.metrics_credentials,
-                allowed_hosts=settings.metrics_allowed_hosts,
+            server = metrics_server(
+                settings.metrics_listener,
+                settings.metrics_tls_cert,
+                settings.metrics_tls_key,
+                settings.metrics_credentials,
+                settings.metrics_allowed_hosts,
+                queries=lambda: {query.name: query for query in self._queries},
+                metrics=self._collect,
             )
-            server = serving.server(None, name="metrics listener", port=port, ready=self._check, metrics=self._collect)
             self.url = self._cleanup.enter_context(server).url
         return self
 
@@ -55,13 +54,6 @@ class JobMonitor:
                     self._sources.append(stack.enter_context(tally.following()))
                 self._queries = queries
             yield
-
-    def _check(self) -> None:
-        if not self._queries:
-            raise EmberlogError("the job is starting")
-        for query in self._queries:
-            if query.trouble:
-                raise EmberlogError(f"{query.name}: {query.trouble}")
 
     def _collect(self) -> Iterator[Any]:
         for source in self._sources:
