@@ -53,6 +53,7 @@ ROWS = [
     ("waiting", "test_the_manuals_commands_list_and_decide", ["emberlog waiting"]),
     ("clients", "test_the_pages_file_and_program_work", ["bootstrap.servers=", "import emberlog"]),
     ("clients", "test_the_order_job_needs_only_the_documented_rights", ["allow orders", "allow loader", "allow regi"]),
+    ("connectors", "test_the_page_s_shaping", ["explode ="]),
     ("connectors", "test_the_sample_file_and_the_page_s_example", ["emberlog connect", "TableSource", '{"version"']),
     ("console", "test_the_documented_rights_show_every_page", ["describe-configs", "_emberlog_redriven_"]),
     ("console", "test_the_manuals_snippet_prints_an_address", ["LocalStack"]),

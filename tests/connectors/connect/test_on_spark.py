@@ -11,7 +11,17 @@ import pyarrow.parquet as pq
 import pytest
 from confluent_kafka import Producer
 
-from emberlog import Connector, EmberlogError, FolderSource, ParquetSink, SearchIndex, TableSink, TopicSink, TopicSource
+from emberlog import (
+    Connector,
+    EmberlogError,
+    FolderSource,
+    ParquetSink,
+    SearchIndex,
+    TableSink,
+    TableSource,
+    TopicSink,
+    TopicSource,
+)
 from tests.support.commands import Commands
 from tests.support.connect import batch_of, example
 from tests.support.processes import EMBERLOG, ROOT, Family
@@ -110,6 +120,27 @@ def test_a_topic_s_tombstones_and_bad_records_reach_a_table(spark, broker, topic
         ("3", "it is not JSON"),
         ("5", "it has neither"),
         ("4", "its key id is "),
+    ]
+
+
+@pytest.mark.slow
+def test_one_mysql_table_follows_another_through_a_replay(spark, on_mysql, tmp_path):
+    sql, changed = on_mysql, "at DATETIME(6) DEFAULT now(6) ON UPDATE now(6)"
+    sql(f"CREATE TABLE t (id VARCHAR(9) PRIMARY KEY, seat INT, {changed})")
+    sql("CREATE TABLE copy (id VARCHAR(9) PRIMARY KEY, seat INT UNIQUE)")
+    source = TableSource(sql.url, "t", timestamp="at", settle_seconds=0)
+    sink = TableSink(sql.url, "copy", key="id", add_columns=True)
+    connector = Connector("c", source, sink, delete_when="seat IS NULL", checkpoint=tmp_path)
+    sql("INSERT INTO t (id, seat) VALUES ('a', 1), ('b', 2), ('c', 3)")
+    connector.run(once=True, spark=spark)
+    # The first of these takes a seat that is free only after the second, so it would pass if it were judged again.
+    sql("UPDATE t SET seat = 2 WHERE id = 'a'", "UPDATE t SET seat = NULL WHERE id = 'b'")
+    connector.run(once=True, spark=spark)
+    lose_last_commit(tmp_path)
+    connector.run(once=True, spark=spark)
+    assert sql("SELECT id, seat, at IS NOT NULL FROM copy ORDER BY id") == [("a", 1, 1), ("c", 3, 1)]
+    assert [(each["origin"], each["reason"][:9]) for each in letters(tmp_path / "dead-letters")] == [
+        ("t id=a", "Duplicate")
     ]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import tomllib
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 
@@ -17,6 +18,7 @@ from emberlog_connectors.connect import shaping
 from emberlog_connectors.connect.batch import with_notes
 from emberlog_connectors.formats.shape import ddl_shape
 from tests.support.confluent import consume, produce
+from tests.support.connect import example
 from tests.support.scraping import Scrape, get
 from tests.support.waiting import free_port, wait_for
 
@@ -52,6 +54,12 @@ def test_deletes_and_unread_rows_pass_by_the_filter_and_keep_their_keys(shaped):
         {"_key": "5", "_deleted": True},
         {"_key": "5", "_error": "it is not JSON"},
     ]
+
+
+def test_the_page_s_shaping(shaped):
+    rows = [{"id": 1, "customer": {"name": "Ann"}, "lines": [{"sku": "POST"}, {"sku": "MUG"}]}]
+    steps = tomllib.loads(example("connectors.md", "toml"))
+    assert shaped(rows, **steps) == [{"order_id": 1, "name": "Ann", "sku": "MUG", "_key": "0:1"}]
 
 
 def test_an_array_s_items_become_rows(shaped):
