@@ -32,6 +32,8 @@ BENCHMARKS = {
     "outage": "outage:outage",
     "orders": "orders:orders",
     "payments": "payments:payments",
+    "capture": "lake:capture",
+    "delta": "lake:delta",
     "connector": "connector:scan_and_copy",
     "avro_scan": "typed_scans:avro_scan",
     "protobuf_scan": "typed_scans:protobuf_scan",

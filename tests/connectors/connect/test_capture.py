@@ -282,7 +282,9 @@ def test_a_topic_gets_envelopes(sql, capture, broker, registry, topic, format):
     reader = Format(format, "id long, note string, n long" if "json" in format else None).resolve([topic], connection)
     changes, problems = reader.decoder(connection).decode(pa.array([each.value() for each in messages], pa.binary()))
     assert problems.null_count == len(problems)
-    assert [(each.key(), row and tuple(row.values())[:4]) for each, row in zip(messages, changes.to_pylist(), strict=True)] == [
+    assert [
+        (each.key(), row and tuple(row.values())[:4]) for each, row in zip(messages, changes.to_pylist(), strict=True)
+    ] == [
         (b'{"id":1}', (1, "a", None, "snapshot")),
         (b'{"id":1}', (1, "b", None, "update")),
         (b'{"id":1}', (1, None, None, "delete")),
