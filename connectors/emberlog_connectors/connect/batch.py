@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -31,6 +32,7 @@ KEY = "_key"  # the source's own name for a row
 DELETED = "_deleted"
 EVERY_KEY = "(every row)"  # from a source that has truncates, a delete with this key is one
 ORIGIN, ERROR, RAW = "_origin", "_error", "_raw"
+HEADERS = "_emberlog_headers"  # follows the notes, in a copy from one topic to another
 NOTES = pa.schema(
     [(KEY, pa.string()), (DELETED, pa.bool_()), (ORIGIN, pa.string()), (ERROR, pa.string()), (RAW, pa.binary())]
 )
@@ -47,6 +49,8 @@ class ConnectorBatch:
     number: int
     may_delete: bool = False
     refused: dict[int, str] = field(default_factory=dict)  # by row; the sink fills it
+    memo: Path | None = None  # a file in which the sink may note what it needs to write this batch again
+    headers: pa.Array | None = None  # those of a topic's records, if the sink is a topic too
     may_truncate: bool = False
 
     @property
@@ -100,7 +104,10 @@ WriteBatch = Callable[[ConnectorBatch], None]
 
 class ConnectorSink(Protocol):
     def open(self, schema: pa.Schema) -> AbstractContextManager[WriteBatch]:
-        """Refuses what can be refused at once. Writing the last batch again must change nothing."""
+        """Refuses what can be refused at once. Writing the last batch again must change nothing.
+
+        A row goes into `refused` only if the fault is that row's own. For any other failure the write raises.
+        """
 
 
 def listed(names: Names) -> list[str]:
@@ -157,6 +164,7 @@ class OpenedSource(NamedTuple):
     keeps_rows: bool = False  # a dead letter then only points at its row
     news: Callable[[], list[str]] = list  # is asked every second while the connector runs, for further warnings
     has_truncates: bool = False
+    stream_with_headers: Callable[[SparkSession], DataFrame] | None = None  # for a sink that says `_keeps_headers`
 
 
 class ConnectorSource(Protocol):
