@@ -123,11 +123,11 @@ def _capture(rig: Rig, url: str, servers: Servers, registry: str, count: int) ->
             session.execute("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [f"peer_{table}_{turn}"])
         for first in range(0, count // 2, _ROWS_PER_TRANSACTION):
             bounds = [first, first + _ROWS_PER_TRANSACTION - 1]
-            rows = "SELECT n, 'customer-' || n %% 9973, 'new', n / 100.0, n %% 7, now() FROM generate_series(%s::int, %s) n"
-            session.execute(f"INSERT INTO {table} {rows}", bounds)
+            row = "n, 'customer-' || n %% 9973, 'new', n / 100.0, n %% 7, now()"
+            session.execute(f"INSERT INTO {table} SELECT {row} FROM generate_series(%s::int, %s) n", bounds)
             session.execute(f"UPDATE {table} SET status = 'paid' WHERE id BETWEEN %s AND %s", bounds)
         ((end,),) = session.execute("SELECT pg_current_wal_flush_lsn()::text")
-    ways = [lambda each=each, left=iter(turns): each(next(left)) for each in (ours, theirs)]  # noqa: B008
+    ways = [partial(next, map(each, turns)) for each in (ours, theirs)]
     our_results, their_rates = in_turns(ways, rig.repeats, 0)
     return [*map(list, zip(*our_results, strict=True)), their_rates]
 

@@ -142,7 +142,8 @@ class App:
             into: The compacted topic that gets each record's status.
             schema: The records' schema: Avro, JSON Schema, Protobuf or Spark's DDL. By default, the registry's latest.
             format: "registry" (the default), "avro", "json-schema", "protobuf", "json", "csv", "string" or "bytes".
-                "protobuf:NAME" chooses a message other than the schema's first.
+                "protobuf:NAME" chooses a message other than the schema's first. "debezium" and "debezium-json" read
+                a table's changes, in which an id may come again.
             verdicts: The topic for each check's verdict. By default, `<topic>-verdicts`.
             dead_letters: The topic for records that can't be judged. By default, `<topic>-dead-letters`.
             passed: A topic that gets each VALIDATED record itself.

@@ -48,13 +48,19 @@ def backtest(app: App, show_progress: Callable[[int, int], None], skip: Sequence
     published, pending = _published(app, plan.topics.into), dict[bytes | None, bytes | None]()
     with suppress(NoListingError):
         published |= {each.id: _pending(each) for each in waiting_records(app.name, connection)}
+    latest: dict[str, Comparison] = {}  # of a table's changes, only each row's last has a status to compare with
     for output in _outputs(run, connection, show_progress):
         pending |= {each.key: each.value for each in output.ready if each.topic == plan.topics.waiting}
         for decision in output.decisions:
             if decision.status:
                 reasons = sorted(f"{each.check}: {each.reason}" for each in decision.findings if each.objects)
                 id = decision.record.id
-                yield Comparison(id, published.get(id), ExplainedStatus(decision.status, tuple(reasons)))
+                latest[id] = Comparison(id, published.get(id), ExplainedStatus(decision.status, tuple(reasons)))
+                if not plan.source.format.envelope:
+                    yield latest.pop(id)
+        for deleted in (each.key for each in output.ready if each.topic == plan.topics.into and each.key):
+            latest.pop(deleted.decode(), None)
+    yield from latest.values()
     for listing in map(Listing.decode, filter(None, pending.values())):
         yield Comparison(listing.id, published.get(listing.id), _pending(listing))
 

@@ -8,7 +8,8 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import psutil
@@ -58,6 +59,18 @@ def transact(url, enough):
         time.sleep(0.1)
 
 
+def execute(url, statement):
+    with psycopg.connect(url, autocommit=True) as session:
+        result = session.execute(statement)
+        return result.fetchall() if result.description else None
+
+
+def crash(url):
+    """When one of its processes is killed, the server ends every session, and recovers from its log."""
+    with closing(psycopg.connect(url)) as session:
+        psutil.Process(session.info.backend_pid).kill()
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(300 + 60 * ROUNDS)
 def test_both_tables_end_equal_to_the_source_s_valid_rows(tmp_path):
@@ -79,16 +92,11 @@ def test_both_tables_end_equal_to_the_source_s_valid_rows(tmp_path):
         }
         for name, (source, sink) in ends.items():
             (tmp_path / f"{name}.toml").write_text(f"max_restarts = 100\nsource = {{ {source} }}\nsink = {{ {sink} }}")
-        running = {}
+        running, sql = {}, partial(execute, url)
 
         def start(name):
             arguments = ["connect", f"{name}.toml"] if name in ends else ["submit", capture_job.__file__]
             running[name] = stack.enter_context(Family([*EMBERLOG, *arguments], tmp_path, **variables))
-
-        def sql(statement):
-            with psycopg.connect(url, autocommit=True) as session:
-                result = session.execute(statement)
-                return result.fetchall() if result.description else None
 
         def eventually(condition):
             def holds():
@@ -130,10 +138,8 @@ def test_both_tables_end_equal_to_the_source_s_valid_rows(tmp_path):
                 elif victim == "broker":
                     broker.kill()
                     broker.start()
-                elif victim == "postgres":  # the server ends every session, and recovers from its log
-                    with psycopg.connect(url) as session:
-                        psutil.Process(session.info.backend_pid).kill()
-                        session.close()
+                elif victim == "postgres":
+                    crash(url)
                 else:
                     running[victim].kill()
                     start(victim)

@@ -21,6 +21,7 @@ ROWS = [
     # Run in this folder
     ("README", "test_the_first_job", ["class Embargo"]),
     ("broker", "test_starting_a_broker", ["emberlog broker"]),
+    ("capture", "test_a_table_s_changes_reach_the_lake", ["CaptureSource", "class NotOverdrawn"]),
     ("commands", "test_producing_and_consuming", ["emberlog topic create", '{"topic"']),
     ("contracts", "test_a_contract", ["register_schema", "CelExecutor", "App(", "Harness("]),
     ("data-source", "test_copying_and_skipping", ["import emberlog", "emberlog.table"]),
@@ -33,6 +34,7 @@ ROWS = [
     ("formats", "test_typed_columns", ["schema.registry.url", "key.format"]),
     ("groups", "test_a_consumer", ["Consumer("]),
     ("http", "test_a_secured_registry", ["emberlog passwd"]),
+    ("lake", "test_files_to_a_delta_table", ["DeltaSink"]),
     ("notebooks", "test_an_app_in_the_background", ["app.start()"]),
     ("operations", "test_a_secured_stack", ["emberlog passwd"]),
     ("operations", "test_a_cluster_on_one_machine", ["emberlog up --brokers"]),

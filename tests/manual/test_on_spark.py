@@ -1,10 +1,14 @@
 """The manual's Spark snippets and queries. A stream ends once it has caught up, in place of at Ctrl-C."""
 
+import psycopg
 import pytest
 from pyspark.sql.streaming import DataStreamWriter
 
 from emberlog import App
+from emberlog_pipelines.backtest import backtest
 from tests.support.avro import record
+from tests.support.connect import delta_rows
+from tests.support.servers import postgres
 
 VIEW = record("View", page="string", at={"type": "long", "logicalType": "timestamp-micros"})
 VIEWS = [{"page": "/", "at": f"2024-06-01T12:{time}Z"} for time in ("00:05", "00:55", "30:00")]
@@ -16,7 +20,7 @@ def catching_up(spark, monkeypatch):
     monkeypatch.setattr(
         DataStreamWriter, "start", lambda self, **given: start(self.trigger(availableNow=True), **given)
     )
-    monkeypatch.setattr(App, "run", lambda self: run(self, once=True))
+    monkeypatch.setattr(App, "run", lambda self, once=True: run(self, once=True))
 
 
 def test_copying_and_skipping(blocks, reader, folder):
@@ -55,3 +59,29 @@ def test_a_stream_job(blocks, reader):
 def test_an_app_in_the_background(blocks, reader):
     reader.register("orders", record("Order", id="string", paid="boolean"))
     assert reader.python(*blocks)["job"].status == "stopped"
+
+
+@pytest.mark.slow
+def test_files_to_a_delta_table(blocks, reader, folder):
+    (folder / "inbox").mkdir()
+    (folder / "inbox" / "may.csv").write_text("order_id,country,total\na,FR,1\nb,UK,2\na,UK,3\n")
+    reader.python(*blocks)
+    assert [tuple(row.values()) for row in delta_rows("lake/orders")] == [("a", "UK", 3), ("b", "UK", 2)]
+
+
+@pytest.mark.slow
+def test_a_table_s_changes_reach_the_lake(blocks, reader):
+    capture, validate = blocks
+    with postgres() as url, psycopg.connect(url.replace("+psycopg", ""), autocommit=True) as session:
+        for statements in (
+            "CREATE TABLE accounts (id INT PRIMARY KEY, balance INT); INSERT INTO accounts VALUES (9, 1)",
+            "TRUNCATE accounts; INSERT INTO accounts VALUES (1, 5), (2, 5), (3, -1), (4, 2000), (5, 5)",
+            "UPDATE accounts SET balance = -balance WHERE id IN (2, 3); DELETE FROM accounts WHERE id = 5",
+            "ALTER TABLE accounts ADD note TEXT; UPDATE accounts SET note = 'new' WHERE id = 1",
+        ):
+            session.execute(statements)
+            reader.python(capture.replace("postgresql://shop@localhost/shop", url))
+    app = reader.python(validate)["app"]
+    assert [tuple(row.values()) for row in delta_rows("lake")] == [(1, 5, "new"), (3, 1, None)]
+    compared = {each.id: each.before == each.after for each in backtest(app, lambda *_: None)}
+    assert compared == dict.fromkeys("12349", True)

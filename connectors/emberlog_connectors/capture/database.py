@@ -53,7 +53,8 @@ class Postgres:
     @contextmanager
     def connect(self, *, replicates: bool = False) -> Iterator[Session]:
         """A session that replicates takes no parameters apart from its statements, so the client fills them in."""
-        arguments = self._arguments | {"client_encoding": "UTF8"} | ({"replication": "database"} if replicates else {})
+        arguments: dict[str, Any] = self._arguments | {"client_encoding": "UTF8"}
+        arguments |= {"replication": "database"} if replicates else {}
         try:
             session = psycopg.connect(
                 **arguments, autocommit=True, prepare_threshold=None, cursor_factory=psycopg.ClientCursor

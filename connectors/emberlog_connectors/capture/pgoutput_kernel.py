@@ -1,5 +1,5 @@
 # cython: boundscheck=True, wraparound=False
-# mypy: disable-error-code="import-untyped, import-not-found, valid-type, untyped-decorator, no-untyped-def, no-untyped-call"
+# mypy: disable-error-code="import-untyped, import-not-found, valid-type, untyped-decorator"
 """Gathers the changes in a stream of `pgoutput` messages, protocol version 1, as columns of text.
 
 PostgreSQL sends whole transactions in commit order, and can start again only between two of them. So a place in the

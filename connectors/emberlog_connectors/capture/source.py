@@ -41,18 +41,19 @@ class CaptureSource:
     schema: str | None = None
     max_rows: int = 100_000
 
-    def _capture(self, connector: str, sink: ConnectorSink, say: Callable[[str], None]) -> "Capture":
-        if not find_spec("psycopg"):
-            raise DefinitionError("CaptureSource needs an extra: pip install 'emberlog[postgresql]'")
-        from emberlog_connectors.capture.database import Postgres
-        from emberlog_connectors.capture.running import Capture
 
-        check_pace(self.max_rows)
-        slot = self.slot or "emberlog_" + re.sub(r"[.-]", "_", connector.lower())
-        if not re.fullmatch(r"[a-z0-9_]{1,63}", slot):
-            raise DefinitionError(f"slot must be 1 to 63 small letters, digits or underscores, not {slot!r}")
-        given = {} if self.schema is None else {name: each.type for name, each in ddl_shape(self.schema).fields.items()}
-        is_plain = not any(pa.types.is_nested(kind) or pa.types.is_binary(kind) for kind in given.values())
-        if self.schema is not None and not (given and is_plain):
-            raise DefinitionError("the source's schema must list columns of plain types, such as 'price decimal(9,2)'")
-        return Capture(Postgres(self.url, self.password, self.table, slot), given, self.max_rows, sink, say)
+def open_capture(source: CaptureSource, connector: str, sink: ConnectorSink, say: Callable[[str], None]) -> "Capture":
+    if not find_spec("psycopg"):
+        raise DefinitionError("CaptureSource needs an extra: pip install 'emberlog[postgresql]'")
+    from emberlog_connectors.capture.database import Postgres
+    from emberlog_connectors.capture.running import Capture
+
+    check_pace(source.max_rows)
+    slot = source.slot or "emberlog_" + re.sub(r"[.-]", "_", connector.lower())
+    if not re.fullmatch(r"[a-z0-9_]{1,63}", slot):
+        raise DefinitionError(f"slot must be 1 to 63 small letters, digits or underscores, not {slot!r}")
+    given = {} if source.schema is None else {name: each.type for name, each in ddl_shape(source.schema).fields.items()}
+    is_plain = not any(pa.types.is_nested(kind) or pa.types.is_binary(kind) for kind in given.values())
+    if source.schema is not None and not (given and is_plain):
+        raise DefinitionError("the source's schema must list columns of plain types, such as 'price decimal(9,2)'")
+    return Capture(Postgres(source.url, source.password, source.table, slot), given, source.max_rows, sink, say)

@@ -20,7 +20,7 @@ from emberlog_common import defaults
 from emberlog_common.errors import DefinitionError
 from emberlog_common.signals import stop_requests
 from emberlog_common.toml import read_toml
-from emberlog_connectors.capture.source import CaptureSource
+from emberlog_connectors.capture.source import CaptureSource, open_capture
 from emberlog_connectors.connect.batch import (
     ConnectorSink,
     ConnectorSource,
@@ -153,7 +153,7 @@ class Connector:
             return self.source.open(self.name), self.sink, None
         if any(each is not None for each in (self.explode, self.where, self.select, self.delete_when)):
             raise DefinitionError("a capture runs without Spark SQL: send it to a topic, and shape the topic's rows")
-        capture = self.source._capture(self.name, self.sink, monitor.say)
+        capture = open_capture(self.source, self.name, self.sink, monitor.say)
         return capture.source, capture, capture
 
     def _stream(

@@ -63,7 +63,8 @@ class DeltaWriter(LakeWriter):
     def commit(self, owner: str, number: int, files: list[dict[str, Any]]) -> None:
         for file in files:  # a worker may have written to a folder of its own
             self.location.require(file["path"])
-        actions = [AddAction(**file, modification_time=time.time_ns() // 10**6, data_change=True) for file in files]
+        now = time.time_ns() // 10**6
+        actions: list[Any] = [AddAction(**file, modification_time=now, data_change=True) for file in files]
         with _failing(self.location):
             self._table.create_write_transaction(
                 actions, "append", self._table.schema(), self._partitions, commit_properties=_as_batch(owner, number)

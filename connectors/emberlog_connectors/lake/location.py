@@ -32,7 +32,7 @@ class LakeFolder:
 
     def names(self) -> list[str]:
         with self._failing():
-            return os.listdir(self._root)
+            return [path.name for path in self._root.iterdir()]
 
     def put(self, name: str, content: pa.Buffer) -> None:
         if not self._root.is_dir():

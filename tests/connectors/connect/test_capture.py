@@ -106,7 +106,7 @@ def test_the_snapshot_and_the_log_give_the_same_values(sql, capture, seen):
         "VARCHAR": ("''", ""),
         "BYTEA": ("'\\x00ff'", b"\0\xff"),
         "DATE": ("'2024-05-01'", date(2024, 5, 1)),
-        "TIMESTAMP": ("'2024-05-01 12:00:00.000001'", datetime(2024, 5, 1, 12, 0, 0, 1)),
+        "TIMESTAMP": ("'2024-05-01 12:00:00.000001'", datetime.fromisoformat("2024-05-01 12:00:00.000001")),
         "TIMESTAMPTZ": ("'2024-05-01 12:00+02'", datetime(2024, 5, 1, 10, tzinfo=UTC)),
         "JSONB": ("'{\"a\": 1}'", '{"a": 1}'),
         "INT[]": ("'{1,NULL}'", [1, None]),
@@ -176,18 +176,18 @@ def test_a_failure_at_any_step_loses_and_repeats_nothing(sql, capture, seen, mon
 
     seen.before = may_fail
     monkeypatch.setattr(Spool, "save", save_or_fail)
-    failures = 0
+    failures = []
     for start in (0, 20, 40):
         sql(f"INSERT INTO t SELECT generate_series({start}, {start + 19})")
-        while True:
+        for _ in range(200):
             try:
                 capture(max_rows=3)
                 break
             except EmberlogError as failure:
-                assert re.search("the power went|is active for PID", str(failure))
-                failures += 1
+                failures.append(str(failure))
     assert seen.rows == [(id, None) for id in range(60)]
-    assert failures > 10
+    assert len(failures) > 10
+    assert all(re.search("the power went|is active for PID", each) for each in failures)
 
 
 def test_the_slot_moves_after_the_checkpoint_and_while_the_table_is_idle(sql, slot, tmp_path):

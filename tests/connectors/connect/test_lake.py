@@ -1,5 +1,4 @@
 import json
-import os
 import random
 import re
 import sys
@@ -33,7 +32,7 @@ def test_every_type_comes_back_as_it_went_in(tmp_path, key):
         "id": 2**53 + 1,
         "unit price.`net`": Decimal("123456789012345678.91"),
         "at": datetime(2024, 5, 1, 12, 0, 0, 1, UTC),
-        "local": datetime(2024, 5, 1, 12),
+        "local": datetime.fromisoformat("2024-05-01 12:00"),
         "day": date(2024, 5, 1),
         "Bytes": b"\0\xff",
         "lines": [{"sku": "é", "count": 1}],
@@ -64,9 +63,19 @@ def test_of_two_writers_of_one_batch_only_one_commits(tmp_path, key):
         stage = late.begin(batch.owner, batch.number, False)
         write(sink, {"id": [1], "n": [2]})
         if files := stage(batch):
-            with pytest.raises(EmberlogError, match="(?i)transaction"):
+            with pytest.raises(EmberlogError, match=r"(?i)transaction"):
                 late.commit(batch.owner, batch.number, files)
     assert delta_rows(tmp_path) == [{"id": 1, "n": 2}]
+
+
+def test_an_append_survives_another_s_commit_and_a_vacuum_removes_a_failed_one(tmp_path):
+    batch, sink = batch_of(pa.table({"id": [1]})), DeltaSink(tmp_path)
+    with sink.open(batch.rows.schema) as writer:
+        _, files = (writer.begin(batch.owner, batch.number, False)(batch) for _ in range(2))
+        write(sink, {"id": [2]}, owner="other")
+        writer.commit(batch.owner, batch.number, files)
+    assert len(DeltaTable(tmp_path).vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)) == 1
+    assert delta_rows(tmp_path) == [{"id": 1}, {"id": 2}]
 
 
 def test_upserts_deletes_and_truncates_leave_what_a_dict_would_hold(tmp_path):
@@ -100,7 +109,7 @@ def test_partitions_and_bounds_lead_a_reader_to_the_right_files(tmp_path):
     found = delta_rows(tmp_path / "t")
     assert [row["name"] for row in found] == [name or None for name in names]
     assert {(row["day"], row["on"]) for row in found} == {(date(2024, 5, 1), True)}
-    assert os.listdir(tmp_path) == ["t"]
+    assert list(tmp_path.iterdir()) == [tmp_path / "t"]
     files = DeltaTable(tmp_path / "t").to_pyarrow_dataset()
     for wanted in (pa.compute.field("id") == 3, pa.compute.field("code") == "d", pa.compute.field("name") == "100%"):
         assert len(list(files.get_fragments(wanted))) == 1
@@ -109,7 +118,7 @@ def test_partitions_and_bounds_lead_a_reader_to_the_right_files(tmp_path):
 
 @pytest.mark.parametrize("key", [None, "id"])
 def test_new_columns_are_added_and_narrower_ones_are_widened(tmp_path, key):
-    sink, at = DeltaSink(tmp_path, key=key), datetime(2024, 5, 1)
+    sink, at = DeltaSink(tmp_path, key=key), datetime.fromisoformat("2024-05-01")
     write(sink, {"id": [1], "old": ["a"], "lines": [[{"sku": "a"}]]})
     write(sink, {"lines": [[{"n": 2, "sku": "b"}]], "id": pa.array([2], pa.int32()), "new": [at]}, number=1)
     assert delta_rows(tmp_path) == [
@@ -162,14 +171,15 @@ def test_parquet_cut_short_between_two_files_shows_no_row_twice(tmp_path, monkey
             if files := [file for start in range(0, 6, size) for file in stage(batch_of(rows[start : start + size]))]:
                 writer.commit("0", 0, files)
 
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(LakeFolder, "rename", lambda self, name, to: rename(self, name, to) if "_" in to else 1 / 0)
+    monkeypatch.setattr(LakeFolder, "rename", lambda self, name, to: rename(self, name, to) if "_" in to else 1 / 0)
+    with pytest.raises(ZeroDivisionError):
         attempt(2)
+    monkeypatch.undo()
     assert pq.read_table(tmp_path)["n"].to_pylist() == [2, 3, 4, 5]
     for size in (3, 1):
         attempt(size)
         assert pq.read_table(tmp_path) == rows
-        assert len(os.listdir(tmp_path)) == 2
+        assert len(list(tmp_path.iterdir())) == 2
 
 
 @pytest.mark.slow
