@@ -33,6 +33,7 @@ BENCHMARKS = {
     "orders": "orders:orders",
     "payments": "payments:payments",
     "capture": "lake:capture",
+    "delta_memory": "lake:delta_memory",
     "delta": "lake:delta",
     "connector": "connector:scan_and_copy",
     "avro_scan": "typed_scans:avro_scan",

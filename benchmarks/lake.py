@@ -9,10 +9,12 @@ from functools import partial
 from pathlib import Path
 
 import psycopg
-import pyarrow.dataset
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import OffsetSpec
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
 from benchmarks import shop
 from benchmarks.results import FLAT, Comparison, in_turns
@@ -33,28 +35,10 @@ _TENTH = "a tenth of the rows"
 
 
 def delta(rig: Rig) -> Iterator[Comparison]:
-    count, some = rig.size(1_000_000, quick=_DISTINCT_ORDERS), shop.orders(_DISTINCT_ORDERS)
+    count, spark = rig.size(1_000_000, quick=_DISTINCT_ORDERS), rig.spark()
     with rig.emberlog() as servers, RegistryThread(Connection(servers.bootstrap)) as registry:
-        ends = {"bootstrap_servers": servers.bootstrap, "registry_url": registry.url}
-
-        def fill(topic: str, orders: int) -> None:
-            values = plain_encoder(Format("avro", ORDER).register(topic, registry.connection)).encode(some)
-            servers.create(topic, shop.PARTITIONS)
-            shop.publish(servers, topic, shop.keyed(some, values) * (orders // _DISTINCT_ORDERS))
-
-        def peak(topic: str, orders: int) -> list[float]:
-            fill(topic, orders)
-            source, sink = {"type": "topic", "topic": topic, **ends}, {"type": "delta", "path": "table"}
-            _, megabytes = _connect(folder := rig.new_folder(), source, sink)
-            assert DeltaTable(folder / "table").count() == orders
-            return [megabytes]
-
-        least = rig.size(500_000, quick=_DISTINCT_ORDERS)
-        sides = peak("many", 10 * least), peak("few", least)
-        yield Comparison("Topic to Delta, peak memory", "MB", *sides, _TENTH, "lower", FLAT)
-
-        fill("orders", count)
-        spark, source = rig.spark(), TopicSource("orders", **ends)
+        _fill(servers, registry, "orders", count)
+        source = TopicSource("orders", bootstrap_servers=servers.bootstrap, registry_url=registry.url)
 
         def ours() -> float:
             folder, started = rig.new_folder(), time.perf_counter()
@@ -71,11 +55,47 @@ def delta(rig: Rig) -> Iterator[Comparison]:
             writer = records.select("key", "value.*").writeStream.format("parquet").trigger(availableNow=True)
             writer.start(str(folder / "files"), checkpointLocation=str(folder / "c")).awaitTermination()
             seconds = time.perf_counter() - started
-            assert pyarrow.dataset.dataset(folder / "files").count_rows() == count
+            assert ds.dataset(folder / "files").count_rows() == count
             return count / seconds
 
         rates = in_turns([ours, theirs], rig.repeats, rig.warm_ups)
         yield Comparison("Topic to Delta", "orders/s", *rates, "Spark's Parquet file sink", "higher", 0.7)
+
+
+def delta_memory(rig: Rig) -> Iterator[Comparison]:
+    least = rig.size(500_000, quick=_DISTINCT_ORDERS)
+    with rig.emberlog() as servers, RegistryThread(Connection(servers.bootstrap)) as registry:
+
+        def appending(count: int) -> list[float]:
+            _fill(servers, registry, topic := f"orders-{count}", count)
+            ends = {"bootstrap_servers": servers.bootstrap, "registry_url": registry.url}
+            source, sink = {"type": "topic", "topic": topic, **ends}, {"type": "delta", "path": "table"}
+            _, megabytes = _connect(folder := rig.new_folder(), source, sink)
+            assert DeltaTable(folder / "table").count() == count
+            return [megabytes]
+
+        yield Comparison("Delta append, peak memory", "MB", *map(appending, (10 * least, least)), _TENTH, "lower", FLAT)
+
+    def upserting(count: int) -> list[float]:
+        """One batch's keys are spread over every file of the table."""
+        folder = rig.new_folder()
+        for first in range(0, count, least // 5):
+            ids = pa.array(range(first, first + least // 5))
+            write_deltalake(folder / "table", pa.table({"id": ids, "note": ids.cast(pa.string())}), mode="append")
+        (folder / "new.csv").write_text("id,note\n" + "".join(f"{id},new\n" for id in range(0, count, count // 10_000)))
+        source = {"type": "folder", "path": ".", "glob": "*.csv", "format": "csv", "schema": "id long, note string"}
+        _, megabytes = _connect(folder, source, {"type": "delta", "path": "table", "key": "id"})
+        assert DeltaTable(folder / "table").to_pyarrow_dataset().count_rows(pc.field("note") == "new") == 10_000
+        return [megabytes]
+
+    yield Comparison("Delta upsert, peak memory", "MB", *map(upserting, (10 * least, least)), _TENTH, "lower", FLAT)
+
+
+def _fill(servers: Servers, registry: RegistryThread, topic: str, count: int) -> None:
+    some = shop.orders(_DISTINCT_ORDERS)
+    values = plain_encoder(Format("avro", ORDER).register(topic, registry.connection)).encode(some)
+    servers.create(topic, shop.PARTITIONS)
+    shop.publish(servers, topic, shop.keyed(some, values) * (count // _DISTINCT_ORDERS))
 
 
 def capture(rig: Rig) -> Iterator[Comparison]:

@@ -65,6 +65,19 @@ def execute(url, statement):
         return result.fetchall() if result.description else None
 
 
+def write_connectors(folder, url):
+    ends = {
+        "capture": (
+            f'type = "capture", url = "{url}", table = "accounts", max_rows = 50',
+            'type = "topic", topic = "changes"',
+        ),
+        "delta": (VALID, 'type = "delta", path = "lake", key = "id", partition_by = "zone"'),
+        "table": (VALID, f'type = "table", url = "{url}", table = "copy", key = "id"'),
+    }
+    for name, (source, sink) in ends.items():
+        (folder / f"{name}.toml").write_text(f"max_restarts = 100\nsource = {{ {source} }}\nsink = {{ {sink} }}")
+
+
 def crash(url):
     """When one of its processes is killed, the server ends every session, and recovers from its log."""
     with closing(psycopg.connect(url)) as session:
@@ -82,20 +95,11 @@ def test_both_tables_end_equal_to_the_source_s_valid_rows(tmp_path):
         scratch = stack.enter_context(TemporaryDirectory())  # short, because Spark puts Unix sockets in it
         variables = {"EMBERLOG_BOOTSTRAP_SERVERS": broker.address, "EMBERLOG_REGISTRY_URL": registry.url}
         variables |= {"TMPDIR": scratch, "JDK_JAVA_OPTIONS": QUICK_JVM, "EMBERLOG_BUCKETS": "2"}
-        ends = {
-            "capture": (
-                f'type = "capture", url = "{url}", table = "accounts", max_rows = 50',
-                'type = "topic", topic = "changes"',
-            ),
-            "delta": (VALID, 'type = "delta", path = "lake", key = "id", partition_by = "zone"'),
-            "table": (VALID, f'type = "table", url = "{url}", table = "copy", key = "id"'),
-        }
-        for name, (source, sink) in ends.items():
-            (tmp_path / f"{name}.toml").write_text(f"max_restarts = 100\nsource = {{ {source} }}\nsink = {{ {sink} }}")
+        write_connectors(tmp_path, url)
         running, sql = {}, partial(execute, url)
 
         def start(name):
-            arguments = ["connect", f"{name}.toml"] if name in ends else ["submit", capture_job.__file__]
+            arguments = ["submit", capture_job.__file__] if name == "validator" else ["connect", f"{name}.toml"]
             running[name] = stack.enter_context(Family([*EMBERLOG, *arguments], tmp_path, **variables))
 
         def eventually(condition):
