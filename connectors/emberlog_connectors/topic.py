@@ -112,6 +112,13 @@ class TopicSource(TopicEnd):
         schema = pa.schema(kind if pa.types.is_struct(kind) else [("value", kind)])
         if value.envelope:
             schema = pa.schema([each for each in schema if each.name not in (CHANGE, BEFORE)])
+
+        def has_new_columns() -> bool:
+            """A writer registers a schema before it uses it, so no record of a planned batch has a later one."""
+            if not (value.envelope and self.schema is None):
+                return False
+            return bool({*self._format().resolve([self.topic], connection).arrow_type().names} - {*kind.names})
+
         return OpenedSource(
             f"the topic {self.topic}",
             schema,
@@ -120,6 +127,7 @@ class TopicSource(TopicEnd):
             keeps_rows=True,
             news=DroppedData([(self.topic, key), (self.topic, value)], connection).warnings,
             has_truncates=value.envelope,
+            has_new_columns=has_new_columns,
             stream_with_headers=partial(
                 _stream, options=options | {"includeHeaders": "true"}, are_changes=value.envelope
             ),

@@ -72,7 +72,7 @@ def write_connectors(folder, url):
             'type = "topic", topic = "changes"',
         ),
         "delta": (VALID, 'type = "delta", path = "lake", key = "id", partition_by = "zone"'),
-        "table": (VALID, f'type = "table", url = "{url}", table = "copy", key = "id"'),
+        "table": (VALID, f'type = "table", url = "{url}", table = "copy", key = "id", add_columns = true'),
     }
     for name, (source, sink) in ends.items():
         (folder / f"{name}.toml").write_text(f"max_restarts = 100\nsource = {{ {source} }}\nsink = {{ {sink} }}")
@@ -151,6 +151,7 @@ def test_both_tables_end_equal_to_the_source_s_valid_rows(tmp_path):
         enough.set()
         for writer in writers:
             writer.result()
+        sql("ALTER TABLE accounts ADD added INT; UPDATE accounts SET added = id WHERE id % 2 = 0")
         sql(f"INSERT INTO accounts VALUES ({IDS + 1}, 'z', -1), ({IDS + 2}, 'z', 1)")
         eventually(lambda: all(rows and rows[-1][0] == IDS + 2 for rows in copies()))
 

@@ -165,6 +165,7 @@ class OpenedSource(NamedTuple):
     news: Callable[[], list[str]] = list  # is asked every second while the connector runs, for further warnings
     has_truncates: bool = False
     stream_with_headers: Callable[[SparkSession], DataFrame] | None = None  # for a sink that says `_keeps_headers`
+    has_new_columns: Callable[[], bool] = bool  # is asked before each batch. If so, the source is opened again
 
 
 class ConnectorSource(Protocol):

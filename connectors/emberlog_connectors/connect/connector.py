@@ -6,6 +6,7 @@ import dataclasses
 import difflib
 import os
 import re
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
@@ -17,7 +18,7 @@ import msgspec
 
 import emberlog_connectors
 from emberlog_common import defaults
-from emberlog_common.errors import DefinitionError
+from emberlog_common.errors import DefinitionError, JobError
 from emberlog_common.signals import stop_requests
 from emberlog_common.toml import read_toml
 from emberlog_connectors.capture.source import CaptureSource, open_capture
@@ -46,6 +47,10 @@ if TYPE_CHECKING:
 
 # Each names a public class, such as `TableSink`, whose module is imported only when a file asks for it.
 _TYPES = {"source": ("folder", "table", "topic", "capture"), "sink": ("parquet", "table", "search", "topic", "delta")}
+
+
+class _NewColumnsError(Exception):
+    """The batch in hand has not been written, and must be read again with the source's newer schema."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,12 @@ class Connector:
         require_spark()
         require_driver(spark, "a connector", "its sink runs in the driver's own Python process")
         with (monitor := ConnectorMonitor(self)).serving():
-            interrupted = self._run(monitor, once, spark)
+            while True:
+                try:
+                    interrupted = self._run(monitor, once, spark)
+                    break
+                except _NewColumnsError:
+                    monitor.say("the source has new columns, so it starts again with them")
         if once and interrupted:
             raise KeyboardInterrupt
 
@@ -167,17 +177,27 @@ class Connector:
     ) -> bool:
         from emberlog_connectors.spark.running import Supervised, supervise
 
+        outdated = threading.Event()
         with stop_requests() as stop:
             rows, shaping = self._rows(source, spark or self._session(folder)), self._shaping(source)
             shaping.apply(rows)  # which names a mistake
 
             @noting_final_errors()
             def deliver(batch: DataFrame, number: int) -> None:
+                if source.has_new_columns():
+                    outdated.set()
+                    raise JobError("the source has new columns")
                 shaping.deliver(batch, partial(delivery.take, number=number), partial(delivery, number=number))
 
             query = Supervised(self.name, self._starter(rows, deliver, folder, once), self.max_restarts)
             monitor.watch(query, delivery)
-            supervise([query], stop, lambda: monitor.warn(source.news()))
+            try:
+                supervise([query], stop, lambda: monitor.warn(source.news()))
+            except JobError:
+                if not outdated.is_set():
+                    raise
+                if not stop.is_set():
+                    raise _NewColumnsError from None
         monitor.warn([] if stop.is_set() else source.news())  # a short run may end before it is asked
         return stop.is_set()
 
