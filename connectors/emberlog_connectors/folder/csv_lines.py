@@ -75,6 +75,10 @@ class CsvFile(Lines):
         self.blank = (
             rf'^[ \t\r]*$|^(?: *(?:"")? *{mark})+ *(?:"")? *$|^\x1a$'  # a spreadsheet saves an empty row as ,,,
         )
+        number = rf'{mark}[-\d.," ]*'
+        self._totals = (
+            rf'(?i)^"?(grand |sub-?)?totals?:?"?({number})*{mark}("")?({number})*$'  # with a gap, unlike data
+        )
         pad = " *+" * is_padded
         cell = rf'{pad}(?:"(?:[^"]++|"")*+"{pad}|(?!")[^{mark}\n]*+)'
         self._record = re.compile(rf"{cell}(?:{mark}{cell})*+\r?(?:\n|\Z)".encode())
@@ -123,6 +127,8 @@ class CsvFile(Lines):
             padding = re.compile(rb'("(?:[^"]|"")*")|(?:^|(?<=%s)) +| +(?=%s|$)' % (mark, mark))
             records = pa.array([padding.sub(rb"\1", each) for each in records.to_pylist()], pa.binary())
         values, errors = CsvDecoder(struct_of(self._fields), self._delimiter, tidy=self._tidy).decode(records)
+        if self._header is not None:
+            errors = pc.if_else(pc.match_substring_regex(records, self._totals), "it is a row of totals", errors)
         columns = dict(zip(values.type.names, values.flatten(), strict=True))
         return pa.StructArray.from_arrays([columns[name] for name in self.type.names], fields=list(self.type)), errors
 

@@ -249,3 +249,8 @@ def test_a_line_beyond_the_limit_is_named(tmp_path, log, monkeypatch):
     append(tmp_path / "a.log", "x" * 2**20 + "\n")
     with pytest.raises(EmberlogError, match=r"a\.log has a line of more than 1 MiB"):
         log.values()
+
+
+def test_a_row_of_totals_is_not_taken_for_data(tmp_path):
+    files = saved(tmp_path, CLEAN + "Total,Oil,1\nTotal,,7.75\n")
+    assert (files.values(), files.bad) == (["a", "b", "c", "Total"], [("a.csv:6", "it is a row of totals")])
