@@ -39,6 +39,8 @@ class CsvLines(Lines):
             places = _places(columns, header.names)
             if (found := sum(map(bool, places.values()))) == len(columns) and header.separator.isascii():
                 own = b"".join(lines[header.lines.start : header.lines.stop])
+                if b"\0" in own:  # names in UTF-16 match too, since only their letters count
+                    raise UnreadableFile(_not_text(head))
                 if is_all or own.count(b'"') % 2 == 0 or header.lines.stop < len(lines):
                     return self._file(header, places, own), start + sum(map(len, lines[: header.lines.stop]))
             if any(map(str.strip, header.names)) and found > nearest[0]:

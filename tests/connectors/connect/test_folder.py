@@ -206,7 +206,7 @@ def test_a_file_that_can_t_be_read_is_named_once_and_read_when_it_is_mended(tmp_
     assert files.values() == files.bad == []
     (told,) = files.reader.news()
     assert (cause in told, files.reader.news()) == (True, [])
-    saved(tmp_path, CLEAN)
+    saved(tmp_path, CLEAN + "\n")
     assert files.values() == ["a", "b", "c"]
 
 

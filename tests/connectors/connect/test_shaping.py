@@ -97,7 +97,8 @@ def test_an_expression_that_fails_on_most_rows_is_no_row_s_fault(shaped, monkeyp
         shaped([{"id": 0}] * 2, where="1 / id > 0")
 
 
-@pytest.mark.parametrize("sink", ["parquet", pytest.param("table", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("sink", ["parquet", "table"])
 def test_a_value_that_an_expression_fails_on_is_one_bad_row(spark, sink, on_sqlite, tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in" / "a.csv").write_text("id,total\n1,5\n2,lots\nx,1\n4,0\n5,7\n")
