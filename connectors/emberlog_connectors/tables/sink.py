@@ -7,9 +7,10 @@ not judge that batch again.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,13 @@ from emberlog_connectors.connect.batch import KEY, ConnectorBatch, Names, WriteB
 from emberlog_connectors.connect.disk import whole_file
 from emberlog_connectors.tables.database import SqlDatabase
 from emberlog_connectors.tables.definition import checked_table, prepared_table
-from emberlog_connectors.tables.faults import is_the_row_s_fault
+from emberlog_connectors.tables.transaction import BatchTransaction
 from emberlog_connectors.tables.values import bound_values, misfits
 
 MEMO_VERSION = 1
 
 _Change = tuple[bool, dict[str, Any]]  # whether it is a delete, and the statement's parameters
+_Attempt = Callable[[list[_Change]], str | None]  # applies all of the changes, or else none and returns why
 
 
 @dataclass(frozen=True)
@@ -88,12 +90,15 @@ class _TableWriter:
         digest = hashlib.sha256(msgspec.json.encode([batch.owner, batch.number, changes], enc_hook=str)).hexdigest()
         memo = self._memo or _read_memo(batch.memo)
         with self._database.connect() as connection, connection.begin():
-            if self._database.kind == "sqlite":  # its driver would begin no transaction for a savepoint
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            transaction = BatchTransaction(self._database, connection)
+
+            def attempt(some: list[_Change]) -> str | None:
+                return transaction.attempt(partial(self._apply, connection, some))
+
             if batch.truncates:
-                connection.execute(self._table.delete())
-            if not (memo and memo.digest == digest and self._repeat(connection, changes, memo)):
-                memo = _Memo(MEMO_VERSION, digest, self._judge(connection, changes, list(changes)))
+                transaction.do(partial(connection.execute, self._table.delete()))
+            if not (memo and memo.digest == digest and self._repeat(attempt, changes, memo)):
+                memo = _Memo(MEMO_VERSION, digest, _judge(attempt, changes, list(changes)))
                 if memo.refused:  # the table may have been altered so that no row could fit
                     checked_table(self._database, connection, list(self._types), self._key)
                 if batch.memo:
@@ -119,44 +124,21 @@ class _TableWriter:
         rows = islice(enumerate(zip(*values.values(), strict=True)), first, None)
         return {at: (deleted[at], dict(zip(marks, row, strict=True))) for at, row in rows if at not in batch.refused}
 
-    def _judge(self, connection: sa.Connection, changes: dict[int, _Change], rows: list[int]) -> dict[int, str]:
-        """Applies the good rows, and returns the others. One bad row fails its savepoint, so halving finds it."""
-        if (reason := self._attempt(connection, [changes[row] for row in rows])) is None:
-            return {}
-        if len(rows) <= 1:
-            return dict.fromkeys(rows, reason)
-        half = len(rows) // 2
-        return self._judge(connection, changes, rows[:half]) | self._judge(connection, changes, rows[half:])
-
-    def _repeat(self, connection: sa.Connection, changes: dict[int, _Change], memo: _Memo) -> bool:
+    def _repeat(self, attempt: _Attempt, changes: dict[int, _Change], memo: _Memo) -> bool:
         """If the table lacks the batch, its good changes apply. If it has it, each key's last one changes nothing."""
         good = [change for row, change in changes.items() if row not in memo.refused]
         last = {tuple(change[1][self._marks[name].key] for name in self._key): change for change in good}
-        return self._attempt(connection, good) is None or self._attempt(connection, list(last.values())) is None
+        return attempt(good) is None or attempt(list(last.values())) is None
 
-    def _attempt(self, connection: sa.Connection, changes: list[_Change]) -> str | None:
-        """Applies all of the changes, or else none and returns why."""
-        savepoint = connection.begin_nested()
-        try:
-            for is_delete, run in groupby(changes, lambda change: change[0]):
-                self._execute(connection, is_delete, [parameters for _, parameters in run])
-            if self._database.kind == "postgresql":  # a deferred one would fail the commit, and name no row
-                connection.exec_driver_sql("SET CONSTRAINTS ALL IMMEDIATE")
-        except (sa.exc.StatementError, OverflowError) as failure:
-            if not is_the_row_s_fault(failure, self._database.kind):
-                raise
-            savepoint.rollback()
-            return self._database.cause(failure)
-        savepoint.commit()
-        return None
-
-    def _execute(self, connection: sa.Connection, is_delete: bool, rows: list[dict[str, Any]]) -> None:
-        if is_delete or self._upsert is not None:
-            connection.execute(self._delete if is_delete else self._upsert, rows)
-            return
-        for row in rows:
-            if not connection.execute(self._update, row).rowcount:
-                connection.execute(self._insert, row)
+    def _apply(self, connection: sa.Connection, changes: list[_Change]) -> None:
+        for is_delete, run in groupby(changes, lambda change: change[0]):
+            rows = [parameters for _, parameters in run]
+            if is_delete or self._upsert is not None:
+                connection.execute(self._delete if is_delete else self._upsert, rows)
+                continue
+            for row in rows:
+                if not connection.execute(self._update, row).rowcount:
+                    connection.execute(self._insert, row)
 
     def _upsert_for(self, table: sa.Table, updated: list[str]) -> Any:
         """Returns the one statement that inserts or updates a row, or None if the table allows of none."""
@@ -174,6 +156,15 @@ class _TableWriter:
             insert = dialect.insert(self._table).values(self._marks)
             return insert.on_conflict_do_update(index_elements=self._key, set_={n: insert.excluded[n] for n in updated})
         return None
+
+
+def _judge(attempt: _Attempt, changes: dict[int, _Change], rows: list[int]) -> dict[int, str]:
+    """Applies the good rows, and returns the others. One bad row fails its attempt, so halving finds it."""
+    if (reason := attempt([changes[row] for row in rows])) is None:
+        return {}
+    if len(rows) <= 1:
+        return dict.fromkeys(rows, reason)
+    return _judge(attempt, changes, rows[: len(rows) // 2]) | _judge(attempt, changes, rows[len(rows) // 2 :])
 
 
 def _read_memo(path: Path | None) -> _Memo | None:

@@ -24,7 +24,7 @@ TABLE = 'type = "table", table = "t", url = '
         ("oops", FOLDER, PARQUET, "line 1"),
         ("name = '../up'", FOLDER, PARQUET, "a name is 1 to 100 letters"),
         ("poll_seconds = nan", FOLDER, PARQUET, "poll_seconds must be"),
-        ("checkpoint = 's3://b/c'", FOLDER, PARQUET, "the checkpoint must be a folder on a local or mounted disk"),
+        ("checkpoint = 's3://b/c'", FOLDER, PARQUET, "is a URL, so set dead_letters"),
         ("", f"{FOLDER}, max_rows = 'many'", PARQUET, "source.max_rows: Expected `int`"),
         ("", f"{FOLDER}, max_rows = 0", PARQUET, "max_rows must be at least 1"),
         ("", f"{FOLDER}, pattern = '*.csv'", PARQUET, "glob chooses the files"),

@@ -63,6 +63,12 @@ def test_a_batch_that_was_judged_and_never_committed_is_written(sql, tmp_path):
         assert sql("SELECT * FROM t") == [(1, 2)]
 
 
+def test_a_constraint_that_ends_sqlite_s_transaction_costs_no_other_row(on_sqlite):
+    on_sqlite("CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER NOT NULL ON CONFLICT ROLLBACK)")
+    assert list(write(on_sqlite, {"id": [1, 2, 3, 4], "n": [1, None, 3, None]})) == [1, 3]
+    assert on_sqlite("SELECT id FROM t") == [(1,), (3,)]
+
+
 @pytest.mark.parametrize("kind", [pa.float32(), pa.float64(), pa.string()], ids=str)
 def test_no_number_is_rounded(sql, kind):
     sql("CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER, price NUMERIC(9, 2))")
