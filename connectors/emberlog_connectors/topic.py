@@ -7,8 +7,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,6 +23,8 @@ from emberlog_connectors.avro import AvroError
 from emberlog_connectors.connect.batch import (
     DELETED,
     ERROR,
+    EVERY_KEY,
+    HEADERS,
     KEY,
     ORIGIN,
     RAW,
@@ -35,8 +39,10 @@ from emberlog_connectors.credentials import connection_options
 from emberlog_connectors.dropped_data import DroppedData
 from emberlog_connectors.errors import BadDataError
 from emberlog_connectors.formats import Encoder, Format
+from emberlog_connectors.formats.envelope import BEFORE, CHANGE, DELETE, TRUNCATE
 from emberlog_connectors.formats.json_text import to_json
 from emberlog_connectors.formats.scalars import to_text
+from emberlog_connectors.framed.headers import without_frames
 from emberlog_connectors.source import loss
 
 if TYPE_CHECKING:
@@ -95,7 +101,7 @@ class TopicSource(TopicEnd):
             "kafka.group.id": connector,
             "badRecordColumn": "bad",
             "key.format": self.key_format,
-            "value.format": value.kind,
+            "value.format": value.name,
             **loss.job_options(),
         }
         if value.record_name:
@@ -104,14 +110,31 @@ class TopicSource(TopicEnd):
             options["value.schema"] = value.schema if isinstance(value.schema, str) else json.dumps(value.schema)
         kind = value.arrow_type()
         schema = pa.schema(kind if pa.types.is_struct(kind) else [("value", kind)])
-        identity = f"the topic {self.topic}"
-        news = DroppedData([(self.topic, key), (self.topic, value)], connection).warnings
+        if value.envelope:
+            schema = pa.schema([each for each in schema if each.name not in (CHANGE, BEFORE)])
+
+        def has_new_columns() -> bool:
+            """A writer registers a schema before it uses it, so no record of a planned batch has a later one."""
+            if not (value.envelope and self.schema is None):
+                return False
+            return bool({*self._format().resolve([self.topic], connection).arrow_type().names} - {*kind.names})
+
         return OpenedSource(
-            identity, schema, lambda spark: _stream(spark, options), has_tombstones=True, keeps_rows=True, news=news
+            f"the topic {self.topic}",
+            schema,
+            partial(_stream, options=options, are_changes=value.envelope),
+            has_tombstones=True,
+            keeps_rows=True,
+            news=DroppedData([(self.topic, key), (self.topic, value)], connection).warnings,
+            has_truncates=value.envelope,
+            has_new_columns=has_new_columns,
+            stream_with_headers=partial(
+                _stream, options=options | {"includeHeaders": "true"}, are_changes=value.envelope
+            ),
         )
 
 
-def _stream(spark: SparkSession, options: dict[str, str]) -> DataFrame:
+def _stream(spark: SparkSession, options: dict[str, str], are_changes: bool) -> DataFrame:
     from pyspark.sql import functions as F
 
     records = spark.readStream.format("emberlog").options(**options).load()
@@ -119,14 +142,20 @@ def _stream(spark: SparkSession, options: dict[str, str]) -> DataFrame:
     key = F.to_json("key") if is_struct["key"] else F.col("key").cast("string")
     origin, is_tombstone = F.concat_ws("/", "topic", "partition", "offset"), F.col("value").isNull()
     keyless = F.when(is_tombstone & key.isNull(), "it has neither a key nor a value")
-    return records.select(
+    rows = records.select(
         "value.*" if is_struct["value"] else "value",
         F.coalesce(key, origin).alias(KEY),
         is_tombstone.alias(DELETED),
         origin.alias(ORIGIN),
         F.coalesce("bad.reason", keyless).alias(ERROR),
         F.lit(None).cast("binary").alias(RAW),
+        *([F.col("headers").alias(HEADERS)] if "includeHeaders" in options else []),
     )
+    if not are_changes:
+        return rows
+    key = F.when(F.col(CHANGE) == TRUNCATE, EVERY_KEY).otherwise(F.col(KEY))
+    is_deleted = F.coalesce(F.col(CHANGE).isin(DELETE, TRUNCATE), F.col(DELETED))
+    return rows.withColumns({KEY: key, DELETED: is_deleted}).drop(CHANGE, BEFORE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +174,7 @@ class TopicSink(TopicEnd):
     """
 
     key: Names = None
+    _keeps_headers: ClassVar[bool] = True
 
     @contextmanager
     def open(self, schema: pa.Schema) -> Iterator[WriteBatch]:
@@ -165,10 +195,16 @@ class TopicSink(TopicEnd):
                 batch.refused.setdefault(row, "its value is null, and would be taken for a tombstone")
             parts = batch.key_columns(key)
             keys = to_json(pa.StructArray.from_arrays(parts, key), None) if parts[1:] else to_text(parts[0])
+            batch.refused |= dict.fromkeys(batch.truncates, "it is a truncate, which only an envelope can hold")
+            records = pa.record_batch({"key": keys, "value": values})
             sizes = pc.add(*(pc.binary_length(each).fill_null(0) for each in (keys, values)))
+            if batch.headers is not None:
+                # A header that names a schema is true only of bytes that are copied as they are.
+                stale = ["key"] * (key != [KEY] or not is_bare) + ["value"] * (self.format != "bytes")
+                records = records.append_column("headers", headers := without_frames(stale, batch.headers))
+                sizes = pc.add(sizes, _sizes_of(headers))
             for row in pc.indices_nonzero(pc.greater(sizes, MAX_RECORD_BYTES)).to_pylist():
                 batch.refused[row] = f"its record is larger than {MAX_RECORD_BYTES:,} bytes"
-            records = pa.record_batch({"key": keys, "value": values})
             if batch.refused:
                 records = records.filter([row not in batch.refused for row in range(len(records))])
             self._commit(connection, SinkBatch(f"emberlog-connect-{batch.owner}", run, batch.number, False), records)
@@ -196,6 +232,12 @@ class TopicSink(TopicEnd):
                 raise
             attempts = [transaction.attempt._replace(record_count=count)] if transaction.attempt else []
             refuse_stale_checkpoint(batch, sink.commit(attempts))
+
+
+def _sizes_of(headers: pa.ListArray) -> pa.Array:
+    sizes = pc.add(*(pc.binary_length(each).fill_null(0) for each in headers.flatten().flatten()))
+    rows = pc.list_parent_indices(headers).to_numpy()
+    return pa.array(np.bincount(rows, sizes.to_numpy(), len(headers)).astype(np.int64))
 
 
 def _encoded(encoder: Encoder, values: pa.Array, first: int, refused: dict[int, str]) -> pa.Array:

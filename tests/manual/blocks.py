@@ -22,6 +22,7 @@ ROWS = [
     # Run in this folder
     ("README", "test_the_first_job", ["class Embargo"]),
     ("broker", "test_starting_a_broker", ["emberlog broker"]),
+    ("capture", "test_a_table_s_changes_reach_the_lake", ["CaptureSource", "class NotOverdrawn"]),
     ("commands", "test_producing_and_consuming", ["emberlog topic create", '{"topic"']),
     ("contracts", "test_a_contract", ["register_schema", "CelExecutor", "App(", "Harness("]),
     ("data-source", "test_copying_and_skipping", ["import emberlog", "emberlog.table"]),
@@ -34,6 +35,7 @@ ROWS = [
     ("formats", "test_typed_columns", ["schema.registry.url", "key.format"]),
     ("groups", "test_a_consumer", ["Consumer("]),
     ("http", "test_a_secured_registry", ["emberlog passwd"]),
+    ("lake", "test_files_to_a_delta_table", ["DeltaSink"]),
     ("notebooks", "test_an_app_in_the_background", ["app.start()"]),
     ("operations", "test_a_secured_stack", ["emberlog passwd"]),
     ("operations", "test_a_cluster_on_one_machine", ["emberlog up --brokers"]),
@@ -55,6 +57,7 @@ ROWS = [
     ("waiting", "test_the_manuals_commands_list_and_decide", ["emberlog waiting"]),
     ("clients", "test_the_pages_file_and_program_work", ["bootstrap.servers=", "import emberlog"]),
     ("clients", "test_the_order_job_needs_only_the_documented_rights", ["allow orders", "allow loader", "allow regi"]),
+    ("connectors", "test_the_page_s_shaping", ["explode ="]),
     ("connectors", "test_the_sample_file_and_the_page_s_example", ["emberlog connect", "TableSource", '{"version"']),
     ("console", "test_the_documented_rights_show_every_page", ["describe-configs", "_emberlog_redriven_"]),
     ("console", "test_the_manuals_snippet_prints_an_address", ["LocalStack"]),

@@ -18,6 +18,7 @@ from tests.support.waiting import free_port, wait_for
 
 INSTALLED = Path(__file__).parents[2] / ".tools" / "servers"
 POSTGRES_PASSWORD = "s3cret-Pa55word"
+MYSQL_PASSWORD = "s3cret-My-Pa55word"
 
 _MISSING = "{} is not installed: run scripts/install-test-servers"
 
@@ -77,7 +78,29 @@ def opensearch():
 
 
 @contextmanager
-def postgres():
+def mysql():
+    """Gives SQLAlchemy's URL, with a password."""
+    if not (INSTALLED / "bin" / "mysqld").exists():
+        pytest.fail(_MISSING.format("MySQL"), pytrace=False)
+    with _folder() as folder:
+        installed, port = _readable(folder), free_port()
+        (folder / "first.sql").write_text(
+            f"CREATE USER shop IDENTIFIED BY '{MYSQL_PASSWORD}';\nGRANT ALL ON *.* TO shop;\nCREATE DATABASE shop;\n"
+        )
+        _give_away(folder, folder / "first.sql")
+        program = [installed / "bin" / "mysqld", "--no-defaults", f"--basedir={installed}", f"--datadir={folder}/data"]
+        program += ["--skip-log-bin", "--performance-schema=OFF", "--innodb-redo-log-capacity=8M"]
+        program += ["--innodb-flush-method=nosync", "--innodb-doublewrite=OFF", "--innodb-use-native-aio=OFF"]
+        subprocess.run([*program, "--initialize-insecure"], cwd=folder, check=True, capture_output=True, **_user())
+        serve = [*program, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket", "--mysqlx=OFF"]
+        serve += [f"--init-file={folder}/first.sql"]
+        serve += ["--default-time-zone=+05:45", "--sql-mode=", "--character-set-server=latin1"]  # none may matter
+        with _running(serve, folder, lambda: "ready for conn" in (folder / "output").read_text(), signal.SIGKILL, {}):
+            yield f"mysql+pymysql://shop:{MYSQL_PASSWORD}@127.0.0.1:{port}/shop"
+
+
+@contextmanager
+def postgres(wal_level="logical"):
     """Gives SQLAlchemy's URL, with a password."""
     with _folder() as folder:
         programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
@@ -91,6 +114,7 @@ def postgres():
         subprocess.run(create, cwd=folder, check=True, stdout=subprocess.DEVNULL, **_user())
         serve = [programs / "postgres", "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
         serve += ["-c", "timezone=Asia/Kathmandu"]  # nothing may depend on it
+        serve += ["-c", f"wal_level={wal_level}", "-c", "max_replication_slots=100"]
         with _running(serve, folder, lambda: "ready to accept" in (folder / "output").read_text(), signal.SIGQUIT, {}):
             yield f"postgresql+psycopg://shop:{POSTGRES_PASSWORD}@127.0.0.1:{port}/postgres"
 
