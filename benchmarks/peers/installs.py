@@ -41,6 +41,6 @@ def _installed(name: str, *commands: Sequence[object]) -> Path:
 
 
 if __name__ == "__main__":
-    for profile in ("kafka", "spark-connector", "spark-avro", "spark-protobuf"):
+    for profile in ("kafka", "mirror-maker", "spark-connector", "spark-avro", "spark-protobuf"):
         jars(profile)
     print(release(), quix_python(), sep="\n")

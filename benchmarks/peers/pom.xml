@@ -61,6 +61,21 @@
     </profile>
 
     <profile>
+      <!-- MirrorMaker 2, which also needs the jars of the profile above. -->
+      <id>mirror-maker</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-mirror</artifactId>
+          <version>${kafka.version}</version>
+        </dependency>
+      </dependencies>
+      <properties>
+        <includeArtifactIds>connect-mirror,connect-mirror-client</includeArtifactIds>
+      </properties>
+    </profile>
+
+    <profile>
       <!-- Only the jars that PySpark lacks. -->
       <id>spark-connector</id>
       <dependencies>

@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 import typer
 
 from emberlog.cli import options
-from emberlog.cli.admin import access, backup, cluster, damage, topics
+from emberlog.cli.admin import access, backup, cluster, damage, mirror, topics
 from emberlog.cli.data import dlq, records, schema, sql
 from emberlog.cli.run import jobs, servers, waiting
 from emberlog_common.errors import EmberlogError
@@ -43,6 +43,7 @@ def build() -> typer.Typer:
     app.command()(jobs.data_docs)
     app.command()(backup.backup)
     app.command()(backup.restore)
+    app.command()(mirror.mirror)
     app.command()(damage.verify)
     app.command()(damage.give_up)
     app.command()(access.passwd)

@@ -143,8 +143,8 @@ class RegistryClient:
         referenced = self._referenced(found, contexts.context_of(found.subject or subject))
         return RegisteredSchema(found.as_schema(), referenced, subject, found.version or 0, found.id or 0, found.guid)
 
-    def subjects(self) -> list[str]:
-        return list(self._call("GET", "/subjects"))
+    def subjects(self, *, deleted: bool = False) -> list[str]:
+        return list(self._call("GET", "/subjects?deleted=true" if deleted else "/subjects"))
 
     def versions(self, subject: str, *, deleted: bool = False) -> list[int]:
         """Oldest first. With `deleted`, soft-deleted versions are listed too."""
@@ -161,6 +161,27 @@ class RegistryClient:
 
     def set_compatibility(self, level: str, subject: str | None = None) -> None:
         self._call("PUT", _config_path(subject), {"compatibility": level})
+
+    def config(self, subject: str | None = None) -> dict[str, Any]:
+        """The registry's settings, or those that a subject has of its own."""
+        try:
+            return dict(self._call("GET", _config_path(subject)))
+        except NotFoundError:
+            return {}
+
+    def set_config(self, settings: dict[str, Any], subject: str | None = None) -> None:
+        self._call("PUT", _config_path(subject), settings)
+
+    def mode(self) -> str:
+        return str(self._call("GET", "/mode")["mode"])
+
+    def set_mode(self, mode: str) -> None:
+        self._call("PUT", "/mode?force=true", {"mode": mode})
+
+    def import_version(self, found: RegisteredSchema) -> None:
+        """Stores another registry's version with its id and number, which takes the mode IMPORT."""
+        body = found.source.fields() | {"id": found.id, "version": found.version, "guid": found.guid}
+        self._call("POST", f"/subjects/{_escaped(found.subject)}/versions", body)
 
     def _referenced(self, schema: SchemaFields, context: str, serialized: bool = False) -> dict[str, str]:
         """Where two references share a name, the nearer one counts."""

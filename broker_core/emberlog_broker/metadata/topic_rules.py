@@ -6,8 +6,12 @@ from typing import Any
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.metadata.topics import Topic
 from emberlog_broker.settings.resolution import BrokerSettings
+from emberlog_common.kafka.protocol.extensions import CUT_OVER, MIRROR_SOURCE
 from emberlog_common.kafka.records.compression import Compression
 from emberlog_common.kafka.records.validation import BatchRules
+
+# A mirror keeps its source's timestamps, and loses old records only when the source does.
+_WHILE_MIRRORED = {"message.timestamp.type": "CreateTime", "retention.ms": -1, "retention.bytes": -1}
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,9 @@ class TopicRules:
     @classmethod
     def of(cls, topic: Topic, settings: BrokerSettings) -> "TopicRules":
         values = settings.for_topic(topic.configs)
+        mirror_source = None if values[MIRROR_SOURCE] in ("", CUT_OVER) else values[MIRROR_SOURCE]
+        if mirror_source:
+            values |= _WHILE_MIRRORED
         codec = values["compression.type"]
         batches = BatchRules(
             compacted="compact" in values["cleanup.policy"],
@@ -27,6 +34,7 @@ class TopicRules:
             log_append_time=values["message.timestamp.type"] == "LogAppendTime",
             timestamp_before_max_ms=values["message.timestamp.before.max.ms"],
             timestamp_after_max_ms=values["message.timestamp.after.max.ms"],
+            mirror_source=mirror_source,
         )
         return cls(_log_config(values), batches)
 

@@ -133,6 +133,11 @@ class Partition:
             self._raise_watermark()
         return appended
 
+    def restart_at(self, offset: int) -> None:
+        """Drops all records, and goes on from `offset`. Followers do the same when they learn of the new start."""
+        self.log.restart_at(offset)
+        self._notify()
+
     async def committed(self, offset: int, timeout_ms: int = 30_000) -> None:
         await self._within(
             timeout_ms, lambda: (self._last_watermark if self.closed else self.log.high_watermark) > offset

@@ -27,6 +27,7 @@ _EFFECTIVE = (
     Setting("min.cleanable.dirty.ratio", "double", 0.5, "The uncompacted share that starts a compaction.", 0, 1),
     Setting("min.compaction.lag.ms", "long", 0, "How long a record is safe from compaction.", 0),
     Setting("min.insync.replicas", "int", 1, "In-sync replicas that acks=all needs, up to the replica count.", 1),
+    Setting("mirror.source", "string", "", "What the topic is a mirror of. Only that mirror may write to it."),
     Setting("retention.bytes", "long", -1, "Bytes kept per partition; -1 is unlimited."),
     Setting("retention.ms", "long", 7 * _DAY, "How long records are kept; -1 is for ever.", -1),
     Setting("segment.bytes", "int", 2**30, "The size at which a segment rolls.", 14),

@@ -76,6 +76,9 @@ class Markers:
         for name in names:
             try:
                 partition = self._leaders.hosted.led(*name)
+                if partition.rules.batches.mirror_source and not partition.log.producers.get(marker.producer.id):
+                    codes[name] = ErrorCode.none  # it refused the writes, and its next offset is the source's to fill
+                    continue
                 partition.check_enough_replicas()
                 if marker.is_late(partition.log.producers):
                     raise ProtocolError(ErrorCode.invalid_producer_epoch)

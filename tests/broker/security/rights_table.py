@@ -203,6 +203,7 @@ ROWS = [
     Row("sink_begin", "Write transactional_id sink, Write topic", lambda w: w.attempt, changes=True),
     Row("sink_commit", "Write transactional_id sink", lambda w: w.caller, changes=True),
     Row("sink_abort", "Write transactional_id sink", lambda w: w.caller, changes=True),
+    Row("mirror_append", "Write topic, Delete topic", lambda w: {"topic": w.name, "source": "elsewhere"}),
     # The cluster
     Row("sink_audit", "ClusterAction cluster", lambda w: {}),
     Row("hold_commits", "ClusterAction cluster", lambda w: {"hold_id": uuid.uuid4(), "duration_ms": 1}),

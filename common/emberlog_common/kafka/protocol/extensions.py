@@ -5,6 +5,8 @@ Locate tells where on the leader's disk a range of committed offsets lies, for r
 In the exactly-once sink, tasks begin attempts, and the driver commits the winners of a batch in one step. Its three
 calls go to the sink id's transaction coordinator, and may be retried. SinkAudit and HoldCommits are about
 transactions that span brokers. docs/transactions.md has the rules of all five.
+
+MirrorAppend stores another cluster's batches at the offsets that they have there. docs/mirror.md has its rules.
 """
 
 import socket
@@ -123,6 +125,27 @@ HOLD_COMMITS = Api.extension(
         Field("error_code", "int16"),
         Field("error_message", "string", nullable=True),
         Field("partitions", "int32", array=True),  # of __transaction_state, held without a break since it began
+    ),
+)
+
+MIRROR_SOURCE = "mirror.source"  # the topic setting that names what a topic is a copy of
+CUT_OVER = "cut-over"  # its value once the copy is an ordinary topic
+
+MIRROR_APPEND = Api.extension(
+    10006,
+    "mirror_append",
+    request=(
+        Field("topic", "string"),
+        Field("partition", "int32"),
+        Field("source", "string"),  # must be the topic's setting
+        Field("start_offset", "int64"),  # where the source's log starts
+        Field("timeout_ms", "int32"),
+        Field("records", "records"),  # batches with no gap between them, and no producer ids
+    ),
+    response=(
+        Field("error_code", "int16"),
+        Field("error_message", "string", nullable=True),
+        Field("end_offset", "int64", default=-1),  # committed, whether or not the batches went on from the log's end
     ),
 )
 

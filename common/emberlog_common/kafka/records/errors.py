@@ -33,5 +33,9 @@ class RecordTooLargeError(RecordError):
     error_code = 10  # MESSAGE_TOO_LARGE
 
 
+class MirroredTopicError(RecordError):
+    error_code = 44  # POLICY_VIOLATION
+
+
 class UnsupportedCompressionError(RecordError):
     error_code = 76  # UNSUPPORTED_COMPRESSION_TYPE

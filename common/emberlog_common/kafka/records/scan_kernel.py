@@ -30,14 +30,18 @@ def check_records(
     base_timestamp: int64_t = header.base_timestamp
     max_timestamp: int64_t = INT64_MIN
     index: int64_t = 0
+    delta: int64_t = -1
+    last_delta: int64_t = header.last_offset_delta
+    thinned: cython.bint = header.record_count != last_delta + 1  # by compaction, so only in a mirror's batch
     faults: list[tuple[int, str]] = []
     most_faults: cython.Py_ssize_t = MAX_LISTED_RECORDS
     untimely: cython.bint = False
     while cursor.position < cursor.end:
         if not next_record(cython.address(cursor), cython.address(record)):
             raise InvalidRecordError(f"record {index} of the batch is malformed")
-        if record.offset_delta != index:
+        if not (delta < record.offset_delta <= last_delta if thinned else record.offset_delta == index):
             raise InvalidRecordError(f"record {index} of the batch has offset delta {record.offset_delta}")
+        delta = record.offset_delta
         timestamp: int64_t = wrapping_add(base_timestamp, record.timestamp_delta)
         if needs_keys and record.key.size < 0:
             if len(faults) < most_faults:

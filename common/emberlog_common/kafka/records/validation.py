@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from emberlog_common.kafka.records import batch
 from emberlog_common.kafka.records.batch import BatchHeader
 from emberlog_common.kafka.records.compression import MAX_DECOMPRESSED_BYTES, Buffer
-from emberlog_common.kafka.records.errors import CorruptBatchError, InvalidRecordError, RecordTooLargeError
+from emberlog_common.kafka.records.errors import (
+    CorruptBatchError,
+    InvalidRecordError,
+    MirroredTopicError,
+    RecordTooLargeError,
+)
 from emberlog_common.kafka.records.scan_kernel import check_records
 
 _INT64_MAX = 2**63 - 1
@@ -25,6 +30,8 @@ class BatchRules:
     log_append_time: bool = False
     timestamp_before_max_ms: int = _INT64_MAX
     timestamp_after_max_ms: int = _INT64_MAX
+    mirror_source: str | None = None
+    """While there is one, only its mirror writes."""
 
 
 def validate_produced(buffer: Buffer, rules: BatchRules, now_ms: int) -> tuple[Buffer, BatchHeader]:
@@ -32,6 +39,8 @@ def validate_produced(buffer: Buffer, rules: BatchRules, now_ms: int) -> tuple[B
 
     Returns the batch to store: `buffer` itself, unless its codec or its header had to change.
     """
+    if rules.mirror_source:
+        raise MirroredTopicError("the topic is a mirror, and takes no writes before `emberlog mirror --cut-over`")
     header = _read_only_header(buffer)
     _check_size(header.size, rules)
     if not batch.verify_crc(buffer, 0, header):
@@ -53,6 +62,17 @@ def validate_produced(buffer: Buffer, rules: BatchRules, now_ms: int) -> tuple[B
         buffer = batch.assemble(mended, body)
     _check_size(len(buffer), rules)
     return buffer, batch.read_header(buffer)
+
+
+def validate_mirrored(buffer: Buffer, position: int, header: BatchHeader, rules: BatchRules) -> None:
+    """Check a batch that another cluster has accepted. Compaction may have thinned or emptied it since."""
+    batch.require_crc(buffer, position, header)
+    if header.producer_id != batch.NO_PRODUCER_ID or (header.is_transactional and not header.is_control):
+        raise InvalidRecordError("a mirrored batch may not belong to a producer or a transaction")
+    if header.last_offset_delta < 0:
+        raise InvalidRecordError(f"the batch at offset {header.base_offset} ends before it begins")
+    body = batch.read_body(buffer, position, header, min(rules.max_decompressed_bytes, MAX_DECOMPRESSED_BYTES))
+    check_records(body, header, False, -_INT64_MAX - 1, _INT64_MAX)
 
 
 def _read_only_header(buffer: Buffer) -> BatchHeader:
