@@ -30,6 +30,7 @@ BENCHMARKS = {
     "partitions": "scaling:partitions",
     "log_size": "scaling:log_size",
     "outage": "outage:outage",
+    "mirror": "mirror:mirror",
     "orders": "orders:orders",
     "payments": "payments:payments",
     "connector": "connector:scan_and_copy",

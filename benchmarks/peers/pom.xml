@@ -61,18 +61,15 @@
     </profile>
 
     <profile>
-      <!-- MirrorMaker 2, which also needs the jars of the profile above. -->
+      <!-- MirrorMaker 2. Maven Central has no later version of it. -->
       <id>mirror-maker</id>
       <dependencies>
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>connect-mirror</artifactId>
-          <version>${kafka.version}</version>
+          <version>4.3.2</version>
         </dependency>
       </dependencies>
-      <properties>
-        <includeArtifactIds>connect-mirror,connect-mirror-client</includeArtifactIds>
-      </properties>
     </profile>
 
     <profile>

@@ -10,18 +10,16 @@ from typing import NamedTuple
 from emberlog.mirror.batches import as_copied
 from emberlog.mirror.groups import list_groups, read_commits
 from emberlog.mirror.partitions import Standing, survey
-from emberlog.mirror.route import Route, Sides, check_sides
+from emberlog.mirror.route import SOURCE, TARGET, Route, Sides, check_sides
 from emberlog.mirror.schemas import SchemaCopier
-from emberlog.mirror.topics import Copy, State, differing_settings, find_copies
+from emberlog.mirror.topics import Copy, State, differing_settings, find_copies, is_compacted
 from emberlog_common.kafka.client.reading import Chunk
-from emberlog_common.kafka.ranges import OffsetsDeletedError, RangeReader
+from emberlog_common.kafka.ranges import OffsetsDeletedError
 from emberlog_common.kafka.records.batch import BatchHeader
 from emberlog_common.kafka.records.record import Record, read_records
-from emberlog_common.kafka.topics import describe_settings
 
 STATUS_COLUMNS = ("topic", "partition", "state", "source_end", "copied_end", "lag")
 
-_SOURCE, _TARGET = 0, 1
 _MAGIC_AT = 16  # the bytes before it hold the offset and the leader's epoch
 
 
@@ -73,7 +71,7 @@ def _topic_differences(sides: Sides, copy: Copy) -> Iterator[str]:
     is_mirrored = copy.state is State.MIRRORED
     for key, value in differing_settings(sides, copy.name)[0].items() if is_mirrored else ():
         yield f"topic {copy.name}: {key} is {value} only on the source"
-    compacted = any("compact" in describe_settings(side, copy.name)["cleanup.policy"].value for side in sides)
+    compacted = is_compacted(sides, copy.name)
     for standing in survey(sides, [copy]):
         partition, _, source, target = standing
         if source is None or target is None:
@@ -86,7 +84,7 @@ def _topic_differences(sides: Sides, copy: Copy) -> Iterator[str]:
         shared = range(max(source.start, target.start), min(source.stop, target.stop))
         # What has replaced a record may lie beyond the offsets that both sides hold.
         ends = (source.stop, target.stop) if compacted else (shared.stop, shared.stop)
-        logs = [_batches(sides, standing, side, range(shared.start, ends[side])) for side in (_SOURCE, _TARGET)]
+        logs = [_batches(sides, standing, side, range(shared.start, ends[side])) for side in (SOURCE, TARGET)]
         try:
             if difference := _first_difference(logs, shared, compacted):
                 yield f"{partition}: {difference}"
@@ -96,8 +94,7 @@ def _topic_differences(sides: Sides, copy: Copy) -> Iterator[str]:
 
 def _batches(sides: Sides, standing: Standing, side: int, offsets: range) -> Iterator[_Batch]:
     """Yields the committed batches, in the form in which both sides' are equal."""
-    topic = (standing.copy.source, standing.copy.target)[side]
-    reader = RangeReader.of(sides[side], standing.partition, topic.id if topic else None)
+    reader = standing.reader(sides, side)
 
     def read(rest: range) -> Chunk | None:
         chunk = reader.read(rest)
@@ -109,7 +106,7 @@ def _batches(sides: Sides, standing: Standing, side: int, offsets: range) -> Ite
 
 
 def _first_difference(logs: list[Iterator[_Batch]], shared: range, compacted: bool) -> str | None:
-    """Each side compacts in its own time. So one may have a tombstone alone, or a record that it has a later one for."""
+    """Each side compacts in its own time, so one alone may have a tombstone, or a record that it has replaced."""
     unmatched: dict[tuple[int, bytes | None], int] = {}  # offsets, by the side that has the record and its key
 
     def base_offset(batch: _Batch) -> int:
@@ -124,10 +121,10 @@ def _first_difference(logs: list[Iterator[_Batch]], shared: range, compacted: bo
             for record in read_records(content, 0, header):
                 by_offset.setdefault(record.offset, {})[side] = record
         for offset, by_side in sorted(by_offset.items()):
-            if offset in shared and len(by_side) == 2 and by_side[_SOURCE] != by_side[_TARGET]:
+            if offset in shared and len(by_side) == 2 and by_side[SOURCE] != by_side[TARGET]:
                 return f"the records at offset {offset} differ"
             for side, record in by_side.items():
-                for holder in (side,) if offset < shared.stop else (_SOURCE, _TARGET):
+                for holder in (side,) if offset < shared.stop else (SOURCE, TARGET):
                     unmatched.pop((holder, record.key), None)
                 if offset in shared and len(by_side) == 1:
                     if not compacted:
@@ -138,4 +135,4 @@ def _first_difference(logs: list[Iterator[_Batch]], shared: range, compacted: bo
 
 
 def _only_on(side: int, offset: int) -> str:
-    return f"the record at offset {offset} is only {'on the source' if side == _SOURCE else 'here'}"
+    return f"the record at offset {offset} is only {'on the source' if side == SOURCE else 'here'}"

@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Self
 
 from emberlog.mirror.groups import Commits, GroupCopier, list_groups, read_commits
-from emberlog.mirror.partitions import DivergedError, Standing, copy_some, survey
+from emberlog.mirror.partitions import PartitionCopier, Standing, survey
 from emberlog.mirror.route import MirrorError, Route, Sides, check_sides
 from emberlog.mirror.schemas import SchemaCopier
 from emberlog.mirror.topics import Copy, State, find_copies, keep_in_step, set_settings
@@ -25,7 +25,7 @@ from emberlog_common.text import printable
 from emberlog_registry.client import RegistryUnavailableError
 
 REFRESH_SECONDS = 5.0
-QUIET_SECONDS = 3.0  # for which the source must stand still before a cut-over
+QUIET_SECONDS = 3.0
 _REFRESH_SHARE = 0.1  # of the time at most, however many topics and schemas there are
 _IDLE_SECONDS = 0.1
 _LANES = 4  # threads that copy, each with its own connections
@@ -35,8 +35,9 @@ class Mirror:
     def __init__(self, route: Route) -> None:
         self._route = route
         self.standings: list[Standing] = []  # as of the last round
-        self.problems: dict[str, str] = {}  # by what has them, since the last refresh
-        self._diverged: dict[tuple[str, object], str] = {}  # by the copy's name and id, for as long as it exists
+        self.problems: dict[str, str] = {}  # by what has them, between the last two refreshes
+        self._problems: dict[str, str] = {}  # since the last refresh
+        self._partitions = PartitionCopier(self._warn)
         self._copies: list[Copy] = []  # those that are being mirrored
         self._warned: set[str] = set()
         self._own = threading.local()
@@ -67,13 +68,14 @@ class Mirror:
                     refresh_at = started + REFRESH_SECONDS
                     if (summary := self.summary()) != told:
                         say(told := summary)
-                    self._refresh()
                     self._copy_groups(self._read_groups())
+                    self.problems = self._problems
+                    self._refresh()
                     self._warned -= {text for text in self._warned if text.startswith("waiting")}
                     refresh_at = max(refresh_at, started + (time.monotonic() - started) / _REFRESH_SHARE)
             except (BrokerUnavailableError, RegistryUnavailableError) as outage:
                 self._note("waiting", str(outage))
-                moved = False
+                self.problems, moved = self._problems, False
             if not moved:
                 stop.wait(_IDLE_SECONDS)
 
@@ -90,7 +92,7 @@ class Mirror:
     def cut_over(self) -> list[str]:
         """Catches up, and lets writers in if the source has stopped. Returns the topics, and can be run again."""
         self.catch_up()
-        time.sleep(QUIET_SECONDS if self._copies else 0)
+        self._wait_for_writers()
         self._refresh()
         self.standings = survey(self._sides, self._copies, committed=False)
         for standing in self.standings:
@@ -112,24 +114,28 @@ class Mirror:
 
     def summary(self) -> str:
         lag = sum(standing.lag or 0 for standing in self.standings)
-        return f"Mirroring {len(self._copies)} topics with {len(self.standings)} partitions: {lag:,} offsets behind"
+        return f"Mirrored topics: {len(self._copies)}, partitions: {len(self.standings)}, offsets behind: {lag:,}"
+
+    def _wait_for_writers(self) -> None:
+        """Gives a writer that is still running the time to show itself."""
+        time.sleep(QUIET_SECONDS if self._copies else 0)
 
     def _find(self, *, every: bool = False) -> list[Copy]:
         return find_copies(self._sides, self._source_id, () if every else self._route.topics)
 
     def _refresh(self) -> None:
-        found, self.problems = self._find(), {}
+        found, self._problems = self._find(), {}
         due = [copy for copy in found if copy.state in (State.NEW, State.MIRRORED)]
         if due and self._schemas:
             self._schemas.copy(self._warn)  # first, so that ids which clash stop the mirror before it copies a record
         for copy in found:
-            if problem := copy.obstacle or self._diverged.get((copy.name, copy.target and copy.target.id)):
+            if problem := copy.obstacle:
                 self._note(f"topic {copy.name}", problem)
             elif copy in due:
                 with self._noting(f"topic {copy.name}"):
                     keep_in_step(self._sides, copy, self._warn)
         if any(copy.state is State.NEW for copy in found):
-            found = self._find_created([copy.name for copy in due if f"topic {copy.name}" not in self.problems])
+            found = self._find_created([copy.name for copy in due if f"topic {copy.name}" not in self._problems])
         self._copies = [copy for copy in found if copy.state is State.MIRRORED]
 
     def _find_created(self, names: list[str]) -> list[Copy]:
@@ -147,23 +153,17 @@ class Mirror:
     def _round(self) -> bool:
         """Returns whether anything was copied."""
         self.standings = survey(self._sides, self._copies)
-        due = [one for one in self._sound() if None not in (one.source, one.target) and not one.is_level]
+        due = filter(self._partitions.is_due, self._sound())
         return any(list(self._lanes.map(self._copy, due)))
 
     def _sound(self) -> list[Standing]:
-        return [standing for standing in self.standings if f"topic {standing.copy.name}" not in self.problems]
+        return [standing for standing in self.standings if f"topic {standing.copy.name}" not in self._problems]
 
     def _copy(self, standing: Standing) -> bool:
         if not hasattr(self._own, "sides"):
             self._own.sides = self._lane_sides.enter_context(closing(self._route.sides(known_to_exist=True)))
-        sides: Sides = self._own.sides
-        copy = standing.copy
-        with self._noting(f"topic {copy.name}"):
-            try:
-                return copy_some(sides, standing, self._warn)
-            except DivergedError as error:  # it would no longer show once the source has grown again
-                self._diverged[copy.name, copy.target and copy.target.id] = str(error)
-                raise
+        with self._noting(f"topic {standing.copy.name}"):
+            return self._partitions.copy_some(self._own.sides, standing)
         return False
 
     def _copy_to_present_ends(self) -> None:
@@ -217,7 +217,7 @@ class Mirror:
             self._note(subject, str(error))
 
     def _note(self, subject: str, problem: str) -> None:
-        self.problems[subject] = problem
+        self._problems[subject] = problem
         self._warn(f"{subject}: {problem}")
 
     def _warn(self, text: str) -> None:
@@ -226,6 +226,6 @@ class Mirror:
             say(printable(text), logging.WARNING, prefix="warning: ")
 
     def _raise_problems(self) -> None:
-        if self.problems:
-            (subject, problem), *others = self.problems.items()
+        if self._problems:
+            (subject, problem), *others = self._problems.items()
             raise MirrorError(printable(f"{subject}: {problem}" + (f" (and {len(others)} more)" if others else "")))

@@ -12,6 +12,8 @@ from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.protocol.extensions import MIRROR_APPEND
 
+SOURCE, TARGET = 0, 1  # their places in `Sides`
+
 
 class MirrorError(EmberlogError):
     pass

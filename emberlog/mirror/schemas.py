@@ -111,7 +111,7 @@ class SchemaCopier:
 
 def _versions(registry: RegistryClient) -> dict[Slot, bool]:
     """Returns every version, and whether it is live rather than soft-deleted."""
-    found = {}
+    found: dict[Slot, bool] = {}
     for subject in registry.subjects(deleted=True):
         with suppress(NotFoundError):  # the subject has no live version, or has just gone
             found |= {(subject, number): False for number in registry.versions(subject, deleted=True)}

@@ -113,6 +113,10 @@ def differing_settings(sides: Sides, name: str) -> tuple[dict[str, str], list[st
     return changes, unknown
 
 
+def is_compacted(sides: Sides, name: str) -> bool:
+    return any("compact" in describe_settings(side, name)["cleanup.policy"].value for side in sides)
+
+
 def set_settings(target: Cluster, name: str, values: Mapping[str, str]) -> None:
     configs = [{"name": key, "config_operation": 0, "value": value} for key, value in values.items()]
     request = {"resources": [{"resource_type": TOPIC_RESOURCE, "resource_name": name, "configs": configs}]}

@@ -56,6 +56,7 @@ ROWS = [
     ("console", "test_the_documented_rights_show_every_page", ["describe-configs", "_emberlog_redriven_"]),
     ("console", "test_the_manuals_snippet_prints_an_address", ["LocalStack"]),
     ("http", "test_the_pages_example_serves", ["FastAPI"]),
+    ("mirror", "test_the_pages_steps_move_a_whole_cluster", ["--cut-over"]),
     ("orders", "test_the_example_in_the_docs", ["Orders in April", "$ emberlog"]),
     ("orders", "test_an_order_is_pending_in_the_shop_until_the_service_answers", ["emberlog topic create"]),
     ("screening", _QUOTED, ["class Velocity", "class Limit", "class Authorised", "class Large", "class Risk"]),
