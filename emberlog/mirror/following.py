@@ -14,7 +14,7 @@ from typing import Self
 
 from emberlog.mirror.groups import Commits, GroupCopier, list_groups, read_commits
 from emberlog.mirror.partitions import PartitionCopier, Standing, survey
-from emberlog.mirror.route import MirrorError, Route, Sides, check_sides
+from emberlog.mirror.route import MirrorError, Route, check_sides
 from emberlog.mirror.schemas import SchemaCopier
 from emberlog.mirror.topics import Copy, State, find_copies, keep_in_step, set_settings
 from emberlog_common.errors import EmberlogError

@@ -119,7 +119,7 @@ def test_a_deletion_that_the_mirror_missed_is_a_difference(pair):
     pair.old.write("stale", key="gone")
     pair.mirror("--once")
     pair.old.write(None, key="gone")
-    wait_for(lambda: pair.old.write("filler", key="other") or all(row[2] != b"gone" for row in pair.old.read()))
+    wait_for(lambda: pair.old.write("filler", key="other") or all(one.key != b"gone" for one in pair.old.records()))
     pair.mirror("--once")
     assert pair.differences() == ["T-0: the record at offset 0 is only here"]
 

@@ -14,11 +14,11 @@ def pair(pair):
 
 
 def test_writers_are_kept_out_until_the_cut_over(pair):
-    assert pair.new.write("early") == ["POLICY_VIOLATION"]
+    assert pair.new.send(pair.new.producer(), "early") == ["POLICY_VIOLATION"]
     producer = pair.new.producer(**{"transactional.id": pair.topic})
     producer.init_transactions()
     producer.begin_transaction()
-    assert pair.new.write("early", producer=producer) == ["POLICY_VIOLATION"]
+    assert pair.new.send(producer, "early") == ["POLICY_VIOLATION"]
     with pytest.raises(KafkaException):
         producer.commit_transaction()
     producer.abort_transaction()  # whose marker must not take the source's next offset
@@ -26,7 +26,7 @@ def test_writers_are_kept_out_until_the_cut_over(pair):
     pair.old.write("d")
     assert pair.mirror("--cut-over") == f"Cut over: {pair.topic}\n"
     producer.begin_transaction()
-    assert pair.new.write("e", producer=producer) == []
+    assert pair.new.send(producer, "e") == []
     producer.commit_transaction()
     assert pair.new.values() == dict(enumerate("abcde"))
     assert pair.mirror("--compare") == "Both sides are equal\n"
@@ -45,7 +45,7 @@ def test_a_record_that_reaches_the_source_after_the_cut_over_is_not_copied_but_i
 def test_a_source_that_is_still_written_to_is_not_cut_over(pair, monkeypatch):
     monkeypatch.setattr("emberlog.mirror.following.Mirror._wait_for_writers", lambda _: pair.old.write("more"))
     assert "the source is still written to" in pair.failure("--cut-over")
-    assert pair.new.write("early") == ["POLICY_VIOLATION"]
+    assert pair.new.send(pair.new.producer(), "early") == ["POLICY_VIOLATION"]
 
 
 def test_a_group_must_leave_the_source_first_and_then_goes_on_from_its_position(pair):

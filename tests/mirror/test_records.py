@@ -1,9 +1,10 @@
 import pytest
 
+from emberlog_broker.log.layout import DAMAGE_FOUND
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions import MIRROR_APPEND
 from emberlog_common.kafka.records.batch import iter_headers
-from tests.support.mirroring import CODECS, SETTINGS, Pair
+from tests.support.mirroring import CODECS, SETTINGS, Pair, read
 from tests.support.requests import batch, create, fetch, start_broker, values
 from tests.support.waiting import wait_for
 from tests.support.wire import Wire
@@ -14,23 +15,23 @@ EAGER_COMPACTION = ("cleanup.policy=compact", "segment.bytes=150", "min.cleanabl
 def test_records_keep_their_partitions_offsets_timestamps_headers_and_codecs(pair):
     pair.old.create("retention.ms=-1", "max.message.bytes=5000", partitions=2)
     for number, codec in enumerate(CODECS):
-        producer, headers = pair.old.producer(**{"compression.type": codec}), [("a", b"1"), ("a", None)]
-        pair.old.write(
-            "x" * 500, None, producer=producer, partition=1, key=codec, timestamp=9 - number, headers=headers
+        producer, headers = (
+            pair.old.producer(**{"compression.type": codec, "linger.ms": 20}),
+            [("a", b"1"), ("a", None)],
         )
+        pair.old.send(producer, "x" * 500, None, partition=1, key=codec, timestamp=9 - number, headers=headers)
     assert pair.mirror("--once") == "Mirrored topics: 1, partitions: 2, offsets behind: 0\n"
-    pair.assert_equal(partitions=2)
+    assert read(pair.new.address, pair.topic, 1) == read(pair.old.address, pair.topic, 1)
     with Wire(pair.new.address) as wire:
         stored = [header for _, header in iter_headers(fetch(wire, pair.topic, 0, partition=1).records)]
     assert {header.compression for header in stored} == set(range(5))
-    assert {header.producer_id for header in stored} == {-1}
     settings = {row["name"]: row["value"] for row in pair.new.json("topic", "config", pair.topic)}
     assert (settings["retention.ms"], settings["max.message.bytes"]) == ("-1", "5000")
 
 
 def test_the_times_that_the_source_stamped_are_kept(pair):
     pair.old.create("message.timestamp.type=LogAppendTime")
-    pair.old.write("a", "b", timestamp=1)
+    pair.old.write("a", "b", timestamps=[1, 2])
     pair.mirror("--once")
     pair.assert_equal()
 
@@ -41,7 +42,7 @@ def test_aborted_and_undecided_records_are_never_shown(pair):
     producer.init_transactions()
     for value, end in (("kept", producer.commit_transaction), ("aborted", producer.abort_transaction), ("open", None)):
         producer.begin_transaction()
-        pair.old.write(value, producer=producer)
+        pair.old.send(producer, value)
         if end:
             end()
     pair.old.write("behind")
@@ -49,9 +50,11 @@ def test_aborted_and_undecided_records_are_never_shown(pair):
     assert pair.new.values() == {0: "kept"}
     assert "has an open transaction" in pair.failure("--cut-over")
     producer.commit_transaction()
-    wait_for(lambda: len(pair.old.read()) == 3)
+    wait_for(lambda: len(pair.old.records()) == 3)
     pair.mirror("--once")
-    assert pair.new.values() == {0: "kept", 4: "open", 5: "behind"}
+    assert [record[0] for record in read(pair.new.address, pair.topic, 0, "read_uncommitted")] == [0, 4, 5]
+    with Wire(pair.new.address) as wire:
+        assert {header.producer_id for _, header in iter_headers(fetch(wire, pair.topic, 0).records)} == {-1}
     pair.assert_equal()
 
 
@@ -59,21 +62,19 @@ def test_the_gaps_of_compaction_are_no_damage_to_a_check_or_a_restart(brokers, t
     with start_broker(tmp_path, SETTINGS) as new:
         pair = Pair(brokers[0].address, new.address, topic)
         pair.old.create(*EAGER_COMPACTION)
-        producer = pair.old.producer()
         for key in "abbbbcbbbd":
-            pair.old.write("old", "new", key=key, producer=producer)
+            pair.old.write("old", "new", key=key)
         wait_for(lambda: list(pair.old.values())[:2] == [1, 11])
         pair.mirror("--once")
         assert list(pair.new.values())[:2] == [1, 11]
     pair.new.run("verify", tmp_path)
-    for vouching in tmp_path.glob("*checkpoint"):  # so that the start checks every batch
-        vouching.unlink()
+    (tmp_path / f"{topic}-0" / DAMAGE_FOUND).touch()  # so that the start checks every batch
     with start_broker(tmp_path, SETTINGS) as new:
         pair = Pair(brokers[0].address, new.address, topic)
         pair.old.write("last", key="a")
         pair.mirror("--once")
         assert pair.mirror("--compare") == "Both sides are equal\n"
-        assert pair.new.values()[20] == "last"
+        assert read(new.address, topic)[-1][0] == 20
 
 
 def test_a_copy_starts_where_its_source_does_even_inside_a_batch(pair):

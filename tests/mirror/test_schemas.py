@@ -5,7 +5,7 @@ import pytest
 
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import RegistryClient, RegistryError
-from emberlog_registry.schema import Reference
+from emberlog_registry.model import Reference
 from emberlog_registry.server import RegistryThread
 from tests.manual.pages import find
 from tests.manual.reader import lines_of
@@ -37,7 +37,7 @@ def test_schemas_keep_their_ids_versions_references_deletions_and_levels(pair):
     ids.append(old.register("notes-value", '{"type": "string"}', "JSON"))
     pair.mirror("--once")
     old.delete("z-money", 1)
-    ids.append(old.register(":.staging:notes-value", 'syntax = "proto3"; message Note {}', "PROTOBUF"))
+    old.register(":.staging:notes-value", 'syntax = "proto3"; message Note {}', "PROTOBUF")
     assert set(pair.differences()) == {
         "version 1 of the subject z-money is deleted on only one side",
         "version 1 of the subject :.staging:notes-value is missing",
@@ -48,6 +48,7 @@ def test_schemas_keep_their_ids_versions_references_deletions_and_levels(pair):
     pair.mirror("--cut-over")
     assert pair.mirror("--compare") == "Both sides are equal\n"
     assert [new.resolve(each) for each in ids] == [old.resolve(each) for each in ids]
+    assert new.version(":.staging:notes-value", 1) == old.version(":.staging:notes-value", 1)
     assert (new.versions("z-money"), new.config("z-money")["compatibilityLevel"]) == ([2], "NONE")
     assert new.register("other-value", '"bytes"') > max(ids)
 

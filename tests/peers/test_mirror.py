@@ -27,7 +27,7 @@ PARTITIONS = (0, 1)
 class Writers:
     def __init__(self, address):
         side = Side(address, "")
-        self._plain = [side.producer(**{"compression.type": codec, "linger.ms": 5}) for codec in CODECS]
+        self._plain = [side.producer(**{"compression.type": codec, "enable.idempotence": True}) for codec in CODECS]
         self._atomic = side.producer(**{"transactional.id": "mirror", "compression.type": "lz4"})
         self._atomic.init_transactions()
         self._rounds = count()

@@ -6,9 +6,16 @@ from contextlib import closing, contextmanager
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
 from emberlog.mirror.following import Mirror
+from emberlog.mirror.groups import read_commits
 from emberlog.mirror.route import Route
+from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_common.kafka.client.cluster import TopicPartition as Partition
+from emberlog_common.kafka.client.reading import offset_ranges
 from emberlog_common.kafka.connection import Connection
+from emberlog_common.kafka.ranges import RangeReader
 from tests.support.commands import Commands
+from tests.support.requests import batch, produce
+from tests.support.wire import Wire
 
 SETTINGS = {
     "auto.create.topics.enable": "false",
@@ -48,12 +55,18 @@ class Side(Commands):
     def create(self, *settings, partitions=1):
         self.run("topic", "create", self.topic, "-p", partitions, *(f"--config={each}" for each in settings))
 
-    def producer(self, **settings):
-        return Producer({"bootstrap.servers": self.address, "enable.idempotence": True, "linger.ms": 100} | settings)
+    def write(self, *values, key=None, partition=0, **options):
+        """Writes one batch."""
+        records = batch(*(value and value.encode() for value in values), key=key and key.encode(), **options)
+        with Wire(self.address) as wire:
+            assert produce(wire, self.topic, records, partition=partition).error_code == 0
 
-    def write(self, *values, producer=None, partition=0, **fields):
-        """Writes one batch, and returns the errors."""
-        producer, errors = self.producer() if producer is None else producer, []
+    def producer(self, **settings):
+        return Producer({"bootstrap.servers": self.address} | settings)
+
+    def send(self, producer, *values, partition=0, **fields):
+        """Writes with librdkafka, and returns the errors."""
+        errors = []
         producer.list_topics(self.topic, timeout=60)
         for value in values:
             producer.produce(
@@ -62,18 +75,20 @@ class Side(Commands):
         assert producer.flush(60) == 0
         return [error.name() for error in errors if error]
 
-    def read(self, partition=0, isolation="read_committed"):
-        return read(self.address, self.topic, partition, isolation)
+    def records(self, partition=0, committed=True):
+        with Cluster(Connection(self.address)) as cluster:
+            ((at, offsets),) = offset_ranges(cluster, [Partition(self.topic, partition)]).items()
+            return list(RangeReader.of(cluster, at, committed=committed).records(offsets))
 
     def values(self, partition=0):
-        return {offset: value.decode() for offset, _, _, value, _ in self.read(partition, "read_uncommitted")}
+        return {record.offset: record.value.decode() for record in self.records(partition, committed=False)}
 
     def commit(self, group, offset):
         self.run("group", "reset", group, "-t", self.topic, "--to", offset)
 
     def position(self, group):
-        with consumer(self.address, group) as reader:
-            return reader.committed([TopicPartition(self.topic, 0)], 60)[0].offset
+        with Cluster(Connection(self.address)) as cluster:
+            return next((commit.offset for commit in read_commits(cluster, group).values()), None)
 
 
 class Pair:
@@ -92,9 +107,8 @@ class Pair:
         assert outcome.error == "the two sides differ"
         return outcome.data.decode().replace(self.topic, "T").splitlines()
 
-    def assert_equal(self, partitions=1):
-        for partition in range(partitions):
-            assert self.new.read(partition, "read_uncommitted") == self.old.read(partition)
+    def assert_equal(self):
+        assert self.new.records(committed=False) == self.old.records()
         assert self.mirror("--compare") == "Both sides are equal\n"
 
     @contextmanager
