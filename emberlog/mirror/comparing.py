@@ -75,7 +75,7 @@ def _topic_differences(sides: Sides, copy: Copy) -> Iterator[str]:
     for standing in survey(sides, [copy]):
         partition, _, source, target = standing
         if source is None or target is None:
-            yield f"{partition} is missing or has no leader {'on the source' if source is None else 'here'}"
+            yield f"{partition} {standing.obstacle}"
             continue
         if is_mirrored and source.start != target.start:
             yield f"{partition} starts at {source.start} on the source, and at {target.start} here"

@@ -69,6 +69,7 @@ class Mirror:
                     if (summary := self.summary()) != told:
                         say(told := summary)
                     self._copy_groups(self._read_groups())
+                    self._note_unreachable()
                     self.problems = self._problems
                     self._refresh()
                     self._warned -= {text for text in self._warned if text.startswith("waiting")}
@@ -156,6 +157,11 @@ class Mirror:
         due = filter(self._partitions.is_due, self._sound())
         return any(list(self._lanes.map(self._copy, due)))
 
+    def _note_unreachable(self) -> None:
+        for one in self._sound():
+            if problem := one.obstacle:
+                self._note(f"partition {one.partition}", f"it {problem}")
+
     def _sound(self) -> list[Standing]:
         return [standing for standing in self.standings if f"topic {standing.copy.name}" not in self._problems]
 
@@ -184,7 +190,7 @@ class Mirror:
                 last_move = time.monotonic()
             elif time.monotonic() - last_move > self._route.source.patience:
                 for one in short:
-                    self._note(f"topic {one.copy.name}", f"{one.partition} has no leader, or gives no records")
+                    self._note(f"topic {one.copy.name}", f"{one.partition} {one.obstacle or 'gives no records'}")
             else:
                 time.sleep(_IDLE_SECONDS)
                 for copy in find_copies(self._sides, self._source_id, [one.copy.name for one in short]):

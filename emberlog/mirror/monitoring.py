@@ -18,6 +18,6 @@ def metrics_server(mirror: Mirror, serving: Serving, port: int) -> WebServer:
     def metrics() -> Iterator[Any]:
         lags = {one.partition: one.lag for one in mirror.standings if one.lag is not None}
         yield gauge("emberlog_mirror_lag_offsets", "Offsets that are still to be copied.", lags, "topic", "partition")
-        yield gauge("emberlog_mirror_problems", "Topics and groups that can't be copied.", len(mirror.problems))
+        yield gauge("emberlog_mirror_problems", "What can't be copied at present.", len(mirror.problems))
 
     return serving.server(None, name="mirror", port=port, ready=ready, metrics=metrics)

@@ -44,6 +44,11 @@ class Standing(NamedTuple):
         return len(range(max(copied, self.source.start), self.source.stop))
 
     @property
+    def obstacle(self) -> str | None:
+        place = "on the source" if self.source is None else "here" if self.target is None else None
+        return place and f"is missing or has no leader {place}"
+
+    @property
     def is_level(self) -> bool:
         source, target = self.source, self.target
         return source is not None and target is not None and source.start <= target.start and source.stop == target.stop
@@ -89,8 +94,7 @@ class PartitionCopier:
         self._epochs: dict[TopicPartition, int] = {}  # of the last batch copied, where the tail is known to match
 
     def is_due(self, standing: Standing) -> bool:
-        is_reachable = standing.source is not None and standing.target is not None
-        return is_reachable and not (standing.is_level and standing.partition in self._epochs)
+        return not standing.obstacle and not (standing.is_level and standing.partition in self._epochs)
 
     def copy_some(self, sides: Sides, standing: Standing) -> bool:
         """Copies for one turn. Returns False if it got nowhere, because the source has changed since the survey."""

@@ -1,10 +1,13 @@
 """The source changes, or is not what it was."""
 
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
+from emberlog.mirror.following import Mirror
 from emberlog.mirror.monitoring import metrics_server
+from emberlog.mirror.route import MirrorError
 from emberlog_common.http.serving import Serving
 from tests.support.cluster import lasting_port
 from tests.support.mirroring import SETTINGS, Pair
@@ -55,39 +58,44 @@ def test_a_recreated_topic_is_refused_until_its_copy_is_deleted(pair):
     pair.assert_equal()
 
 
-@pytest.fixture
-def lossy(brokers, topic, tmp_path):
-    """Gives a source that has "a" and "b", and a way to start it with only "a" and then some other batches."""
-    settings = SETTINGS | {"listeners": f"PLAINTEXT://127.0.0.1:{lasting_port()}"}
-    with start_broker(tmp_path / "whole", settings) as old:
-        pair = Pair(old.address, brokers[1].address, topic)
-        pair.old.create()
-        pair.old.write("a")
-
-    def after_losing_b(*others):
-        with start_broker(tmp_path / "short") as unseen:
-            for other in others:
-                Pair(unseen.address, "", topic).old.write(other)
-        return start_broker(tmp_path / "short", settings)
-
-    shutil.copytree(tmp_path / "whole", tmp_path / "short")
-    with start_broker(tmp_path / "whole", settings):
-        pair.old.write("b")
-        pair.mirror("--once")
-    return pair, after_losing_b
-
-
 @pytest.mark.parametrize(
     ("others", "problem"),
     [("", "ends at 1 on the source, and at 2 here"), ("x", "another record at offset 1"), ("xy", "another record")],
 )
-def test_a_source_that_lost_records_is_refused_even_after_it_has_grown_again(lossy, others, problem):
-    pair, after_losing_b = lossy
-    with after_losing_b(*others):
+def test_a_source_that_lost_records_is_refused_even_after_it_has_grown_again(brokers, topic, tmp_path, others, problem):
+    settings = SETTINGS | {"listeners": f"PLAINTEXT://127.0.0.1:{lasting_port()}"}
+    with ExitStack() as running:
+        with start_broker(tmp_path / "whole", settings) as old:
+            pair = Pair(old.address, brokers[1].address, topic)
+            pair.old.create()
+            pair.old.write("a")
+            shutil.copytree(tmp_path / "whole", tmp_path / "crashed")
+            pair.old.write("b")
+            (mirror := running.enter_context(Mirror(pair.route()))).catch_up()
+        running.enter_context(start_broker(tmp_path / "crashed", settings))
+        for other in others:
+            pair.old.write(other)
+        if others != "x":  # a mirror that was running looks again only when there is more to copy
+            with pytest.raises(MirrorError, match=problem):
+                mirror.catch_up()
         for step in ("--once", "--cut-over"):
             assert problem in pair.failure(step)
         assert ("T-0: the records at offset 1 differ" in pair.differences()) == bool(others)
     assert pair.new.values() == {0: "a", 1: "b"}
+
+
+def test_a_running_mirror_waits_out_an_outage(brokers, topic, tmp_path):
+    settings = SETTINGS | {"listeners": f"PLAINTEXT://127.0.0.1:{lasting_port()}"}
+    with ExitStack() as running:
+        with start_broker(tmp_path, settings) as old:
+            pair = Pair(old.address, brokers[1].address, topic)
+            pair.old.create()
+            mirror = running.enter_context(pair.following(patience=0.2))
+            wait_for(lambda: mirror.standings)
+        wait_for(lambda: "no broker is serving" in mirror.problems.get("waiting", ""))
+        running.enter_context(start_broker(tmp_path, settings))
+        pair.old.write("a")
+        wait_for(lambda: pair.new.values() == {0: "a"} and not mirror.problems)
 
 
 def test_a_topic_that_is_here_already_is_left_alone(pair):

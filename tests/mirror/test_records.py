@@ -1,9 +1,12 @@
 import pytest
 
+from emberlog.mirror.batches import as_copied
 from emberlog_broker.log.layout import DAMAGE_FOUND
+from emberlog_common.kafka.client.reading import Chunk
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from emberlog_common.kafka.protocol.extensions import MIRROR_APPEND
 from emberlog_common.kafka.records.batch import iter_headers
+from emberlog_common.kafka.records.errors import CorruptBatchError
 from tests.support.mirroring import CODECS, SETTINGS, Pair, read
 from tests.support.requests import batch, create, fetch, start_broker, values
 from tests.support.waiting import wait_for
@@ -116,6 +119,18 @@ def test_the_broker_stores_only_what_goes_on_from_the_logs_end(append):
     sent = [batch(b"a", b"b"), batch(b"a", b"b"), batch(b"x", base_offset=3), batch(b"c", base_offset=2)]
     assert [append(records).end_offset for records in sent] == [2, 2, 2, 3]
     assert append.stored() == [b"a", b"b", b"c"]
+
+
+def test_a_gap_may_be_wider_than_a_segment_can_span(pair, append):
+    far = 2**32 + 5
+    assert append(as_copied(Chunk(batch(b"a") + batch(b"b", base_offset=far), [], far + 1), 0)).end_offset == far + 1
+    assert [record[0] for record in read(pair.new.address, pair.topic)] == [0, far]
+
+
+def test_a_damaged_batch_is_not_given_a_new_checksum():
+    damaged = batch(b"a", producer_id=7, producer_epoch=0, base_sequence=0).replace(b"\x02a", b"\x02b")
+    with pytest.raises(CorruptBatchError, match="fails its checksum"):
+        as_copied(Chunk(damaged, [], 1), 0)
 
 
 @pytest.mark.parametrize(

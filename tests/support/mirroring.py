@@ -111,11 +111,13 @@ class Pair:
         assert self.new.records(committed=False) == self.old.records()
         assert self.mirror("--compare") == "Both sides are equal\n"
 
+    def route(self, patience=60):
+        return Route(Connection(self.old.address, patience=patience), Connection(self.new.address), [self.topic])
+
     @contextmanager
     def following(self, patience=10):
-        old, new = (Connection(side.address, patience=patience) for side in (self.old, self.new))
         stop = threading.Event()
-        with Mirror(Route(old, new, [self.topic])) as mirror:
+        with Mirror(self.route(patience)) as mirror:
             thread = threading.Thread(target=mirror.follow, args=[stop])
             thread.start()
             try:
