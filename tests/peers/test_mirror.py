@@ -26,7 +26,7 @@ PARTITIONS = (0, 1)
 
 class Writers:
     def __init__(self, address):
-        side = Side(address, "")
+        self._side = side = Side(address, "")
         self._plain = [side.producer(**{"compression.type": codec, "enable.idempotence": True}) for codec in CODECS]
         self._atomic = side.producer(**{"transactional.id": "mirror", "compression.type": "lz4"})
         self._atomic.init_transactions()
@@ -61,6 +61,7 @@ class Writers:
             finally:
                 stop.set()
                 writing.result()
+        self._side.producer(**{"transactional.id": "mirror"}).init_transactions()  # which waits for the last markers
 
 
 def consume(address, wanted):
@@ -92,11 +93,14 @@ def test_a_mirror_killed_twice_under_load_is_equal_and_a_group_goes_on(kafka, tm
     for topic in TOPICS:
         Side(kafka.address, topic).create(*COMPACTION * (topic == COMPACTED), partitions=len(PARTITIONS))
     writers = Writers(kafka.address)
+    writers.write()
     wait_for(lambda: writers.write() or read(kafka.address, COMPACTED)[0][0] > 0)  # Kafka has begun to compact
-    Commands(kafka.address).run("topic", "trim", COMPRESSED, "--before", 3)
 
     with Cluster(tmp_path) as cluster:
         new, command = Commands(cluster.bootstrap_servers), ["mirror", "--from", kafka.address, *CHOSEN]
+
+        def compressed_lag():
+            return min(row["lag"] for row in new.json(*command, "--status") if row["topic"] == COMPRESSED)
 
         def copied():
             return sum(row["copied_end"] or 0 for row in new.json(*command, "--status"))
@@ -112,13 +116,16 @@ def test_a_mirror_killed_twice_under_load_is_equal_and_a_group_goes_on(kafka, tm
                 with Family(follow, tmp_path) as mirror:  # which is killed at the end
                     wait_for_progress(mirror)
             before_moving = consume(kafka.address, 333)
+            wait_for(lambda: compressed_lag() > 100)  # so that the replicas must all start again, inside a batch
+            Commands(kafka.address).run("topic", "trim", COMPRESSED, "-p", 1, "--before", -3)
             with Family(follow, tmp_path) as mirror:
+                wait_for_progress(mirror)
                 (leader := cluster.leader(TRANSACTIONAL)).kill()
                 wait_for_progress(mirror)
                 leader.start()
                 wait_for_progress(mirror)
                 mirror.press_ctrl_c()
-                mirror.finish()
+                assert f"of {COMPRESSED}-1 before they were copied" in mirror.finish()
         assert new.run(*command, "--cut-over") == f"Cut over: {', '.join(sorted(TOPICS))}\n"
         assert new.run(*command, "--compare") == "Both sides are equal\n"
 
