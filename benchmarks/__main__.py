@@ -29,6 +29,7 @@ BENCHMARKS = {
     "startup": "starting:startup",
     "partitions": "scaling:partitions",
     "log_size": "scaling:log_size",
+    "tiering": "tiering:tiering",
     "outage": "outage:outage",
     "mirror": "mirror:mirror",
     "orders": "orders:orders",

@@ -10,7 +10,7 @@ import re
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -62,13 +62,21 @@ class LocalCluster:
     own_connection: Connection  # for the stack's own parts
     metrics_urls: list[str]
 
-    def __init__(self, data_dir: Path, port: int, metrics_ports: Sequence[int | None], security: StackSecurity) -> None:
+    def __init__(
+        self,
+        data_dir: Path,
+        port: int,
+        metrics_ports: Sequence[int | None],
+        security: StackSecurity,
+        more_settings: Mapping[str, str],
+    ) -> None:
         """It has a broker for each of `metrics_ports`."""
         self._data_dir, self._folder = data_dir, data_dir / "cluster"
         self._count, self._host, self._port = len(metrics_ports), security.host, port
-        self._metrics_ports, self._security = metrics_ports, security
+        self._metrics_ports, self._security, self._more_settings = metrics_ports, security, more_settings
         self._replicas = min(self._count, _MAX_REPLICAS)
         self.brokers: list[Child] = []
+        self._starting = threading.Lock()
 
     def __enter__(self) -> Self:
         before = broker_count(self._data_dir)
@@ -106,15 +114,26 @@ class LocalCluster:
 
     def watch(self, stop: threading.Event) -> None:
         """Returns when `stop` is set. A broker that ends is only reported, as long as another goes on."""
-        running = list(self.brokers)
+        reported: list[Child] = []
         while not stop.wait(0.2):
             if not self.zookeeper.child.running:
                 raise EmberlogError(f"ZooKeeper has stopped; see {self.zookeeper.child.log}")
-            for broker in [broker for broker in running if not broker.running]:
-                running.remove(broker)
-                logger.warning("%s has stopped; see %s", broker.name, broker.log)
-            if not running:
+            for broker in [broker for broker in self.brokers if not (broker.running or broker in reported)]:
+                reported.append(broker)
+                logger.warning(
+                    "%s has stopped; see %s. The console's Brokers page starts it again", broker.name, broker.log
+                )
+            if not any(broker.running for broker in self.brokers):
                 raise EmberlogError("every broker has stopped")
+
+    def start_again(self, node_id: int) -> None:
+        """Returns when the broker serves, at the port that it had."""
+        with self._starting:
+            if not 1 <= node_id <= self._count or self.brokers[node_id - 1].running:
+                raise EmberlogError(f"broker {node_id} is running, or is not one of this cluster's")
+            port = int(self.bootstrap_servers.split(",")[node_id - 1].rpartition(":")[2])
+            broker = self.brokers[node_id - 1] = self._start_broker(node_id, port)
+        _address_of(broker)
 
     def _lock(self, running: ExitStack) -> None:
         """Keeps a second cluster out of the directory, which ZooKeeper would not do."""
@@ -148,6 +167,7 @@ class LocalCluster:
             "node.id": node_id,
             "log.dirs": self._data_dir if node_id == 1 else self._folder / f"broker-{node_id}",
             **self._security.broker_settings(port, self._metrics_ports[node_id - 1]),
+            **self._more_settings,
             **self._security.zookeeper_settings(self._folder / "zookeeper.secret"),
             "zookeeper.connect": self.zookeeper.address,
             "default.replication.factor": self._replicas,
