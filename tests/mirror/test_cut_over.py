@@ -42,6 +42,11 @@ def test_a_record_that_reaches_the_source_after_the_cut_over_is_not_copied_but_i
     assert pair.differences() == ["T-0: the records at offset 3 differ"]
 
 
+def test_a_copy_is_not_tiered_before_the_cut_over(pair):
+    refusal = pair.new.failure("topic", "config", pair.topic, "--set", "remote.storage.enable=true")
+    assert "not for a mirrored topic before its cut-over" in refusal
+
+
 def test_a_source_that_is_still_written_to_is_not_cut_over(pair, monkeypatch):
     monkeypatch.setattr("emberlog.mirror.following.Mirror._wait_for_writers", lambda _: pair.old.write("more"))
     assert "the source is still written to" in pair.failure("--cut-over")
