@@ -31,6 +31,7 @@ BENCHMARKS = {
     "log_size": "scaling:log_size",
     "tiering": "tiering:tiering",
     "outage": "outage:outage",
+    "mirror": "mirror:mirror",
     "orders": "orders:orders",
     "payments": "payments:payments",
     "capture": "lake:capture",

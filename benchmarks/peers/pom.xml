@@ -61,6 +61,18 @@
     </profile>
 
     <profile>
+      <!-- MirrorMaker 2. Maven Central has no later version of it. -->
+      <id>mirror-maker</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-mirror</artifactId>
+          <version>4.3.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+
+    <profile>
       <!-- Only the jars that PySpark lacks. -->
       <id>spark-connector</id>
       <dependencies>
