@@ -88,6 +88,10 @@ class BrokerSettings:
         values, was_tiered = self.for_topic(after), self.for_topic(before)["remote.storage.enable"]
         if values["remote.storage.enable"] and not (was_tiered or self["remote.log.storage.system.enable"]):
             raise SettingError("remote.storage.enable needs remote.log.storage.system.enable on the brokers")
+        # A topic in use is not held to this, since a bulk write or a restored broker may have other defaults.
+        for whole in ("retention.ms", "retention.bytes") if values["remote.storage.enable"] else ():
+            if values[whole] >= 0 and (values[f"local.{whole}"] == -1 or values[f"local.{whole}"] > values[whole]):
+                raise SettingError(f"local.{whole} must not be above {whole}")
         if was_tiered and not (values["remote.storage.enable"] or values["remote.log.delete.on.disable"]):
             raise SettingError(
                 "turning remote.storage.enable off deletes the records that are only in the object store: "
@@ -106,9 +110,6 @@ def _check_tiered(values: Mapping[str, Any]) -> None:
         raise SettingError("remote.storage.enable is not for compacted topics")
     if values["remote.log.copy.disable"]:
         raise SettingError("remote.log.copy.disable is not supported on a tiered topic")
-    for whole in ("retention.ms", "retention.bytes"):
-        if values[whole] >= 0 and (values[f"local.{whole}"] == -1 or values[f"local.{whole}"] > values[whole]):
-            raise SettingError(f"local.{whole} must not be above {whole}")
 
 
 def nearest_hint(name: str, table: Mapping[str, Setting]) -> str:
