@@ -14,6 +14,7 @@ from tests.support.transactions import Stack
 from tests.support.waiting import wait_for
 
 TIERED = {"remote.storage.enable": "true", "local.retention.bytes": "0", "retention.ms": "-1"}
+TURNED_OFF = {"remote.storage.enable": "false", "remote.log.delete.on.disable": "true"}
 
 
 def tiering(url, interval_ms=20):

@@ -31,20 +31,29 @@ class Archiver:
         self._rounds_to_sweep, self._swept_start = 0, partition.state.remote.start
         self._has_seen_store = False
 
+    def roll_if_outlived(self) -> None:
+        """An idle partition's records would otherwise never leave the disk, nor expire."""
+        log = self._partition.log
+        is_outlived = has_outlived(log.segments[-1], log.config.disk_retention_ms, wall_clock_ms())
+        if log.config.remote_storage_enable and is_outlived and not waiting_segments(self._partition):
+            log.roll()
+
     async def upload_next(self) -> int:
         """Returns how many bytes it uploaded, which is 0 if no segment is ready."""
-        partition, log, remote = self._partition, self._partition.log, self._partition.state.remote
+        partition, log = self._partition, self._partition.log
         if not log.config.remote_storage_enable:
             return 0
-        # An idle partition's records would otherwise never leave the disk, nor expire.
-        if log.segments[-1].size and has_outlived(log.segments[-1], log.config.disk_retention_ms, wall_clock_ms()):
-            log.roll()
         segment = next(iter(waiting_segments(partition)), None)
         # Below the last stable offset every transaction has ended, so the index can list those that were aborted.
         if segment is None or segment.indexes.next_offset > min(log.last_stable_offset, log.flushed_offset):
             return 0
-        await self._require_joined(remote)
-        entry = await copy_segment(partition, segment, max(remote.end, log.log_start_offset), self._objects)
+        await partition.flush()  # the markers that ended them may lie in later segments
+        if not partition.state.remote.last_upload:
+            await ranges.begin(self._controller, partition)
+        await self._require_joined(remote := partition.state.remote)
+        if (start := max(remote.end, log.log_start_offset)) >= segment.indexes.next_offset:
+            return 0  # it has been trimmed meanwhile
+        entry = await copy_segment(partition, segment, start, self._objects)
         await ranges.add_upload(self._controller, partition, entry.upload)
         return entry.size
 
@@ -63,15 +72,15 @@ class Archiver:
     async def tidy(self) -> None:
         """Objects go a round after their offsets, so that reads under way can finish."""
         partition, config = self._partition, self._partition.log.config
+        if not (config.remote_storage_enable or partition.state.remote.is_empty):
+            await ranges.abandon(self._controller, partition)  # first, since the store may have gone for good
+            self._rounds_to_sweep = 0
+            return
         self._rounds_to_sweep -= 1
         if self._rounds_to_sweep <= 0 or partition.state.remote.start != self._swept_start:
             await self._sweep()
-        if (remote := partition.state.remote).is_empty:
-            return
-        if not config.remote_storage_enable:
-            await ranges.abandon(self._controller, partition)
-            self._rounds_to_sweep = 0
-        elif config.delete and max(config.retention_ms, config.retention_bytes) >= 0:
+        remote = partition.state.remote
+        if not remote.is_empty and config.delete and max(config.retention_ms, config.retention_bytes) >= 0:
             start = self._first_kept(await self._objects.catalogue(remote), remote)
             if start > remote.start:
                 await ranges.trim(self._controller, partition, start)

@@ -36,9 +36,12 @@ class Cache:
         self.size = 0
         self._capacity, self._tasks = capacity, tasks
         self._items: OrderedDict[Hashable, _Item] = OrderedDict()
+        self._loading: dict[asyncio.Task[Any], int] = {}  # sizes, the oldest first
 
     def get(self, key: Hashable, size: int, load: Load[T]) -> T:
         """Raises `NotLoadedError`, or what the load raised."""
+        if key not in self._items and self._is_busy:
+            raise NotLoadedError(next(iter(self._loading)))
         item = self._items.get(key) or self._start(key, size, load)
         self._items.move_to_end(key)
         item.is_ahead = False
@@ -51,12 +54,18 @@ class Cache:
 
     def load_ahead(self, key: Hashable, size: int, load: Load[T]) -> None:
         """Such loads get half of the room, or with many readers they would push each other out unread."""
-        if key not in self._items and sum(i.size for i in self._items.values() if i.is_ahead) < self._capacity / 2:
+        ahead = (item.size for item in self._items.values() if item.is_ahead)
+        if not (key in self._items or self._is_busy) and sum(ahead) < self._capacity / 2:
             self._start(key, size, load)
 
     def expire(self, key: Hashable) -> None:
         if item := self._items.get(key):
             self._tasks.call_later(_FAILURE_MS, self._drop, key, item)
+
+    @property
+    def _is_busy(self) -> bool:
+        """Loads under way can't be dropped, so more of them would push out what their own readers need next."""
+        return sum(self._loading.values()) >= self._capacity / 4
 
     def _start(self, key: Hashable, size: int, load: Load[T]) -> _Item:
         for old_key, old in list(self._items.items()) if self.size + size > self._capacity else ():
@@ -67,9 +76,11 @@ class Cache:
         item = self._items[key] = _Item(self._tasks.track(load()), size, is_ahead=True)
         item.task.add_done_callback(partial(self._on_done, key))
         self.size += size
+        self._loading[item.task] = size
         return item
 
     def _on_done(self, key: Hashable, task: asyncio.Task[Any]) -> None:
+        del self._loading[task]
         if task.cancelled() or task.exception():
             self.expire(key)
 

@@ -10,6 +10,11 @@ from emberlog_broker.replication.partition import Partition
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 
+async def begin(controller: Controller, partition: Partition) -> None:
+    """Says that the partition may have objects, so that they are deleted even if no upload ever counts."""
+    await _change(controller, partition, lambda remote: remote._replace(last_upload=remote.last_upload or 1))
+
+
 async def add_upload(controller: Controller, partition: Partition, upload: Upload) -> None:
     """Changes nothing if trimming has overtaken the upload, which is then garbage."""
 

@@ -93,7 +93,8 @@ class ObjectStore:
         except FileNotFoundError:
             raise RemoteError(f"cannot {action} {self.url}/{name}: it, or the bucket, is missing") from None
         except (BaseError, OSError, ValueError) as error:
-            cause = " ".join(str(error).partition("Debug source")[0].split())
+            # After its message, S3 may repeat the request, with the session token.
+            cause = " ".join(str(error).partition("Debug source")[0].partition("</Message>")[0].split())
             raise RemoteError(f"cannot {action} {self.url}/{name}: {cause}") from None
 
 

@@ -55,6 +55,10 @@ class RemoteTier:
         self._rounds_to_purge = 0
 
     def start(self) -> None:
+        for partition in () if self._controller.clustered else self._partitions:
+            if partition.log_end_offset < (end := partition.state.remote.end):
+                logger.warning("%s has lost its end, and goes on after the store's, at offset %d", partition.log, end)
+                partition.log.restart_at(end)
         if self.store:
             interval_ms = self._metadata.settings["remote.log.manager.task.interval.ms"]
             self._tasks.every(interval_ms, self._begin_round)
@@ -112,16 +116,24 @@ class RemoteTier:
 
     async def _archive(self, partition: Partition, archiver: Archiver) -> None:
         try:
-            await self._in_turn(archiver.tidy)
-            self._release_segments(partition)
-            while size := await self._in_turn(archiver.upload_next):
-                self.uploaded_bytes += size
-                self._release_segments(partition)
+            archiver.roll_if_outlived()
+            try:
+                await self._in_turn(archiver.tidy)
+            except RemoteError:  # a store that refuses deletions must not fill the disk
+                await self._upload(partition, archiver)
+                raise
+            await self._upload(partition, archiver)
             self.failing.discard(partition)
         except EmberlogError as error:
             if not partition.closed:
                 self.failing.add(partition)
                 self.report(f"tiering {partition.log} fails, and its segments stay on the disk", error)
+
+    async def _upload(self, partition: Partition, archiver: Archiver) -> None:
+        self._release_segments(partition)
+        while size := await self._in_turn(archiver.upload_next):
+            self.uploaded_bytes += size
+            self._release_segments(partition)
 
     async def _in_turn(self, work: Callable[[], Awaitable[int | None]]) -> int | None:
         async with self._turns:

@@ -1,18 +1,21 @@
 """Offsets in the store read as those on the disk do."""
 
 import random
+from collections import Counter
 from contextlib import closing
 
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from emberlog_broker.remote import copying
+from emberlog_broker.remote.store import ObjectStore
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from tests.support import source
 from tests.support.commands import Commands
-from tests.support.requests import batch, fetch, list_offset, produce, values
-from tests.support.tiering import value
+from tests.support.requests import batch, create, fetch, list_offset, produce, values
+from tests.support.tiering import TIERED, value
+from tests.support.waiting import wait_for
 
 MAX_TIMESTAMP, LATEST_TIERED = -3, -5
 
@@ -124,3 +127,25 @@ def test_the_cache_stays_within_its_size(stack):
     for offset, one in enumerate(written):
         assert values(fetch(stack.wire, "a", offset)) == [one]
         assert 0 < cache.size <= 1_000_000
+
+
+def test_a_fetch_of_more_partitions_than_the_cache_holds_loads_each_block_once(stack, monkeypatch):
+    cache, unread, loads, sizes, get = stack.server.broker.remote.cache, set(range(30)), Counter(), [], ObjectStore.get
+    create(stack.wire, "wide", len(unread), TIERED | {"local.retention.ms": 0})
+    for index in unread:
+        produce(stack.wire, "wide", batch(bytes(500_000)), partition=index)
+    wait_for(lambda: all(stack.server.broker.directory.logs["wide", index].log_start_offset for index in unread))
+
+    async def counted_get(store, name, *positions):
+        loads[name] += 1
+        sizes.append(cache.size)
+        return await get(store, name, *positions)
+
+    monkeypatch.setattr(ObjectStore, "get", counted_get)
+    cache._capacity = 8_000_000
+    while unread:
+        wanted = [{"partition": index, "fetch_offset": 0, "partition_max_bytes": 1 << 20} for index in unread]
+        answer = stack.wire.call("fetch", 12, {"min_bytes": 1, "topics": [{"topic": "wide", "partitions": wanted}]})
+        unread -= {one.partition_index for one in answer.responses[0].partitions if one.records}
+    assert max(sizes) <= 8_000_000
+    assert {count for name, count in loads.items() if name.endswith(".log")} == {1}

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from emberlog import LocalStack
+from emberlog_broker.bulk import StagedFile, append_files
 from emberlog_broker.metadata.topics import RemoteRange
 from emberlog_broker.remote.uploads import Catalogue, Entry, Upload
 from emberlog_common.errors import SettingError
@@ -13,8 +14,8 @@ from emberlog_common.kafka.client.reading import EARLIEST
 from emberlog_common.kafka.protocol.errors import ErrorCode
 from tests.support import source
 from tests.support.commands import Commands
-from tests.support.requests import create, fetch, list_offset, start_broker, try_create, values
-from tests.support.tiering import TIERED, tiering
+from tests.support.requests import batch, create, fetch, list_offset, start_broker, try_create, values
+from tests.support.tiering import TIERED, TURNED_OFF, TieredStack, tiering
 from tests.support.waiting import wait_for
 from tests.support.wire import Wire
 
@@ -118,7 +119,7 @@ def test_a_deleted_topic_leaves_the_store_even_if_the_broker_stops_first(filled)
 
 
 def test_tiering_can_be_turned_off_and_on_again(filled):
-    assert filled.configure({"remote.storage.enable": "false", "remote.log.delete.on.disable": "true"}) is None
+    assert filled.configure(TURNED_OFF) is None
     wait_for(lambda: not filled.objects())
     assert start(filled) == 20
     filled.fill(10)
@@ -152,3 +153,22 @@ def test_a_backup_holds_both_tiers(filled, tmp_path):
     commands.run("restore", tmp_path / "backup", "--data-dir", tmp_path / "restored")
     with LocalStack(tmp_path / "restored") as restored:
         assert [row["value"] for row in source.read(restored.bootstrap_servers, subscribe="a")] == filled.written
+
+
+def test_old_timestamps_roll_no_segment_while_one_waits(stack):
+    stack.store.rmdir()
+    stack.configure({"local.retention.ms": 0})
+    tier = stack.server.broker.remote
+    for _ in range(4):
+        stack.fill(1, [1000])
+        wait_for(lambda errors=tier.errors: tier.errors > errors + 2)
+    assert len(stack.server.broker.directory.logs["a", 0].segments) == 2
+
+
+def test_local_retention_may_outlast_the_defaults_of_a_bulk_write_and_a_restore(tmp_path):
+    with TieredStack(tmp_path, settings={"log.retention.ms": "-1"}) as stack:
+        create(stack.wire, "month", configs={"remote.storage.enable": "true", "local.retention.ms": 30 * 86_400_000})
+        Commands(stack.address).run("backup", tmp_path / "backup")
+    Commands("").run("restore", tmp_path / "backup", "--data-dir", tmp_path / "restored")
+    (tmp_path / "staged").write_bytes(batch(b"bulk"))
+    assert append_files(stack.path, [StagedFile("month", 0, tmp_path / "staged")]) == {("month", 0): range(1)}

@@ -77,7 +77,7 @@ class _Reading:
     @property
     def is_stalled(self) -> bool:
         """An empty answer would say that there are no records, so it waits for the store, however long it asked to."""
-        return self._is_loading and not self.size
+        return self._is_loading and not (self.size or self._urgent)
 
     def is_enough(self) -> bool:
         return self._urgent or self.size >= self._min_bytes or not self._subscription.slots
