@@ -46,4 +46,4 @@ def _pool() -> "urllib3.PoolManager":
     """httpx parses an answer in Python, which would halve the rate."""
     import urllib3
 
-    return urllib3.PoolManager(timeout=_TIMEOUT, retries=1)
+    return urllib3.PoolManager(timeout=_TIMEOUT, retries=False)  # a retry would log the signed link
