@@ -39,6 +39,13 @@ _UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload", "~")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4")
 
 
+class _NotGiven(str):
+    """Tells the default comma, which a file's header may overrule, from one that the user gave."""
+
+
+_USUAL_DELIMITER = _NotGiven(",")
+
+
 @dataclass(frozen=True)
 class FolderSource:
     """A `Connector`'s source: the files in a folder, as they appear, grow and rotate.
@@ -50,7 +57,7 @@ class FolderSource:
         format: The format of the files, which are in UTF-8.
         schema: The columns, such as "id string, total int". A log needs none.
         glob: The names of the files to read.
-        delimiter: The character between the fields of a CSV file. By default, the one that its header has.
+        delimiter: The character between the fields of a CSV file. Unless you give one, its header may show another.
         header: Whether a CSV file has a line that names its columns.
         pattern: For a log, an RE2 expression whose named groups are the columns. By default, there is one, `line`.
         settle_seconds: How long a CSV file or rotated log must stay unchanged before an unended last line is taken.
@@ -62,7 +69,7 @@ class FolderSource:
     format: Literal["csv", "jsonl", "log"]
     schema: Any = None
     glob: str = "*"
-    delimiter: str | None = None
+    delimiter: str = _USUAL_DELIMITER
     header: bool = True
     pattern: str | None = None
     settle_seconds: float = 5
@@ -84,7 +91,7 @@ class FolderSource:
     def _lines(self) -> Lines:
         if self.format not in ("csv", "jsonl", "log"):
             raise DefinitionError(f"a folder's format is csv, jsonl or log, not {self.format!r}")
-        if self.format != "csv" and (self.delimiter not in (None, ",") or not self.header):
+        if self.format != "csv" and (self.delimiter != "," or not self.header):
             raise DefinitionError("delimiter and header are for the format csv")
         schema = self.schema.jsonValue() if hasattr(self.schema, "jsonValue") else self.schema
         if self.format == "log":
@@ -94,7 +101,7 @@ class FolderSource:
         if schema is None:
             raise DefinitionError(f"the format {self.format} needs a schema, such as 'id string, price decimal(9,2)'")
         if self.format == "csv":
-            return CsvLines(schema, self.delimiter, self.header)
+            return CsvLines(schema, None if isinstance(self.delimiter, _NotGiven) else self.delimiter, self.header)
         return Lines(Format("json", schema, part="source"))
 
 
