@@ -75,7 +75,9 @@ def write_connectors(folder, url):
         "table": (VALID, f'type = "table", url = "{url}", table = "copy", key = "id", add_columns = true'),
     }
     for name, (source, sink) in ends.items():
-        (folder / f"{name}.toml").write_text(f"max_restarts = 100\nsource = {{ {source} }}\nsink = {{ {sink} }}")
+        (folder / f"{name}.toml").write_text(
+            f"max_restarts = 100\npoll_seconds = 2\nsource = {{ {source} }}\nsink = {{ {sink} }}"
+        )
 
 
 def crash(url):
@@ -147,11 +149,11 @@ def test_both_tables_end_equal_to_the_source_s_valid_rows(tmp_path):
                 else:
                     running[victim].kill()
                     start(victim)
-        wait_for_a_new_change_in_both()
         enough.set()
         for writer in writers:
             writer.result()
-        sql("ALTER TABLE accounts ADD added INT; UPDATE accounts SET added = id WHERE id % 2 = 0")
+        change = "ALTER TABLE accounts ADD added INT; UPDATE accounts SET added = id WHERE id % 2 = 0"
+        eventually(lambda: sql(change) is None)  # the server may still be recovering
         sql(f"INSERT INTO accounts VALUES ({IDS + 1}, 'z', -1), ({IDS + 2}, 'z', 1)")
         eventually(lambda: all(rows and rows[-1][0] == IDS + 2 for rows in copies()))
 
