@@ -61,6 +61,18 @@
     </profile>
 
     <profile>
+      <!-- MirrorMaker 2. Maven Central has no later version of it. -->
+      <id>mirror-maker</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-mirror</artifactId>
+          <version>4.3.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+
+    <profile>
       <!-- Only the jars that PySpark lacks. -->
       <id>spark-connector</id>
       <dependencies>
@@ -87,6 +99,18 @@
       <properties>
         <includeArtifactIds>spark-avro_2.13</includeArtifactIds>
       </properties>
+    </profile>
+
+    <profile>
+      <!-- The oldest that an App runs on. It brings its ZooKeeper. -->
+      <id>oldest-kafka</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>2.8.2</version>
+        </dependency>
+      </dependencies>
     </profile>
 
     <profile>

@@ -15,6 +15,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
 from emberlog_common.errors import EmberlogError
+from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.connection import Connection
 from emberlog_common.kafka.topics import ensure_topics
 from emberlog_common.signals import stop_requests
@@ -25,6 +26,7 @@ from emberlog_connectors.registry import registry_client, value_subject
 from emberlog_connectors.spark.failures import noting_final_errors, root_cause
 from emberlog_connectors.spark.running import Supervised, supervise
 from emberlog_connectors.spark.session import register, session
+from emberlog_connectors.spark.support import require_driver
 from emberlog_connectors.spark_internals.jvm import JvmError, parse_query
 from emberlog_pipelines.app import App
 from emberlog_pipelines.runtime.streams import POSITION_COLUMNS, flattened
@@ -81,6 +83,7 @@ def _folded(name: str) -> str:
 @contextmanager
 def query_session() -> Iterator[SparkSession]:
     """It leaves no files behind, and its answers don't depend on the machine's time zone."""
+    require_driver(None, "emberlog sql", "it starts a Spark of its own")
     logging.getLogger("SQLQueryContextLogger").disabled = True  # it would repeat each error, with a stack trace
     with tempfile.TemporaryDirectory(prefix="emberlog-sql-") as folder:
         spark = session(
@@ -113,6 +116,12 @@ class Runner:
             ensure_topics(self.connection, {topic: {}})
             records.write.format(FORMAT).mode("append").options(**self._options, topic=topic).save()
 
+        with Cluster(self.connection) as cluster:
+            if not cluster.is_emberlog():
+                raise QueryError(
+                    "writing a query's results all at once needs Emberlog's own broker, and the broker at "
+                    f"{self.connection.bootstrap_servers} is not one: add --follow to write them as a stream"
+                )
         self.once(query, write)
 
     def follow(self, query: str, show: Callable[[DataFrame], None]) -> None:

@@ -14,6 +14,7 @@ _ON_SPARK = "test_the_harness_spark_a_rebuild_and_a_backtest_agree"
 
 ROWS = [
     ("README", CHECKED, ["make demo"]),
+    ("apache-kafka", CHECKED, ["emberlog submit"]),
     ("benchmarks", CHECKED, ["make bench"]),
     ("cluster", CHECKED, ["spark-submit"]),
     ("console", CHECKED, ["emberlog demo"]),
@@ -46,6 +47,7 @@ ROWS = [
     ("sql", "test_a_query", ["order_status"]),
     ("sql", "test_a_watermark", ["SELECT page"]),
     ("sql", "test_a_stream_job", ["app.read"]),
+    ("tiering", "test_a_tiered_topic", ["--remote-storage"]),
     ("transactions", "test_a_transaction", ["init_transactions"]),
     ("validators", "test_a_keyed_validator", ["class Velocity", "Harness"]),
     ("validators", "test_a_look_up", ["Lookup"]),
@@ -60,6 +62,7 @@ ROWS = [
     ("console", "test_the_documented_rights_show_every_page", ["describe-configs", "_emberlog_redriven_"]),
     ("console", "test_the_manuals_snippet_prints_an_address", ["LocalStack"]),
     ("http", "test_the_pages_example_serves", ["FastAPI"]),
+    ("mirror", "test_the_pages_steps_move_a_whole_cluster", ["--cut-over"]),
     ("orders", "test_the_example_in_the_docs", ["Orders in April", "$ emberlog"]),
     ("orders", "test_an_order_is_pending_in_the_shop_until_the_service_answers", ["emberlog topic create"]),
     ("screening", _QUOTED, ["class Velocity", "class Limit", "class Authorised", "class Large", "class Risk"]),

@@ -1,10 +1,13 @@
 """Messages of our own, with API keys from 10000 up.
 
-Locate tells where on the leader's disk a range of committed offsets lies, for readers on the same machine.
+Locate tells where on the leader's disk a range of committed offsets lies, for readers on the same machine, or where in
+the object store.
 
 In the exactly-once sink, tasks begin attempts, and the driver commits the winners of a batch in one step. Its three
 calls go to the sink id's transaction coordinator, and may be retried. SinkAudit and HoldCommits are about
 transactions that span brokers. docs/transactions.md has the rules of all five.
+
+MirrorAppend stores another cluster's batches at the offsets that they have there. docs/mirror.md has its rules.
 """
 
 import socket
@@ -47,6 +50,13 @@ LOCATE = Api.extension(
         ),
         Field("aborted_transactions", (Field("producer_id", "int64"), Field("first_offset", "int64")), array=True),
         Field("error_message", "string", nullable=True, tag=0),
+        Field("url", "string", nullable=True, tag=1),  # of an object that holds the offsets, in place of `ranges`
+        Field(
+            "blocks",
+            (Field("position", "int64"), Field("length", "int32"), Field("crc32c", "uint32")),
+            array=True,
+            tag=2,
+        ),
     ),
 )
 _CALLER = (
@@ -123,6 +133,27 @@ HOLD_COMMITS = Api.extension(
         Field("error_code", "int16"),
         Field("error_message", "string", nullable=True),
         Field("partitions", "int32", array=True),  # of __transaction_state, held without a break since it began
+    ),
+)
+
+MIRROR_SOURCE = "mirror.source"  # the topic setting that names what a topic is a copy of
+CUT_OVER = "cut-over"  # its value once the copy is an ordinary topic
+
+MIRROR_APPEND = Api.extension(
+    10006,
+    "mirror_append",
+    request=(
+        Field("topic", "string"),
+        Field("partition", "int32"),
+        Field("source", "string"),  # must be the topic's setting
+        Field("start_offset", "int64"),  # where the source's log starts
+        Field("timeout_ms", "int32"),
+        Field("records", "records"),  # batches with no gap between them, and no producer ids
+    ),
+    response=(
+        Field("error_code", "int16"),
+        Field("error_message", "string", nullable=True),
+        Field("end_offset", "int64", default=-1),  # committed, whether or not the batches went on from the log's end
     ),
 )
 
