@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +15,7 @@ from emberlog.console import review
 from emberlog.console.applications import Application, find, offsets_read
 from emberlog.console.backend import Backend, Name
 from emberlog.console.payloads import Presenter
-from emberlog.console.searching import Search
+from emberlog.console.searching import KEPT_AT_EACH_END, Search
 from emberlog.console.topic_reader import Filter, Offsets, Row
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import TopicPartition
@@ -48,8 +47,10 @@ def trace(backend: Backend, application: Name, id: Name) -> dict[str, Any]:
             [row for row in each.rows if row["id"] == id] for each in found.values()
         )
         waits = review.waits_of(reader, app, id)
-    record = _give_fates(source, copies, letters, read)
     status = next(reversed(backend.values(STATUS, statuses)), None)
+    verdicts = backend.values(VERDICT, verdicts)
+    checks = [each["check"] for each in (*verdicts, *(waits or ()))]
+    record = _give_fates(source, copies, letters, read, judged_again=len(set(checks)) < len(checks))
     return {
         "application": app.summary(),
         "id": id,
@@ -58,9 +59,10 @@ def trace(backend: Backend, application: Name, id: Name) -> dict[str, Any]:
         "copies": [
             {name: copy[name] for name in ("partition", "offset", "timestamp", "fate", "why")} for copy in copies
         ],
+        "clipped": any(len(each.rows) >= 2 * KEPT_AT_EACH_END for each in found.values()),
         "waits": waits,
         "answers": _answers(answers),
-        "verdicts": list({each["check"]: each for each in backend.values(VERDICT, verdicts)}.values()),
+        "verdicts": list({each["check"]: each for each in verdicts}.values()),
         "status": status,
         "searching": {topic: each.share for topic, each in found.items() if each.share < 1},
     }
@@ -82,14 +84,14 @@ def read_state(backend: Backend, application: Name, check: Name, key: Name) -> d
     finally:
         _reading_state.release()
     if done.returncode:
-        raise EmberlogError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: "))
+        said = re.findall(r"^error: (.+)", done.stderr.decode(errors="replace"), re.MULTILINE)
+        raise EmberlogError(said[-1] if said else f"`emberlog state` ended with {done.returncode}: run it to see why")
     return {"text": done.stdout.decode().strip()}
 
 
 def _searches(backend: Backend, app: Application, id: str) -> dict[str, Search]:
     """Each row that they find has the column `id`."""
     source, field, pattern = app.require("source"), app.graph.id_field or POSITION, rf"^\s*{re.escape(id)}\s*$"
-    decode = _decoder(backend, app)
 
     def having(table: pa.Table, ids: pa.Array) -> pa.Table:
         table = table.append_column("id", ids).filter(pc.match_substring_regex(ids, pattern))
@@ -98,7 +100,7 @@ def _searches(backend: Backend, app: Application, id: str) -> dict[str, Search]:
     def ids_of(table: pa.Table | pa.StructArray, values: pa.Array) -> pa.Array:
         if field == POSITION:
             return position_ids(*(pa.table(table)[name].combine_chunks() for name in ("partition", "offset")))
-        return key_column(decode(values), field)
+        return key_column(_decoded(backend, app, values), field)
 
     def keyed(table: pa.Table) -> pa.Table:
         return having(table, table["key"])
@@ -118,12 +120,12 @@ def _searches(backend: Backend, app: Application, id: str) -> dict[str, Search]:
     return searches | {source: Search(source, records, headers=True)}
 
 
-def _decoder(backend: Backend, app: Application) -> Callable[[pa.Array], pa.StructArray]:
+def _decoded(backend: Backend, app: Application, values: pa.Array) -> pa.StructArray:
+    """Makes its own decoder, since two requests may search at once, and a decoder serves one thread."""
     source = app.require("source")
     if app.graph.source_format is None:
         raise EmberlogError(f"{app.name} has not said how {source} is decoded")
-    decoders = Decoders.of([InputTopic(source, app.graph.source_format)], backend.connection)
-    return lambda values: decoders.decode(source, values)[0]
+    return Decoders.of([InputTopic(source, app.graph.source_format)], backend.connection).decode(source, values)[0]
 
 
 def _framed_values(app: Application, table: pa.Table) -> pa.Array:
@@ -135,7 +137,7 @@ def _framed_values(app: Application, table: pa.Table) -> pa.Array:
     )
 
 
-def _give_fates(source: str, copies: list[Row], letters: list[Row], read: Offsets) -> Row | None:
+def _give_fates(source: str, copies: list[Row], letters: list[Row], read: Offsets, judged_again: bool) -> Row | None:
     """Says what the job made of each record with the id. Returns the one that it judged last, or will judge first."""
     rejected = {(each["letter"]["partition"], each["letter"]["offset"]): each["letter"] for each in letters}
     judged: Row | None = None
@@ -143,10 +145,12 @@ def _give_fates(source: str, copies: list[Row], letters: list[Row], read: Offset
         copy["why"] = None
         if letter := rejected.get((copy["partition"], copy["offset"])):
             copy |= {"fate": "rejected", "why": {name: letter[name] for name in ("reason", "detail")}}
+        elif copy["value"] is None:  # its position may be the id
+            copy["fate"] = "tombstone"
         elif copy["offset"] >= read.get(TopicPartition(source, copy["partition"]), 0):
             copy["fate"] = "unread"
         elif judged and _body(copy) == _body(judged):
-            copy["fate"] = "repeat"
+            copy["fate"] = "resent" if judged_again else "repeat"  # the log does not say which copy a verdict is for
         else:  # another body is let in only when the job has forgotten the id
             if judged:
                 judged["fate"] = "earlier"
@@ -155,7 +159,7 @@ def _give_fates(source: str, copies: list[Row], letters: list[Row], read: Offset
 
 
 def _body(record: Row) -> bytes:
-    value: bytes = record["value"] or b""
+    value: bytes = record["value"]
     return value[frame_size(value) :]
 
 
@@ -163,7 +167,7 @@ def _keys(backend: Backend, app: Application, record: Row) -> dict[str, str | No
     """Returns the key under which each check with state keeps this record."""
     headers = pa.list_(pa.struct(dict.fromkeys(("name", "value"), pa.binary())))
     table = pa.Table.from_pylist([record], pa.schema({"value": pa.binary(), "headers": headers}))
-    decoded = _decoder(backend, app)(_framed_values(app, table))
+    decoded = _decoded(backend, app, _framed_values(app, table))
     return {check.name: key_column(decoded, check.key)[0].as_py() for check in app.graph.checks if check.key}
 
 

@@ -13,7 +13,7 @@ from fastapi import Query
 from emberlog.console.applications import find
 from emberlog.console.backend import Backend, Name
 from emberlog.console.paging import newest
-from emberlog.console.status_counts import FINDINGS, LONGEST_REASON, tally
+from emberlog.console.status_counts import FINDINGS, KEPT_MS, LONGEST_REASON, tally
 from emberlog.console.topic_reader import MIB, Ranges, ReadBudget, TopicReader
 from emberlog_common.clock import wall_clock_ms
 from emberlog_pipelines.dead_letters import retry
@@ -56,9 +56,11 @@ def list_statuses(
     with backend.reader() as reader:
         topic, now = find(reader, application).require("status"), wall_clock_ms()
         ranges = reader.since(reader.topic_ranges(topic), since)
-        replaced = tally(backend, reader, topic, now, now).replaced
+        _, counted_since, replaced = tally(backend, reader, topic, now, now)
         page = newest(reader, ranges, PAGE, before, keep)
-    return {"statuses": backend.values(STATUS, page.rows), "older": page.older, "limited": page.limited}
+    rows, known_since = backend.values(STATUS, page.rows), max(counted_since, now - KEPT_MS)
+    unsure = any(each["status"] == "ERROR" and each["timestamp"] < known_since for each in rows)
+    return {"statuses": rows, "older": page.older, "limited": page.limited, "unsure": unsure}
 
 
 def retry_errors(backend: Backend, application: Name, dry_run: bool = False) -> dict[str, Any]:

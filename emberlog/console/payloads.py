@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -15,6 +17,7 @@ from emberlog.console.backend import Backend
 from emberlog.console.topic_reader import Row
 from emberlog.records.codecs import RecordDecoder
 from emberlog_common.errors import EmberlogError
+from emberlog_connectors.avro.type_mapping import items_of
 from emberlog_connectors.formats.shape import ValueShape
 from emberlog_connectors.framed.frames import frame_size, schema_id_of, with_frame
 from emberlog_connectors.framed.headers import with_frames
@@ -86,12 +89,17 @@ class Presenter:
             found |= _matches(stored, text)
             for at in np.flatnonzero(_matches(stored, "\\u")):
                 found[at] |= text in _unescaped(stored[at].as_py().decode(errors="replace"))
-            framed = with_frames(part, stored, table["headers"].combine_chunks())
+            framed = with_frames(part, stored, table["headers"].combine_chunks()).to_pylist()
+            # Columns are far quicker than text, but hold no quoted names, and no message that is nested too deep.
+            as_text = list(range(len(framed))) if '"' in text else []
             try:
-                for places, values in self._decoder.columns(framed.to_pylist()) if self._decoder else ():
+                for places, values in self._decoder.columns(framed) if self._decoder and not as_text else ():
                     found[places] |= _matches(values, text)
+                    as_text += compress(places, values.is_null().to_pylist())
             except EmberlogError as failure:
                 self.problem = str(failure)
+            for row, shown in zip(as_text, self.payloads([framed[at] for at in as_text]), strict=True):
+                found[row] |= shown["kind"] == "json" and text in shown["text"]
         return table.filter(found)
 
 
@@ -101,15 +109,26 @@ def _matches(values: pa.Array, text: str) -> Any:
     if pa.types.is_struct(values.type):
         for field in values.flatten():
             found |= _matches(field, text)
-    elif pa.types.is_map(values.type):
-        return _matches(values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field]))), text)
-    elif pa.types.is_list(values.type):
-        found[pc.list_parent_indices(values).to_numpy()[_matches(values.flatten(), text)]] = True
+    elif pa.types.is_map(values.type) or pa.types.is_list(values.type):
+        offsets, items = items_of(values)
+        found[np.repeat(np.arange(len(values)), np.diff(offsets))[_matches(items, text)]] = True
     elif not pa.types.is_null(values.type):
-        shown = values if pa.types.is_binary(values.type) else values.cast(pa.string())
-        shown = pc.replace_substring(shown, " ", "T") if pa.types.is_timestamp(values.type) else shown
-        found |= pc.match_substring(shown, text).fill_null(False).to_numpy(zero_copy_only=False)
+        if pa.types.is_timestamp(values.type):  # Arrow spells the zone in its own way
+            text = re.sub(r"(?<=\d)(Z|\+00:00)$", "", text)
+        found |= pc.match_substring(_spelt(values), text).fill_null(False).to_numpy(zero_copy_only=False)
     return found
+
+
+def _spelt(values: pa.Array) -> pa.Array:
+    """Returns the values as a page has them. Arrow alone would write 20.0 as 20, and 0.0000001 as 1E-7."""
+    if pa.types.is_binary(values.type):
+        return values
+    texts = values.cast(pa.string())
+    if pa.types.is_floating(values.type):
+        return pa.array([text and repr(float(text)) for text in texts.to_pylist()], pa.string())
+    if pa.types.is_decimal(values.type):
+        return pa.array([text and f"{Decimal(text):f}" for text in texts.to_pylist()], pa.string())
+    return pc.replace_substring(texts, " ", "T") if pa.types.is_timestamp(values.type) else texts
 
 
 def _with_branch_names(shape: ValueShape, value: Any) -> Any:

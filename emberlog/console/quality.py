@@ -53,19 +53,23 @@ def list_suites(backend: Backend) -> dict[str, Any]:
 
 
 def _search(backend: Backend, topic: str) -> Search:
-    def with_success(table: pa.Table) -> pa.Table:
-        results = backend.decode(SCHEMA, table["value"].combine_chunks())
-        return table.append_column("success", results.field("success")).filter(results.is_valid())
+    def with_successes(table: pa.Table) -> pa.Table:
+        batches = backend.decode(SCHEMA, table["value"].combine_chunks())
+        results = batches.field("results")
+        successes = pa.ListArray.from_arrays(results.offsets, results.values.field("success"))
+        return table.append_column("successes", successes).filter(batches.is_valid())
 
     def latest(table: pa.Table) -> pa.Table:
-        """Keeps each check's latest results, and its latest failures however old they are."""
-        seen, kept = Counter[tuple[bytes, bool]](), []
-        for key, success in zip(*(table[name].to_pylist()[::-1] for name in ("key", "success")), strict=True):
-            seen[key, success] += 1
-            kept.append(seen[key, success] <= BATCHES)
+        """Keeps each check's latest results, and each expectation's last failure however old it is."""
+        seen, failed, kept = Counter[bytes](), set[tuple[bytes, int]](), []
+        for key, successes in zip(*(table[name].to_pylist()[::-1] for name in ("key", "successes")), strict=True):
+            seen[key] += 1
+            failures = {(key, place) for place, success in enumerate(successes) if not success}
+            kept.append(seen[key] <= BATCHES or not failures <= failed)
+            failed |= failures
         return table.filter(kept[::-1])
 
-    return Search(topic, with_success, latest)
+    return Search(topic, with_successes, latest)
 
 
 def _suite(batches: list[Row]) -> dict[str, Any]:

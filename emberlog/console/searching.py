@@ -9,8 +9,7 @@ import pyarrow as pa
 from emberlog.console.topic_reader import MIB, Filter, Ranges, ReadBudget, Row, TopicReader
 
 SECONDS_PER_REQUEST = 1.0
-
-_KEPT_AT_EACH_END = 100
+KEPT_AT_EACH_END = 100
 
 
 class Found(NamedTuple):
@@ -19,7 +18,7 @@ class Found(NamedTuple):
 
 
 def both_ends(table: pa.Table) -> pa.Table:
-    return pa.concat_tables([table[:_KEPT_AT_EACH_END], table[_KEPT_AT_EACH_END:][-_KEPT_AT_EACH_END:]])
+    return pa.concat_tables([table[:KEPT_AT_EACH_END], table[KEPT_AT_EACH_END:][-KEPT_AT_EACH_END:]])
 
 
 class Search:

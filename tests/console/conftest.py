@@ -3,7 +3,7 @@ from functools import partial
 import httpx
 import pytest
 
-from emberlog import Console
+from emberlog import App, Console
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.server import RegistryThread
 from tests.support.console import Api, LocalJob, StagedJob
@@ -55,6 +55,18 @@ def page(browser, api):
 @pytest.fixture
 def local_job(broker, registry, topic):
     return partial(LocalJob, broker.address, registry.url, topic)
+
+
+@pytest.fixture
+def job_with(local_job, monkeypatch):
+    """Makes a local job with other options for `App.validate`."""
+
+    def make(*validators, **options):
+        validate = App.validate
+        monkeypatch.setattr(App, "validate", lambda app, topic, **given: validate(app, topic, **given | options))
+        return local_job(*validators)
+
+    return make
 
 
 @pytest.fixture

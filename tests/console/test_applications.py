@@ -6,14 +6,14 @@ from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartiti
 from confluent_kafka.admin import AdminClient
 
 from emberlog import App, Console
-from emberlog.console import activity, applications, dead_letters, quality, searching, status_counts
+from emberlog.console import activity, applications, dead_letters, outcomes, quality, searching, status_counts
 from emberlog.console.topic_reader import ReadBudget, TopicReader
 from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines.planning.plan import own_topic
 from emberlog_pipelines.runtime.description import announced, describe
 from tests.support.confluent import consume, create_topic, produce
 from tests.support.console import Api
-from tests.support.payments import PAYMENT, Credit, payment
+from tests.support.payments import PAYMENT, Credit, Positive, payment
 from tests.support.serializers import produce_with_serializers
 from tests.support.waiting import free_port, wait_for
 
@@ -190,9 +190,38 @@ def test_quality_keeps_each_expectations_history_and_last_failure(api, job):
     def batch(mean):
         result = {"expectation": "expect_mean", "detail": "amount", "severity": "critical", "success": mean < 5}
         result |= {"configuration": "{}", "result": json.dumps({"observed_value": mean})}
-        return "c", {"check": "c", "suite": "s", "success": mean < 5, "records": 10, "results": [result]}
+        results = [result, result | {"detail": "always fails", "success": False}]
+        return "c", {"check": "c", "suite": "s", "success": False, "records": 10, "results": results}
 
-    job.write(f"{job.name}-quality", quality.SCHEMA, map(batch, [1, 7.5, 2]))
-    ((expectation,),) = (suite["expectations"] for suite in api.get("quality")["suites"])
-    assert expectation["history"] == [True, False, True]
-    assert (expectation["latest"]["observed"], expectation["last_failure"]["observed"]) == ("2", "7.5")
+    def expectation():
+        return next(suite["expectations"][0] for suite in api.get("quality")["suites"] if suite["topic"] == topic)
+
+    topic = f"{job.name}-quality"
+    job.write(topic, quality.SCHEMA, map(batch, [1, 7.5, 2]))
+    assert expectation()["history"] == [True, False, True]
+    job.send(topic, [("c", "junk"), ("c", None)] * 4)
+    job.write(topic, quality.SCHEMA, map(batch, [2] * quality.BATCHES))
+    found = expectation()
+    assert found["history"] == [True] * quality.BATCHES
+    assert (found["latest"]["observed"], found["last_failure"]["observed"]) == ("2", "7.5")
+
+
+def test_an_error_too_old_to_follow_is_listed_with_a_warning(api, local_job, monkeypatch):
+    job = local_job(Positive()).pay(payment("erred", 0))
+    assert not api.get("statuses", application=job.name, result="ERROR")["unsure"]
+    monkeypatch.setattr(outcomes, "KEPT_MS", -60_000)
+    assert api.get("statuses", application=job.name, result="ERROR")["unsure"]
+
+
+@pytest.mark.parametrize("junk", [[], [(None, None), ("a", "junk"), (b"\xff", b"\0\0\0\0\1\2")] * 2])
+def test_topics_that_hold_nothing_or_junk_give_empty_pages(api, job, junk):
+    for topic in (job.name, job.status, job.verdicts, job.letters, own_topic(job.name, "answers")):
+        job.send(topic, [(key or "k", value) for key, value in junk])
+    assert api.get("application", name=job.name)["reasons"] == []
+    assert api.get("statuses", application=job.name, result="FAIL", check="c", reason="r")["statuses"] == []
+    assert api.get("journey", application=job.name, id="a")["status"] is None
+    assert api.get("shadows", application=job.name)["checks"] == []
+    assert api.get("queue", application=job.name)["records"] == []
+    assert api.get("errors", application=job.name)["errors"] == []
+    assert api.get("letters", topic=job.letters)["letters"] == []
+    assert api.get("records", topic=job.status, text="absent")["records"] == []

@@ -1,6 +1,7 @@
 """In Chromium, the pages about an application agree with what its stages wrote."""
 
 import re
+from datetime import timedelta
 
 import pytest
 from great_expectations import expectations as gxe
@@ -110,6 +111,14 @@ def test_a_held_record_is_decided_under_a_login_and_its_journey_follows(browser,
         assert bob.request.post(f"/api/decide?application={job.name}", data=decision).status == 403
         for page in (ann, bob):
             page.close()
+
+
+def test_of_two_held_records_with_one_id_only_the_older_can_be_decided(page, job_with):
+    job = job_with(Large(), repeat_window=timedelta(milliseconds=1)).pay(payment("p", 9)).pay(payment("p", 9))
+    page.goto(f"/#/review/{job.name}")
+    expect(page.locator("tbody td:nth-child(3)")).to_have_text(["Pass Fail", "Behind another with this id"])
+    page.locator("tbody a").first.click()
+    expect(step(page, "unless the job had forgotten")).to_contain_text("0:1")
 
 
 def test_a_shadow_check_shows_what_it_would_have_changed(page, local_job):

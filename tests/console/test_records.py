@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import httpx
@@ -14,7 +15,7 @@ from tests.support.confluent import create_topic, produce
 from tests.support.console import Api
 from tests.support.contracts import Subject, rule
 from tests.support.disks import flip_a_bit
-from tests.support.protobuf import payment_class
+from tests.support.protobuf import class_of, payment_class
 from tests.support.serializers import produce_with_serializers
 from tests.support.waiting import free_port
 
@@ -119,6 +120,43 @@ def test_each_kind_of_value_is_shown_exactly(api, broker, registry, topic):
     assert r"\ud800" in half["text"]
     assert records[0]["key"]["text"] == "fe"
     assert [(each["name"], each["value"]["kind"]) for each in records[0]["headers"]] == [("a", "text"), ("b", "null")]
+
+
+def offsets_with(api, topic, text):
+    return [record["offset"] for record in api.get("records", topic=topic, text=text)["records"]]
+
+
+def test_contains_finds_each_field_as_it_is_shown(api, broker, registry, topic):
+    schema = avro.record(
+        "Node",
+        price="double",
+        rate={"type": "bytes", "logicalType": "decimal", "precision": 20, "scale": 10},
+        at={"type": "long", "logicalType": "timestamp-millis"},
+        counts={"type": "map", "values": "long"},
+        next=["null", "Node"],
+    )
+    with RegistryClient(registry.connection) as client:
+        id = client.register(f"{topic}-value", json.dumps(schema))
+    at = datetime(2024, 5, 6, 7, 8, 9, tzinfo=UTC)
+    other = {"price": 1.5, "rate": Decimal(1), "at": at.replace(year=2020), "counts": {"a": 1}, "next": None}
+    wanted = {"price": 20.0, "rate": Decimal("7E-9"), "at": at, "counts": {"b": 4711}, "next": other | {"price": 8.25}}
+    first, second = (avro.frame(schema, each, id) for each in (other, wanted))
+    produce(broker.address, topic, [(None, value) for value in (first, first[:-2], second, None)])
+    shown = api.get("records", topic=topic)["records"][1]["value"]["text"]
+    for text in ("20.0", "0.0000000070", "2024-05-06T07:08:09+00:00", "4711", "8.25", '"b": 4711'):
+        assert (text, text in shown, offsets_with(api, topic, text)) == (text, True, [2])
+
+
+def test_contains_reaches_into_a_deep_protobuf_message(api, broker, registry, topic):
+    text = 'syntax = "proto3"; message Link { int32 n = 1; Link next = 2; map<int32, int64> counts = 3; }'
+    with RegistryClient(registry.connection) as client:
+        frame = b"\0" + client.register(f"{topic}-value", text, "PROTOBUF").to_bytes(4) + b"\0"
+    link = class_of(text)
+    deep = link(n=4711)
+    for _ in range(40):
+        deep = link(next=deep)
+    produce(broker.address, topic, [(None, frame + one.SerializeToString()) for one in (link(counts={1: 815}), deep)])
+    assert [offsets_with(api, topic, text) for text in ("815", "4711")] == [[0], [1]]
 
 
 @pytest.mark.parametrize("in_headers", [False, True])

@@ -30,7 +30,7 @@ export function deadLetterTopics({ signal }) {
     header("Dead letters", { about: ABOUT }),
     live("dead-letter-topics", {}, { signal, seconds: 10 }, ({ topics: found, counted }) => [
       found.some((each) => each.has_more) &&
-        notice(`A count with a + covers only the newest ${count(counted)} letters. emberlog dlq list counts them all.`),
+        notice(`A count with a + covers at most the newest ${count(counted)} letters. emberlog dlq list counts all.`),
       card(null, null, found.length ? table(TOPICS, found) : nothing()),
     ]),
   ];
@@ -104,7 +104,7 @@ export function deadLetterTopic({ name: topic, query: { before }, signal }) {
           null,
           letters.length
             ? table(columns, letters, { details, ...opened })
-            : empty("No dead letters", "Every record so far could be read.", "good"),
+            : empty("No dead letters here", "Letters stay for as long as their topic keeps records.", "dead-letters"),
           h("div.foot", muted(`${plural(letters.length, "letter")}, newest first`), h("div.tools", links)),
         ),
       ];

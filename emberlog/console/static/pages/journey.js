@@ -16,13 +16,15 @@ const FATES = {
   judged: ["good", "Received"],
   unread: ["plain", "Received, and not yet read by the job"],
   repeat: ["plain", "Sent again, and dropped as a repeat"],
+  resent: ["plain", "Sent again: a repeat, unless the job had forgotten its id by then"],
+  tombstone: ["plain", "Received as a tombstone, which is not judged"],
   earlier: ["plain", "Judged before, and its id was forgotten since"],
   rejected: ["bad", "Rejected as a dead letter"],
 };
 
 export function journey({ name, query, signal }) {
   const about = "Follow one record by its id, from its topic through each check to its status.";
-  const states = new Map(); // by check; they outlast each new answer
+  const states = new Map(); // by check and key; they outlast each new answer
   return [
     header("Record journey", { about }),
     applicationPage("journey", name, signal, (application, chooser) => [
@@ -69,11 +71,12 @@ function steps(found, states) {
     return step(...FATES[copy.fate], place("source", copy), why);
   }
   const took = record && status && status.timestamp - record.timestamp;
-  const isRejected = !record && !status && isComplete;
+  const isDropped = !record && !status && isComplete;
+  const unjudged = copies.some((each) => each.why) ? "rejected" : "not_judged";
   const timeline = h(
     "ol.timeline",
     copies.length ? copies.map(arrival) : step("plain", "Received", muted("The record itself has not been found.")),
-    !isRejected && checks(found, isComplete),
+    !isDropped && checks(found, isComplete),
     answers.map(answer),
     status &&
       step(
@@ -81,11 +84,12 @@ function steps(found, states) {
         ["Decided", badge(status.status), took > 0 && muted(`after ${duration(took)}`)],
         place("status", status),
       ),
-    !status && !isRejected && step("plain", isComplete ? "No status yet" : "No status was found so far"),
+    !status && !isDropped && step("plain", isComplete ? "No status yet" : "No status was found so far"),
   );
-  const state = waits?.length ? "waiting" : (status?.status ?? (isRejected ? "rejected" : "undecided"));
+  const state = waits?.length ? "waiting" : (status?.status ?? (isDropped ? unjudged : "undecided"));
   return [
     searching(found.searching),
+    found.clipped && notice("This id is in the log too often to show all. Only the first and the latest are here."),
     !waits && notice("Too many records wait for the console to tell whether this one does."),
     h(
       "div.columns.top",
@@ -110,7 +114,7 @@ function checks({ application, verdicts, waits, status }, isComplete) {
       return step("warn", title, link, ` since ${second(wait.since)}, ${until}. `, said(wait));
     }
     if (verdict) return step(check?.severity === "shadow" ? "plain" : toneOf(verdict.result), title, said(verdict));
-    const absent = status ? "It has given no verdict." : "Its verdict comes with the status.";
+    const absent = status ? "It gave no verdict, or that has expired." : "Its verdict comes with the status.";
     return step("plain", title, muted(isComplete ? absent : "No verdict was found so far."));
   });
 }
@@ -124,7 +128,8 @@ function answer({ kind, by, why, findings, timestamp }) {
 /** What each check keeps for the record's key. It is read on request, since that starts Spark. */
 function kept({ application, keys }, states) {
   function block([check, key]) {
-    const shown = states.get(check) ?? states.set(check, h("div.stack")).get(check);
+    const name = JSON.stringify([check, key]);
+    const shown = states.get(name) ?? states.set(name, h("div.stack")).get(name);
     async function onclick() {
       fill(shown, notice("Reading the checkpoint, which takes some seconds…", "plain"));
       try {

@@ -31,8 +31,9 @@ export function outcomes(application, { status, result, check, reason, since, be
   // A new page of the latest records each moment would move the one that is about to be clicked.
   return [
     said,
-    live("statuses", { application, ...filter, before }, { signal }, ({ statuses, older, limited }, reload) => [
-      limited && notice("The console read its limit before this page was full. Older goes on from there."),
+    live("statuses", { application, ...filter, before }, { signal }, ({ statuses, older, ...page }, reload) => [
+      page.unsure && notice("Some errors here are too old to tell whether they were retried. Their journeys show it."),
+      page.limited && notice("The console read its limit before this page was full. Older goes on from there."),
       card(
         title(filter),
         [
@@ -41,7 +42,7 @@ export function outcomes(application, { status, result, check, reason, since, be
           !before && h("button", { onclick: reload }, "Refresh"),
           older && h("a.button", { href: outcomesHref(application, { ...filter, before: older }) }, "Older"),
         ],
-        statuses.length ? table(columns, statuses) : nothing(filter, limited),
+        statuses.length ? table(columns, statuses) : nothing(filter, page.limited),
       ),
     ]),
   ];

@@ -43,6 +43,8 @@ function queue(application, kind, { records, counts }, onDecide) {
   function actions(record) {
     const by = own(record).find((each) => each.decided_by)?.decided_by;
     if (by) return muted(`Decided by ${by}`);
+    // A decision names an id, and goes to the oldest record that waits with it.
+    if (records.find((each) => each.id === record.id) !== record) return muted("Behind another with this id");
     const button = (result) =>
       h("button.small.writes", { onclick: () => onDecide(record.id, result) }, sentence(result.toLowerCase()));
     return kind === "decision" && [button("PASS"), " ", button("FAIL")];
