@@ -34,3 +34,8 @@ class Visit:
         page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("request", lambda request: self.requests.append(request.url))
+
+
+def follow(page, *names):
+    for name in names:
+        page.get_by_role("link", name=name, exact=True).first.click()
