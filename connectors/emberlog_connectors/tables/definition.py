@@ -30,7 +30,7 @@ def prepared_table(database: SqlDatabase, schema: pa.Schema, key: list[str], add
             name = connection.dialect.identifier_preparer.format_table(table)
             for each in schema:
                 if each.name not in table.columns and each.name not in key:
-                    column = CreateColumn(sa.Column(each.name, _column_type(each.type, database.kind)))
+                    column = CreateColumn(sa.Column(each.name, column_type(each.type, database.kind)))
                     connection.exec_driver_sql(f"ALTER TABLE {name} ADD COLUMN {column.compile(connection)}")
         connection.commit()
         return checked_table(database, connection, schema.names, key)
@@ -63,7 +63,7 @@ def _check_name(name: str, database: str) -> None:
 
 
 def _new_table(database: SqlDatabase, dialect: Any, schema: pa.Schema, key: list[str]) -> sa.Table:
-    types = {each.name: _column_type(each.type, database.kind) for each in schema}
+    types = {each.name: column_type(each.type, database.kind) for each in schema}
     if database.kind == "mysql":
         # A key needs a length there, and the usual collations would take "a", "A" and "a " for one key.
         long = [name for name in key if isinstance(types[name], mysql.LONGTEXT | mysql.LONGBLOB)]
@@ -76,7 +76,7 @@ def _new_table(database: SqlDatabase, dialect: Any, schema: pa.Schema, key: list
     return sa.Table(database.table, sa.MetaData(), *columns, sa.PrimaryKeyConstraint(*key), schema=database.namespace)
 
 
-def _column_type(kind: pa.DataType, database: str) -> TypeEngine[Any]:
+def column_type(kind: pa.DataType, database: str) -> TypeEngine[Any]:
     is_mysql = database == "mysql"
     text = mysql.LONGTEXT(charset="utf8mb4") if is_mysql else sa.Text()
     if pa.types.is_decimal(kind):

@@ -13,7 +13,8 @@ from emberlog_connectors.formats import Format
 from emberlog_connectors.formats.json_text import to_json
 from emberlog_connectors.protobuf.casts import proto_schema
 from emberlog_connectors.protobuf.encoder import ProtobufEncoder
-from emberlog_connectors.tables.sink import bound_values, column_type
+from emberlog_connectors.tables.definition import column_type
+from emberlog_connectors.tables.values import bound_values
 from emberlog_registry.formats.protobuf import serialized
 from tests.support.protobuf import FRAME, PROTO3, class_of, message_of, read
 
