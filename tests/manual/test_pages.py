@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from tests.manual import surface
+from tests.manual import reference, surface
 from tests.manual.blocks import CHECKED, ROWS, SHOWN
 from tests.manual.pages import PATHS, anchors_of, blocks_of, find, prose_of
 from tests.manual.reader import lines_of
@@ -120,3 +120,7 @@ def parsed_by(module, arguments):
     with mock.patch.object(argparse.ArgumentParser, "parse_args", stop), pytest.raises(Parsed) as stopped:
         runpy.run_module(module, run_name="__main__")
     return stopped.value.args[0]
+
+
+def test_the_python_reference_is_current():
+    assert reference.FILE.read_text() == reference.page(), "run python -m tests.manual.reference"
