@@ -124,7 +124,7 @@ def test_a_production_brokers_settings(blocks):
 
 
 def test_a_tiered_topic(blocks, reader, tmp_path):
-    assert "local_start_offset" in reader.shell(blocks[0].replace("s3://shop/history", tmp_path.as_uri()))[-1].lower()
+    assert "LOCAL-START-OFFSET" in reader.shell(blocks[0].replace("s3://shop/history", tmp_path.as_uri()))[-1]
 
 
 def test_backing_up(blocks, reader):
