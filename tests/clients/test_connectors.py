@@ -17,7 +17,7 @@ def test_topics_are_written_and_read_with_the_client_file(secured, https_registr
     with TopicSink(topic, **servers).open(rows.schema) as write:
         write(batch_of(rows, owner=topic))
 
-    monkeypatch.setattr(topic_source, "_stream", lambda _, options: options)
+    monkeypatch.setattr(topic_source, "_stream", lambda _, options, **__: options)
     options = TopicSource(topic, **servers).open("archive").stream(None)
     monkeypatch.delenv(VARIABLE)  # Spark may have started before it was set
     assert secured.password(user) not in repr(options)
