@@ -2,7 +2,6 @@
 
 import os
 import re
-import ssl
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 import httpx
 import msgspec
 
+from emberlog_common.tls import tls_context
 from emberlog_connectors.search.model import (
     FORMAT_VERSION,
     Document,
@@ -81,7 +81,7 @@ class Server:
         if api_key and not re.fullmatch(r"[!-~]+", api_key):
             raise SearchError("a search server's API key has no spaces or line ends")
         try:
-            trust = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else False
+            trust = tls_context(ca_file) if parts.scheme == "https" else False
         except OSError as failure:
             raise SearchError(f"the CA file {ca_file} can't be used: {failure.strerror}") from None
         self._http = httpx.Client(

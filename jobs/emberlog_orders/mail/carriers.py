@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import smtplib
-import ssl
 from collections.abc import Collection
 from contextlib import suppress
 from email import policy
@@ -47,7 +46,7 @@ class Smtp:
         if not (self._username or "").isascii() or not self._password.isascii():
             raise EmberlogError(f"mail.username and {PASSWORD_VARIABLE} must be ASCII")
         try:
-            self._tls = ssl.create_default_context(cafile=settings.ca_file)
+            self._tls = toolkit.tls_context(settings.ca_file)
         except OSError as failure:
             raise EmberlogError(f"mail.ca_file {settings.ca_file}: {failure.strerror}") from None
 

@@ -16,6 +16,7 @@ from emberlog_common.kafka.client.errors import AccessError, ClientConfigError
 from emberlog_common.kafka.client.stores import IDENTITY_NAMES, TRUST_NAMES, Identity, read_identity, read_trusted
 from emberlog_common.kafka.protocol.codec import Api, Message, kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
+from emberlog_common.tls import tls_context
 
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 LOGIN_NAMES = ("sasl.mechanism", "sasl.mechanisms", "sasl.jaas.config", "sasl.username", "sasl.password")
@@ -141,9 +142,7 @@ class Tls:
 
 @lru_cache(maxsize=16)
 def _context(tls: Tls) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=tls.trusted)
-    # From 3.13, Python refuses the authority that a plain `openssl req -x509` makes. Java and librdkafka take it.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context = tls_context(ca_pem=tls.trusted)
     context.check_hostname, context.minimum_version = tls.check_host_name, tls.oldest
     if tls.identity:
         tls.identity.load_into(context)
