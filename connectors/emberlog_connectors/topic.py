@@ -18,7 +18,7 @@ from emberlog_common.errors import DefinitionError
 from emberlog_common.kafka.client.cluster import Cluster
 from emberlog_common.kafka.client.sink import SinkBatch, SinkClient
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.topics import ensure_topics, partition_counts
+from emberlog_common.kafka.topics import BROKER_DEFAULT, ensure_topics, partition_counts
 from emberlog_connectors.avro import AvroError
 from emberlog_connectors.connect.batch import (
     DELETED,
@@ -182,7 +182,7 @@ class TopicSink(TopicEnd):
         if is_bare and len(schema) != 1:
             raise DefinitionError(f"the format {self.format} takes one column, and the source has {len(schema)}")
         declared, connection = self._format(), self._connection()
-        ensure_topics(connection, {self.topic: {}})
+        ensure_sink_topic(connection, self.topic)
         kind = schema[0].type if is_bare else pa.struct(schema)
         encoder = declared.for_writing(self.topic, kind, connection).encoder(connection)
         encoder.encode(pa.array([], kind))  # columns that no row could fit with are refused here
@@ -222,8 +222,6 @@ class TopicSink(TopicEnd):
         )
         splitter = RowSplitter(spark_schema_of(records.schema), options)
         with Cluster(connection, known_to_exist=True) as cluster:
-            if not (sink := SinkClient(cluster, batch)).is_supported():
-                raise DefinitionError(f"the broker at {self.bootstrap_servers} is not Emberlog, which this sink needs")
             transaction = Transactional(cluster, batch, options.transaction_timeout_ms)
             try:
                 count = TaskWriter(splitter, options, transaction, 0).write([records])
@@ -231,7 +229,17 @@ class TopicSink(TopicEnd):
                 transaction.give_up()
                 raise
             attempts = [transaction.attempt._replace(record_count=count)] if transaction.attempt else []
-            refuse_stale_checkpoint(batch, sink.commit(attempts))
+            refuse_stale_checkpoint(batch, SinkClient(cluster, batch).commit(attempts))
+
+
+def ensure_sink_topic(connection: Connection, topic: str, partitions: int = BROKER_DEFAULT) -> None:
+    """Refuses another broker than Emberlog's before anything is created there."""
+    with Cluster(connection) as cluster:
+        if not cluster.is_emberlog():
+            raise DefinitionError(
+                f"a TopicSink needs Emberlog's own broker, and the broker at {connection.bootstrap_servers} is not one"
+            )
+    ensure_topics(connection, {topic: {}}, partitions)
 
 
 def _sizes_of(headers: pa.ListArray) -> pa.Array:

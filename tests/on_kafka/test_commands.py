@@ -1,9 +1,10 @@
 """The commands and the console on Kafka."""
 
 import httpx
+import pyarrow as pa
 import pytest
 
-from emberlog import Console, EmberlogError, decrypt_personal, encrypt_personal
+from emberlog import Console, EmberlogError, TopicSink, decrypt_personal, encrypt_personal
 from emberlog_common.kafka.connection import Connection
 from emberlog_pipelines.sql import Runner
 from tests.support.avro import record
@@ -50,8 +51,12 @@ def test_a_person_is_forgotten(broker):
     assert [each["email"] for each in decrypt_personal(sealed, schema, broker.address)] == [None, "b@example.org"]
 
 
-def test_what_needs_emberlogs_broker_says_so(broker, tmp_path):
+def test_what_needs_emberlogs_broker_says_so(broker, topic, tmp_path):
     assert "needs Emberlog's own broker" in broker.commands.failure("backup", tmp_path / "backup")
     assert not (tmp_path / "backup").exists()
     with pytest.raises(EmberlogError, match=r"needs Emberlog's own broker.*add --follow"):
         Runner(None, Connection(broker.address), []).once_into("SELECT 1", "out", None)
+    sink = TopicSink(topic, format="string", bootstrap_servers=broker.address)
+    with pytest.raises(EmberlogError, match="needs Emberlog's own broker"), sink.open(pa.schema({"text": pa.string()})):
+        pass
+    assert topic not in broker.commands.run("topic", "list")

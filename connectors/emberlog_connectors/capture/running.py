@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from emberlog_common.errors import DefinitionError, EmberlogError, FinalError, JobError, StateError
 from emberlog_common.kafka.connection import Connection
-from emberlog_common.kafka.topics import ensure_topics, partition_counts
+from emberlog_common.kafka.topics import partition_counts
 from emberlog_common.signals import stop_requests
 from emberlog_connectors.avro import avro_schema
 from emberlog_connectors.capture.columns import row_type
@@ -25,7 +25,7 @@ from emberlog_connectors.capture.spool import FORMAT_VERSION, LogPlace, Spool
 from emberlog_connectors.capture.stream import ChangeStream
 from emberlog_connectors.connect.batch import ConnectorBatch, ConnectorSink, OpenedSource, WriteBatch, require_columns
 from emberlog_connectors.connect.disk import CAPTURE
-from emberlog_connectors.topic import TopicSink
+from emberlog_connectors.topic import TopicSink, ensure_sink_topic
 
 Deliver = Callable[[pa.Table, int], None]
 
@@ -165,7 +165,7 @@ def _for_envelopes(sink: TopicSink, schema: pa.Schema) -> TopicSink:
     if sink.format not in ("registry", "debezium", "debezium-json") or sink.schema or sink.key:
         raise DefinitionError("a capture's topic takes the format debezium or debezium-json, and no schema or key")
     connection = Connection(sink.bootstrap_servers, sink.registry_url)
-    ensure_topics(connection, {sink.topic: {}}, 1)
+    ensure_sink_topic(connection, sink.topic, 1)
     if partition_counts(connection, [sink.topic]).get(sink.topic, 1) > 1:
         raise DefinitionError(f"the topic {sink.topic} must have one partition, to keep the commit order")
     if sink.format == "debezium-json":

@@ -42,7 +42,7 @@ class _BrokerWriter:
                 destination = AtLeastOnce(cluster, creates_topics=self.creates_topics)
                 TaskWriter(self._splitter, self._options, destination, task_index).write(rows)
                 return TaskResult(batch, None)
-            if not SinkClient(cluster, batch).is_supported():
+            if not cluster.is_emberlog():
                 raise OptionError(
                     f"the broker at {self._client.bootstrap_servers} is not Emberlog, so it can't commit a batch "
                     "exactly once: set the option guarantee to at_least_once to write to it"

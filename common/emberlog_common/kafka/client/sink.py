@@ -30,9 +30,6 @@ class SinkClient:
     def __init__(self, cluster: Cluster, batch: SinkBatch) -> None:
         self._cluster, self._batch = cluster, batch
 
-    def is_supported(self) -> bool:
-        return self._cluster.is_emberlog()
-
     def begin(self, partitions: Iterable[TopicPartition], timeout_ms: int) -> Message:
         request = {**self._batch._asdict(), "timeout_ms": timeout_ms, "topics": by_topic(partitions)}
         return self._call(SINK_BEGIN, 0, request)
