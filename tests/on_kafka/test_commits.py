@@ -5,6 +5,11 @@ import uuid
 import pytest
 
 from emberlog import EmberlogError
+from emberlog_common.kafka.client.cluster import Cluster
+from emberlog_common.kafka.client.errors import BrokerUnavailableError
+from emberlog_common.kafka.client.transactions import Transaction
+from emberlog_common.kafka.connection import Connection
+from emberlog_pipelines.runtime.commits import Commits, transactional_id
 from tests.support.kafka_job import Job
 
 pytestmark = pytest.mark.slow
@@ -48,6 +53,21 @@ def test_a_new_driver_ends_the_transaction_of_a_query_that_it_no_longer_has(job)
     job.start_driver()
     job.write(job.start_query("writes/gone"), 0, "left open")
     job.publish(job.start_driver(), 0, "a")
+    assert job.seen() == ["a"]
+
+
+def test_a_restart_gives_way_to_a_query_whose_commit_was_cut_short(job, broker, monkeypatch):
+    job.start_driver()
+    with monkeypatch.context() as outage:
+        outage.setattr(Transaction, "commit", lambda *_: None)
+        job.start_query("writes/other")
+    with (
+        Cluster(Connection(broker.address, patience=1)) as cluster,
+        pytest.raises(BrokerUnavailableError, match="another query has left a transaction open"),
+    ):
+        Commits(cluster, job.name).start_run(transactional_id(job.name, "validation"), "run", lambda: None)
+    job.start_query("writes/other")
+    job.publish(job.start_query(), 0, "a")
     assert job.seen() == ["a"]
 
 

@@ -22,9 +22,10 @@ from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError, StateError
 from emberlog_common.kafka.client import reading, writing
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
+from emberlog_common.kafka.client.errors import BrokerUnavailableError
 from emberlog_common.kafka.client.transactions import Transaction
 from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
-from emberlog_common.kafka.ranges import RangeReader
+from emberlog_common.kafka.ranges import RangeReader, ShortLogError
 from emberlog_common.kafka.records.record import Record, build_batch
 from emberlog_connectors.sink.task import refuse_later_batch
 from emberlog_pipelines.planning.plan import SMALL_TABLE, own_topic
@@ -103,9 +104,11 @@ class Commits:
         batch.transaction.commit(self._cluster)
 
     def _mark(self, id: str) -> Mark:
-        value = next((record.value for record in self._newest_first() if record.key == id.encode()), None)
         try:
+            value = next((record.value for record in self._newest_first() if record.key == id.encode()), None)
             mark = msgspec.json.decode(value, type=Mark) if value else Mark()
+        except ShortLogError as short:  # that query's restart aborts it, so this one must give way and try again
+            raise BrokerUnavailableError(f"another query has left a transaction open in {self._partition}") from short
         except msgspec.DecodeError as damage:
             raise StateError(f"{self._partition.topic} holds something else than a commit: {damage}") from None
         if mark.version != FORMAT_VERSION:
