@@ -17,6 +17,8 @@ from emberlog_common.kafka.connection import Connection
 
 MAX_LINE_BYTES = 100 * 2**20  # a broker's default limit on a request; the topic's own limit is usually lower
 _READ_BYTES = 2**20
+# A flush of 0.2 s or more goes on to the purged records' reports while a fatal error is pending, and can lose it.
+_STEP_SECONDS = 0.1
 _AFTERMATH = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
 
 
@@ -68,9 +70,11 @@ class Sender:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        with self._noting_failure(self.delivered + 1):
-            self._producer.flush()
-            if self._failure and self._failure[1].code() in _AFTERMATH:
+        while len(self._producer):
+            with self._noting_failure(self.delivered + 1):
+                self._producer.flush(_STEP_SECONDS)
+        if self._failure and self._failure[1].code() in _AFTERMATH:
+            with self._noting_failure(self.delivered + 1):
                 self._producer.poll(1)  # the fatal error itself is still to be served
         problem = str(error) if isinstance(error, CommandError) else None
         if self._failure:
@@ -100,10 +104,6 @@ class Sender:
             yield
         except KafkaException as error:
             self._answered(line, error.args[0], None)
-        except SystemError as error:
-            # How the client reports a fatal error when it has delivery reports left to serve.
-            cause = error.__cause__
-            self._answered(line, cause.args[0] if cause else KafkaError(KafkaError._FATAL), None)
         except UnicodeError as error:
             raise CommandError(f"a header's name is not text: {error}") from None
 

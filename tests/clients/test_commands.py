@@ -1,11 +1,14 @@
 """Commands and an App's preparation, with the rights that docs/clients.md lists and with one missing."""
 
+import sys
 from dataclasses import asdict
 
 import pytest
 
 import emberlog
-from emberlog_common.kafka.connection import VARIABLE
+from emberlog.admin.client import CommandError
+from emberlog.records.sender import Sender
+from emberlog_common.kafka.connection import VARIABLE, Connection
 from emberlog_orders import schemas
 from emberlog_orders.generator import generate
 from emberlog_orders.publishing import publish_stock
@@ -42,6 +45,20 @@ def test_producing_and_consuming_take_one_right_each(secured, cli, log_in, user,
     secured.allow(user, "Read", topic=topic)
     assert cli.run("consume", topic, "--exit") == "b\n"
     assert "not authorized: no ACL on the group" in cli.failure("consume", topic, "--exit", "--group", "g")
+
+
+def test_a_refused_producer_names_the_cause_and_not_the_purge_that_follows(secured, cli, log_in, user, topic):
+    log_in(user)
+    secured.allow(user, "Describe", topic=topic)
+
+    def send():
+        with Sender(Connection(secured.address), topic, "none") as sender:
+            sender.send(1, value=b"a")
+            sys._clear_type_cache()  # a miss in it wipes out an error that is pending during a callback
+
+    for _ in range(3):
+        with pytest.raises(CommandError, match=r"line 1 .* no ACL allows Write on the topic \(records stored: 0\)"):
+            send()
 
 
 def test_an_app_names_the_right_that_it_lacks_and_retry_needs_only_its_prefix(
