@@ -23,6 +23,7 @@ from deltalake.transaction import AddAction
 
 from emberlog_common.errors import DefinitionError, StateError
 from emberlog_connectors.connect.batch import DELETED, KEY, NOTES, ConnectorBatch, RowKey
+from emberlog_connectors.lake.delta_flush import APPLICATION, flushed
 from emberlog_connectors.lake.delta_types import can_partition, has_new_fields, stored_fields
 from emberlog_connectors.lake.location import LakeError, LakeLocation, as_parquet, one_line
 from emberlog_connectors.lake.writer import LakeWriter, Stage, as_history
@@ -46,7 +47,8 @@ class DeltaWriter(LakeWriter):
             except TableNotFoundError:
                 columns = pa.schema(stored_fields(schema, pa.schema([])))
                 self._table = DeltaTable.create(location.url, columns, mode="ignore", partition_by=partitions)
-            self._fit(schema)
+            with flushed(location, self._table):
+                self._fit(schema)
 
     def begin(self, owner: str, number: int, may_delete: bool) -> Stage:
         with _failing(self.location):
@@ -55,9 +57,9 @@ class DeltaWriter(LakeWriter):
             if last is not None and last > number:
                 raise StateError(f"the checkpoint is older than the table {self.location.url}: restore the newer one")
             notes = [NOTES.field(KEY), NOTES.field(DELETED)] if may_delete and not self._key else []
-            target = _Target(
-                self.location, self._fit(pa.schema([*self._schema, *notes])), self._partitions, last == number
-            )
+            with flushed(self.location, self._table):
+                stored = self._fit(pa.schema([*self._schema, *notes]))
+        target = _Target(self.location, stored, self._partitions, last == number)
         return partial(_upsert, target, self._key) if self._key else partial(_append, target)
 
     def commit(self, owner: str, number: int, files: list[dict[str, Any]]) -> None:
@@ -65,7 +67,7 @@ class DeltaWriter(LakeWriter):
             self.location.require(file["path"])
         now = time.time_ns() // 10**6
         actions: list[Any] = [AddAction(**file, modification_time=now, data_change=True) for file in files]
-        with _failing(self.location):
+        with _failing(self.location), flushed(self.location, self._table):
             self._table.create_write_transaction(
                 actions, "append", self._table.schema(), self._partitions, commit_properties=_as_batch(owner, number)
             )
@@ -171,13 +173,13 @@ def _upsert(target: _Target, key: list[str], batch: ConnectorBatch) -> list[Any]
         return {row: misfits[row] for row in latest.values() if row in misfits}
 
     batch.apply_latest(key, choose)
-    with _failing(target.location):
-        table, properties = DeltaTable(target.location.url), _as_batch(batch.owner, batch.number)
+    properties = _as_batch(batch.owner, batch.number)
+    with _failing(target.location), flushed(target.location, table := DeltaTable(target.location.url)):
         # Spark may run a task again after its commit, or an old driver's may still be running.
         if (last := table.transaction_version(_application(batch.owner))) is not None and last >= batch.number:
             return []
         if batch.truncates:
-            kept = rows.take(pa.array([row for row in chosen if not deleted[row]], pa.int64()))
+            kept = rows.take(pa.array([row for row in chosen if not deleted[row]], pa.int64())).cast(target.schema)
             write_deltalake(table, kept, mode="overwrite", schema_mode="merge", commit_properties=properties)
         elif chosen:
             _merge(table, rows.append_column(DELETED, batch.deleted).take(chosen), key, properties)
@@ -198,7 +200,7 @@ def _quoted(name: str) -> str:
 
 
 def _application(owner: str) -> str:
-    return f"emberlog-connect-{owner}"
+    return APPLICATION + owner
 
 
 def _as_batch(owner: str, number: int) -> CommitProperties:

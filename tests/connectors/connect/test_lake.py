@@ -68,6 +68,56 @@ def test_of_two_writers_of_one_batch_only_one_commits(tmp_path, key):
     assert delta_rows(tmp_path) == [{"id": 1, "n": 2}]
 
 
+@pytest.mark.parametrize("key", [None, "id"])
+def test_all_that_a_batch_writes_is_flushed(tmp_path, key, monkeypatch):
+    sink, flushed = DeltaSink(tmp_path, key=key, partition_by="zone"), set()
+    monkeypatch.setattr("emberlog_connectors.lake.delta_flush.sync", flushed.add)
+    columns = pa.schema({"id": pa.int64(), "zone": pa.string()})
+    DeltaTable.create(tmp_path, columns, partition_by="zone", configuration={"delta.checkpointInterval": "2"})
+    for number in range(3):
+        write(sink, {"id": [1, 2], "zone": ["a b/100%", "é"], f"new{number}": [1, 2]}, number=number)
+        assert flushed == {tmp_path, *tmp_path.rglob("*")}
+
+
+def test_a_commit_that_a_power_cut_has_torn_is_named_and_can_be_written_again(tmp_path):
+    sink = DeltaSink(tmp_path, key="id")
+    write(sink, {"id": [1], "n": [1]})
+    next(tmp_path.glob("*.parquet")).write_bytes(b"")
+    with pytest.raises(EmberlogError, match=r"is not whole.*0001\.json is the last"):
+        write(sink, {"id": [1], "n": [1]})
+    next(tmp_path.glob("_delta_log/*1.json")).unlink()
+    write(sink, {"id": [1], "n": [1]})
+    assert delta_rows(tmp_path) == [{"id": 1, "n": 1}]
+
+
+@pytest.mark.parametrize(
+    "id",
+    [
+        2**53 + 1,
+        Decimal("12345678901234567.891"),
+        Decimal("12345678901234567891"),
+        datetime(2024, 5, 1, 12, 0, 0, 999, UTC),
+        datetime.fromisoformat("2024-05-01 12:00:00.000999"),
+        "é" * 300,
+        b"\xff",
+    ],
+    ids=lambda id: type(id).__name__,
+)
+def test_a_key_is_found_whatever_its_file_s_bounds_round_to(tmp_path, id):
+    for number in range(2):
+        write(DeltaSink(tmp_path, key="id"), {"id": [id], "n": [number]}, number=number)
+    assert delta_rows(tmp_path) == [{"id": id, "n": 1}]
+
+
+def test_a_truncate_alone_empties_the_table_and_keeps_its_columns(tmp_path):
+    sink, columns = DeltaSink(tmp_path, key="id"), pa.schema([pa.field("id", pa.int64(), False), ("n", pa.int64())])
+    DeltaTable.create(tmp_path, columns)
+    write(sink, {"id": [1], "n": [1]})
+    write(sink, {"id": pa.nulls(1, pa.int64())}, keys=[EVERY_KEY], deleted=[True], number=1, may_truncate=True)
+    assert delta_rows(tmp_path) == []
+    assert pa.schema(DeltaTable(tmp_path).schema().to_arrow()) == columns
+
+
 def test_an_append_survives_another_s_commit_and_a_vacuum_removes_a_failed_one(tmp_path):
     batch, sink = batch_of(pa.table({"id": [1]})), DeltaSink(tmp_path)
     with sink.open(batch.rows.schema) as writer:
