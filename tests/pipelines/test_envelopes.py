@@ -15,6 +15,7 @@ from emberlog_pipelines.stages.inputs import Decoders
 from emberlog_pipelines.stages.messages import InputRecord, Round
 from emberlog_pipelines.stages.waiting.formats import Listing
 from emberlog_pipelines.state.clock import RecordPosition
+from emberlog_pipelines.state.store import map_of
 from tests.support.avro import unframe
 
 ROW = "id long, total long"
@@ -101,6 +102,11 @@ def test_a_late_decision_does_not_undo_a_newer_change(later, valid):
     run.send(later).take(run.topics.answers, (None, decision(listing, "1", PASS, "ann", "seen", None).encode()))
     assert run.valid == valid
     assert not any(dict(run.written[run.topics.waiting]).values())
+
+
+def test_the_latest_changes_are_in_pages_that_a_move_of_the_state_finds():
+    (store,) = Changes(Positive()).send(change("c", 1, 5))._run.stores.values()
+    assert "seen/orders:changes" in map(map_of, store)
 
 
 def test_a_retry_does_not_undo_a_newer_change():

@@ -19,8 +19,17 @@ CHANGE, BEFORE = "_change", "_before"
 DELETE, TRUNCATE = "delete", "truncate"
 _KINDS = {"r": "snapshot", "c": "insert", "u": "update", "d": DELETE, "t": TRUNCATE}
 
-# Debezium writes this in place of a large value that an update left alone.
-_PLACEHOLDER = "__debezium_unavailable_value"
+# Debezium writes a mark in place of a large value that an update left alone. These are its spellings for text or
+# bytes, for an hstore, for the items of an array of numbers, and for the item of an array of UUIDs.
+_MARK = b"__debezium_unavailable_value"
+_MARKS = pa.array(
+    [
+        _MARK,
+        b'{"%b":"%b"}' % (_MARK, _MARK),
+        b",".join(b"%d" % each for each in _MARK),
+        b"b68a35a7-17ad-35b3-af2a-ae46edb4545a",
+    ]
+)
 _NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -70,15 +79,24 @@ class EnvelopeDecoder:
             ),
         ]
         for name, column in zip(after.type.names, after.flatten(), strict=True):
-            if column.type in (pa.string(), pa.binary()):
+            if (texts := _as_bytes(column)) is not None:
                 reason = f"field {name}: Debezium did not get its value, which REPLICA IDENTITY FULL would log"
-                faults.append((pc.equal(column, pa.scalar(_PLACEHOLDER, column.type)), reason))
+                faults.append((pc.is_in(texts, _MARKS), reason))
         for is_faulty, reason in faults:
             if (is_faulty := pc.and_(is_faulty.fill_null(False), envelopes.is_valid())).true_count:
                 problems = pc.coalesce(problems, pc.if_else(is_faulty, reason, _NO_TEXT))
         is_absent = pc.or_(envelopes.is_null(), problems.is_valid())
         changes = pa.StructArray.from_arrays([*rows.flatten(), kinds, before], fields=list(self.type), mask=is_absent)
         return changes, problems
+
+
+def _as_bytes(column: pa.Array) -> pa.Array | None:
+    """Joins an array's items with commas. Returns None for a type that is never marked."""
+    if pa.types.is_list(column.type) and pa.types.is_integer(column.type.value_type):
+        column = column.cast(pa.list_(pa.string()))
+    if pa.types.is_list(column.type) and column.type.value_type in (pa.string(), pa.binary()):
+        return pc.binary_join(column.cast(pa.list_(pa.binary())), b",")
+    return column.cast(pa.binary()) if column.type in (pa.string(), pa.binary()) else None
 
 
 def _part(envelopes: pa.StructArray, name: str) -> Any:

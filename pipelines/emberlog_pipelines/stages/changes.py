@@ -21,7 +21,7 @@ class ChangeOrder:
 
     def __init__(self, plan: Plan, parcel: Parcel, space: Workspace) -> None:
         self._plan, self._removals = plan, parcel.removals
-        self._latest = space.open(seen_map(f"{plan.source.topic}/changes"), plan.repeat_window)
+        self._latest = space.open(seen_map(f"{plan.source.topic}:changes"), plan.repeat_window)
         fresh: list[AdmittedRecord | Removal] = [each for each in parcel.records if each.origin is None]
         self._fresh = {each.position for each in fresh}
         for each in sorted(fresh + self._removals, key=lambda each: each.position):

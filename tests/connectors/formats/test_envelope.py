@@ -1,6 +1,9 @@
 """Envelopes as Debezium itself writes them."""
 
+import base64
+import hashlib
 import json
+import uuid
 
 import pyarrow as pa
 import pytest
@@ -11,6 +14,7 @@ from emberlog_connectors.formats import Format
 from tests.support.avro import frame, record
 from tests.support.connect import batch_of
 
+MARK = "__debezium_unavailable_value"
 ROW = record("Value", id="int", note=["null", "string"])
 ENVELOPE = record(
     "Envelope",
@@ -24,7 +28,7 @@ CHANGES = [
     {"op": "u", "before": {"id": 1, "note": "a"}, "after": {"id": 1, "note": "b"}},
     {"op": "d", "before": {"id": 1, "note": None}, "after": None},
     {"op": "t", "before": None, "after": None},
-    {"op": "u", "before": None, "after": {"id": 2, "note": "__debezium_unavailable_value"}},
+    {"op": "u", "before": None, "after": {"id": 2, "note": MARK}},
 ]
 
 
@@ -49,6 +53,22 @@ def test_each_change_is_read_as_its_row(registry, topic, spelling):
         None,
     ]
     assert ["REPLICA IDENTITY FULL" in each for each in problems.drop_null().to_pylist()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("kind", "mark"),
+    [
+        ("array<string>", [MARK]),
+        ("array<string>", [str(uuid.UUID(bytes=hashlib.md5(MARK.encode()).digest(), version=3))]),
+        ("array<int>", list(MARK.encode())),
+        ("array<binary>", [base64.b64encode(MARK.encode()).decode()]),
+        ("string", f'{{"{MARK}":"{MARK}"}}'),
+    ],
+)
+def test_the_mark_for_a_missing_value_is_known_in_each_type(kind, mark):
+    values = [json.dumps({"op": "u", "after": {"id": 1, "v": each}}) for each in (mark, mark[:0], mark * 2, None)]
+    decoder = Format("debezium-json", f"id int, v {kind}").resolve([], None).decoder()
+    assert decoder.decode(pa.array(values, pa.binary()))[1].is_valid().to_pylist() == [True, False, False, False]
 
 
 def test_a_tombstone_s_key_may_be_in_a_payload():
