@@ -20,6 +20,7 @@ _SETTINGS = (
     "SET TimeZone = 'UTC'; SET DateStyle = ISO; SET IntervalStyle = iso_8601; SET bytea_output = hex;"
     " SET extra_float_digits = 3; SET row_security = off; SET statement_timeout = 0"
 )
+WITH_PARTITIONS = "(oid = %s OR oid IN (SELECT relid FROM pg_partition_tree(%s::oid::regclass)))"
 _WAITS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 _AFRESH = "Changes may be lost: empty the sink, drop the slot if it exists, remove the checkpoint and start again"
 
@@ -81,7 +82,7 @@ class Postgres:
             )
         name = sql.Identifier(*filter(None, (self._database.namespace, self._database.table))).as_string(session)
         found = session.execute(
-            "SELECT c.oid, current_database(), nspname, relname, relkind, relpersistence, relreplident,"
+            "SELECT c.oid, current_database(), nspname, relname, relkind,"
             " EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND attlen = -1),"
             " ARRAY(SELECT attname::text FROM pg_index, unnest(indkey) WITH ORDINALITY k(number, place), pg_attribute"
             "  WHERE indrelid = c.oid AND indisprimary AND indimmediate AND place <= indnkeyatts"
@@ -91,15 +92,24 @@ class Postgres:
         ).fetchone()
         if found is None:
             raise DefinitionError(f"{self._database.name} has no table {self._table}")
-        oid, database, namespace, relation, kind, persistence, identity, may_be_large, key = found
-        if kind not in "rp" or persistence != "p":
-            raise DefinitionError(f"{self._table} is a view or an unlogged table, so the log does not have its changes")
+        oid, database, namespace, relation, kind, may_be_large, key = found
+        is_logged, has_identity, is_full = _one(
+            session,  # each partition has its own settings
+            "SELECT every(relpersistence = 'p'), every(relreplident IN ('d', 'f')), every(relreplident = 'f')"
+            f" FROM pg_class WHERE {WITH_PARTITIONS}",
+            oid,
+            oid,
+        )
+        if kind not in "rp" or not is_logged:
+            raise DefinitionError(
+                f"{self._table} is a view, or is unlogged in whole or part, so the log lacks its changes"
+            )
         # PostgreSQL would refuse the table's own updates and deletes, once it is published with no identity.
-        if not key or identity not in "df":
+        if not key or not has_identity:
             raise DefinitionError(
                 f"{self._table} needs a primary key that is not deferrable, and a REPLICA IDENTITY of DEFAULT or FULL"
             )
-        return CapturedTable(oid, database, namespace, relation, kind == "p", may_be_large and identity == "d", key)
+        return CapturedTable(oid, database, namespace, relation, kind == "p", may_be_large and not is_full, key)
 
     def columns(self, session: Session, table: CapturedTable) -> list[PgColumn]:
         """Leaves out generated columns, as `pgoutput` does."""

@@ -13,6 +13,7 @@ import cython
 from cython.cimports.emberlog_connectors.framed.columns_kernel import Column, Source
 
 _PATH = "a pgoutput message"
+_MISSING_BYTES = 2**14  # a guess at a large value's size, since the batch will hold it too
 
 
 @cython.final
@@ -25,6 +26,7 @@ class Gatherer:
     size = cython.declare(cython.longlong, visibility="readonly")  # of their messages
     # The row and column of each large value that an update left alone, and that the log does not hold.
     missing = cython.declare(list, visibility="readonly")
+    _table: cython.longlong
     _seen: cython.longlong  # the changes of this transaction, with those that were taken before a restart
     _xid: cython.longlong
     _commit_time: cython.longlong
@@ -33,8 +35,8 @@ class Gatherer:
     _before: Column
     _after: Column
 
-    def __init__(self, lsn: int, taken: int) -> None:
-        self.lsn, self.taken, self._source = lsn, taken, Source()
+    def __init__(self, table_oid: int, lsn: int, taken: int) -> None:
+        self._table, self.lsn, self.taken, self._source = table_oid, lsn, taken, Source()
 
     def begin(self, facts: Column, before: Column, after: Column) -> None:
         """Takes empty columns. `facts` gets each change's letter, LSN, transaction id and commit time, as int64."""
@@ -70,6 +72,8 @@ class Gatherer:
                 source.take(9, _PATH)
                 self.lsn, self.taken, self.is_in_transaction = self._number(8), 0, False
             elif kind == ord("I") or kind == ord("U") or kind == ord("D") or kind == ord("T"):
+                if not self._names_the_table(kind):
+                    continue
                 self._seen += 1
                 if self._seen > self.taken:
                     self._change(kind, lsn)
@@ -79,6 +83,17 @@ class Gatherer:
         return None
 
     @cython.cfunc
+    def _names_the_table(self, kind: cython.longlong) -> cython.bint:
+        """Another table may have been in the publication for a while."""
+        if kind != ord("T"):
+            return self._number(4) == self._table
+        count: cython.longlong = self._number(4)
+        self._source.take(1, _PATH)
+        while count and self._number(4) != self._table:
+            count -= 1
+        return count > 0
+
+    @cython.cfunc
     def _change(self, kind: cython.longlong, lsn: cython.longlong) -> cython.int:
         self._fact(0, kind)
         self._fact(1, lsn)
@@ -86,7 +101,6 @@ class Gatherer:
         self._fact(3, self._commit_time)
         self._facts.length += 1
         if kind != ord("T"):
-            self._source.take(4, _PATH)  # the publication has one table
             if self._number(1) != ord("N"):
                 self._tuple(self._before)
                 if kind == ord("U"):
@@ -128,6 +142,7 @@ class Gatherer:
                     cython.cast(cython.p_const_uchar, old.data.start) + ends[0], ends[1] - ends[0]
                 )
         self.missing.append((self.count, index))
+        self.size += _MISSING_BYTES
         return column.append_null()
 
     @cython.cfunc

@@ -23,7 +23,15 @@ from emberlog_connectors.capture.events import as_table, envelope_schema
 from emberlog_connectors.capture.snapshot import copy_rows, create_slot
 from emberlog_connectors.capture.spool import FORMAT_VERSION, LogPlace, Spool
 from emberlog_connectors.capture.stream import ChangeStream
-from emberlog_connectors.connect.batch import ConnectorBatch, ConnectorSink, OpenedSource, WriteBatch, require_columns
+from emberlog_connectors.connect.batch import (
+    KEY,
+    ConnectorBatch,
+    ConnectorSink,
+    OpenedSource,
+    WriteBatch,
+    listed,
+    require_columns,
+)
 from emberlog_connectors.connect.disk import CAPTURE
 from emberlog_connectors.topic import TopicSink
 
@@ -52,6 +60,10 @@ class Capture:
             kind = row_type(server.columns(session, table), overrides)
         require_columns("schema", overrides, kind.names)
         require_columns("the primary key", table.key, kind.names)
+        if other := [name for name in listed(getattr(sink, "key", None)) if name not in (*table.key, KEY)]:
+            raise DefinitionError(
+                f"key names {other[0]!r}, and a row is known by its primary key: {', '.join(table.key)}"
+            )
         warning = (
             f"the log lacks a large value that an update of {table.name} leaves alone, so it is read from the table: "
             "REPLICA IDENTITY FULL avoids that"
@@ -123,7 +135,7 @@ class Capture:
                 stream.confirm(lsn)
                 self._deliver(spool, deliver, stop)
                 self._in_a_row = 0
-                if not changes and time.monotonic() >= check_at:  # a dropped table would only seem quiet
+                if time.monotonic() >= check_at:  # changes that are no longer published would pass unnoticed
                     server.check_publication(catalog, self._table, place.publication_entry)
                     check_at = time.monotonic() + _CHECK_SECONDS
             stream.close()

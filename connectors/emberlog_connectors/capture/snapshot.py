@@ -8,7 +8,7 @@ from psycopg import sql
 from pyarrow import csv
 
 from emberlog_connectors.capture.columns import row_type, text_type
-from emberlog_connectors.capture.database import CapturedTable, Postgres, Session
+from emberlog_connectors.capture.database import WITH_PARTITIONS, CapturedTable, Postgres, Session
 from emberlog_connectors.capture.events import Changes
 from emberlog_connectors.tables.database import DatabaseError
 
@@ -39,10 +39,7 @@ def copy_rows(
     if count:
         yield _as_changes(lines, kind, lsn, now)
     # A table that was rewritten after the snapshot was taken looks empty from inside it.
-    rewritten = (
-        "SELECT FROM pg_class WHERE relfilenode <> pg_relation_filenode(oid)"
-        " AND (oid = %s OR oid IN (SELECT relid FROM pg_partition_tree(%s::oid::regclass)))"
-    )
+    rewritten = f"SELECT FROM pg_class WHERE relfilenode <> pg_relation_filenode(oid) AND {WITH_PARTITIONS}"
     if session.execute(rewritten, [table.oid, table.oid]).rowcount:
         raise DatabaseError(f"the table {table.name} was rewritten as its snapshot began")
 

@@ -38,7 +38,7 @@ class ChangeStream:
         taken: int,
     ) -> None:
         self._server, self._wire, self._catalog, self._table = server, session.pgconn, catalog, table
-        self._overrides, self._confirmed, self._gatherer = overrides, lsn, Gatherer(lsn, taken)
+        self._overrides, self._confirmed, self._gatherer = overrides, lsn, Gatherer(table.oid, lsn, taken)
         self._kind = self._next_kind = pa.struct([])
         options = f"proto_version '1', publication_names '\"{server.slot}\"'"
         start = f'START_REPLICATION SLOT "{server.slot}" LOGICAL {lsn >> 32:X}/{lsn % 2**32:X} ({options})'
@@ -129,12 +129,15 @@ class ChangeStream:
         for row, index in self._gatherer.missing:
             by_column[index].append(row)
         errors: list[str | None] = [None] * len(after)
+        present = {each.name for each in self._server.columns(self._catalog, self._table)}
         for index, rows in by_column.items():
             name, texts = self._kind.names[index], columns[index].to_pylist()
             keys = list(zip(*(after.field(each).take(rows).to_pylist() for each in self._table.key), strict=True))
             writers, found = xids.take(rows).unique().to_pylist(), {}
-            if name in [each.name for each in self._server.columns(self._catalog, self._table)]:
+            if name in present:
                 found = self._server.present_values(self._catalog, self._table, name, list(set(keys)), writers)
+            elif present < set(self._kind.names):  # dropped, and not renamed, so the rest of the change still counts
+                continue
             for row, key in zip(rows, keys, strict=True):
                 texts[row] = found.get(key)
                 if key not in found:

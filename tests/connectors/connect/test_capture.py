@@ -152,14 +152,55 @@ def test_a_large_value_that_an_update_leaves_alone_is_kept(sql, capture, seen, i
     assert len(letters(tmp_path)) == 1 - len(gone)
 
 
+def test_a_key_that_moves_on_and_a_dropped_column_leave_the_sink_right(sql, capture, tmp_path):
+    sink = DeltaSink(tmp_path / "d", key="id")
+    sql("ALTER TABLE t ADD n INT", f"INSERT INTO t VALUES (1, '{LARGE}', 0)")
+    capture(sink)
+    sql("UPDATE t SET id = 2", "UPDATE t SET id = 3")
+    capture(sink)
+    assert delta_rows(tmp_path / "d") == [{"id": 3, "note": LARGE, "n": 0}]
+    sql("UPDATE t SET id = 4, n = 1", "ALTER TABLE t DROP note")
+    capture(sink)
+    assert delta_rows(tmp_path / "d") == [{"id": 4, "note": None, "n": 1}]
+
+
+def test_large_values_that_the_log_lacks_count_towards_a_batch_s_size(sql, capture, seen):
+    sql("ALTER TABLE t ALTER note SET STORAGE EXTERNAL")
+    sql("INSERT INTO t SELECT generate_series(1, 2100), repeat('x', 3000)")
+    capture()
+    sql("UPDATE t SET id = id")
+    capture()
+    snapshot, *updates = seen.batches.values()
+    assert len(updates) > 1
+    assert [row for batch in updates for row in batch] == snapshot
+
+
+def test_another_table_s_changes_are_passed_over(sql, capture, seen, slot):
+    sql("CREATE TABLE twin (LIKE t INCLUDING ALL)")
+    capture()
+    sql(f"ALTER PUBLICATION {slot} ADD TABLE twin")
+    sql("INSERT INTO twin VALUES (1, 'a')", "TRUNCATE twin", "INSERT INTO t VALUES (2, 'b')", "TRUNCATE twin, t")
+    sql(f"ALTER PUBLICATION {slot} DROP TABLE twin")
+    capture()
+    assert seen.rows == [(2, "b"), "delete (every row)"]
+
+
+@pytest.mark.parametrize(("setting", "cause"), [("SET UNLOGGED", "unlogged"), ("REPLICA IDENTITY NOTHING", "IDENTITY")])
+def test_each_partition_must_log_its_changes(sql, capture, setting, cause):
+    sql("CREATE TABLE p (id INT PRIMARY KEY) PARTITION BY RANGE (id)", "CREATE TABLE part PARTITION OF p DEFAULT")
+    sql(f"ALTER TABLE part {setting}")
+    with pytest.raises(EmberlogError, match=cause):
+        capture(table="p")
+
+
 def test_a_partitioned_table_is_one_table(sql, capture, seen):
     sql("CREATE TABLE p (id INT PRIMARY KEY, n INT) PARTITION BY RANGE (id)")
     sql("CREATE TABLE low PARTITION OF p FOR VALUES FROM (0) TO (10)", "CREATE TABLE high PARTITION OF p DEFAULT")
     sql("INSERT INTO p VALUES (1, 1)")
     capture(table="p")
-    sql("UPDATE p SET id = 11")
+    sql("UPDATE p SET id = 11", "TRUNCATE p")
     capture(table="p")
-    assert seen.rows == [(1, 1), 'delete {"id":1}', (11, 1)]
+    assert seen.rows == [(1, 1), 'delete {"id":1}', (11, 1), "delete (every row)"]
 
 
 def test_a_failure_at_any_step_loses_and_repeats_nothing(sql, capture, seen, monkeypatch):
@@ -246,7 +287,8 @@ def test_what_can_t_be_captured_is_named_and_leaves_no_slot(sql, capture, slot, 
         ({"table": "other"}, "needs a primary key"),
         ({"table": "v"}, "is a view"),
         ({"schema": "nope int"}, "schema names 'nope'"),
-        ({"sink": DeltaSink(tmp_path / "d", key="nope")}, "key names 'nope'"),
+        ({"sink": DeltaSink(tmp_path / "d", key="note")}, "key names 'note', and a row is known by its primary key"),
+        ({"sink": DeltaSink(tmp_path / "d", partition_by="nope")}, "partition_by names 'nope'"),
         ({"sink": TopicSink(topic, bootstrap_servers=broker.address)}, "must have one partition"),
     ]:
         with pytest.raises(EmberlogError, match=cause):
