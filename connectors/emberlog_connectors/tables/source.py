@@ -9,13 +9,14 @@ import json
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 
 from emberlog_common.errors import DefinitionError
 from emberlog_connectors.connect.batch import OpenedSource, check_pace, key_text, noted, require_columns, streamed
@@ -130,7 +131,7 @@ class TableReader:
             rows = self._between(position.get("after"), self._safe, *cursor)
             last = connection.execute(rows.order_by(*cursor).offset(self._most - 1).limit(1)).first()
             last = last or connection.execute(rows.order_by(*map(sa.desc, cursor)).limit(1)).first()
-        return {"after": _stored(last)} if last else position
+        return {"after": self._stored(last)} if last else position
 
     def parts(self, start: dict[str, Any], end: dict[str, Any]) -> list[tuple[Cursor | None, Cursor]]:
         return [] if start == end else [(start.get("after"), end["after"])]
@@ -165,7 +166,7 @@ class TableReader:
         rows = self._between(None, None, *cursor).order_by(*map(sa.desc, cursor)).limit(1)
         # One row dated next year would otherwise carry the position past everything until then.
         last = connection.execute(rows.where(cursor[0] <= self._now()) if self._is_timed else rows).first()
-        found = _stored(last) if last else None
+        found = self._stored(last) if last else None
         if found != (self._sightings[-1].cursor if self._sightings else self._safe):
             writers = set(self.writers.now(connection))
             self._sightings.append(PendingCursor(found, monotonic() + self._settle, writers))
@@ -228,8 +229,19 @@ class TableReader:
                 bounds.append(sa.literal(value))
             else:
                 wanted = datetime if isinstance(kind, sa.DateTime) else kind.python_type
-                bounds.append(sa.literal(msgspec.convert(value, wanted), kind))
+                bound: Any = sa.literal(msgspec.convert(value, wanted), kind)
+                if isinstance(kind, mysql.TIMESTAMP) and not value.endswith("Z"):  # as version 0.1.0 stored it
+                    bound = sa.func.convert_tz(bound, sa.text("@@global.time_zone"), "+00:00")
+                bounds.append(bound)
         return bounds
+
+    def _stored(self, row: Sequence[Any]) -> Cursor:
+        values = []
+        for value, kind in zip(row, self._types, strict=True):
+            if isinstance(kind, mysql.TIMESTAMP) and isinstance(value, datetime):  # our session is in UTC
+                value = value.replace(tzinfo=UTC)
+            values.append({"hex": value.hex()} if isinstance(value, bytes) else value)
+        return list(json.loads(msgspec.json.encode(values, enc_hook=str)))
 
     def _select(self, *selected: Any) -> sa.Select[Any]:
         return sa.select(*selected).select_from(self._table())
@@ -241,8 +253,3 @@ class TableReader:
 def _is_after(columns: Sequence[sa.ColumnElement[Any]], values: Sequence[Any]) -> sa.ColumnElement[bool]:
     later: sa.ColumnElement[bool] = columns[0] > values[0]
     return later | ((columns[0] == values[0]) & _is_after(columns[1:], values[1:])) if columns[1:] else later
-
-
-def _stored(row: Sequence[Any]) -> Cursor:
-    values = [{"hex": value.hex()} if isinstance(value, bytes) else value for value in row]
-    return list(json.loads(msgspec.json.encode(values, enc_hook=str)))

@@ -206,6 +206,17 @@ def test_mysql_s_own_types(on_mysql):
 
 
 @pytest.mark.slow
+def test_the_first_release_s_position_is_in_the_mysql_server_s_own_time(on_mysql):
+    on_mysql(
+        "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP)",
+        "INSERT INTO t VALUES (1, '2024-05-01 12:00:00'), (2, '2024-05-01 12:00:01'), (3, '2024-05-01 12:00:02')",
+    )
+    table = follow(on_mysql, timestamp="at", max_rows=1)
+    table.position = {"after": ["2024-05-01T12:00:00", 1]}
+    assert table.values() == [2, 3]
+
+
+@pytest.mark.slow
 def test_postgresql_s_own_types(on_postgres):
     sql, id = on_postgres, "123e4567-e89b-12d3-a456-426614174000"
     sql(
