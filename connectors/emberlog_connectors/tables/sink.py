@@ -1,6 +1,6 @@
 """`emberlog.TableSink`. No value is rounded on its way to the database.
 
-A batch is one transaction, in which every change is applied in the source's order. The sink has no table of its own,
+A batch is one transaction, in which the changes are applied in the source's order. The sink has no table of its own,
 so after a crash it can't tell whether the last batch was committed. On a table that has the batch already, its early
 changes may clash with what its later ones made. So the sink notes which rows it refused before it commits, and does
 not judge that batch again.
@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,9 @@ class _TableWriter:
         self._delete, self._insert = bare.delete().where(same_key), bare.insert().values(self._marks)
         self._update = bare.update().where(same_key).values({name: self._marks[name] for name in updated})
         self._upsert = self._upsert_for(table, updated)
+        rules: list[Any] = [*table.constraints, *(index for index in table.indexes if index.unique)]
+        self._are_rows_independent = all(set(rule.columns.keys()) in (set(), set(key)) for rule in rules)
+        self._key_of = itemgetter(*(self._marks[name].key for name in key))
         self._memo: _Memo | None = None
 
     def write(self, batch: ConnectorBatch) -> None:
@@ -127,11 +131,12 @@ class _TableWriter:
     def _repeat(self, attempt: _Attempt, changes: dict[int, _Change], memo: _Memo) -> bool:
         """If the table lacks the batch, its good changes apply. If it has it, each key's last one changes nothing."""
         good = [change for row, change in changes.items() if row not in memo.refused]
-        last = {tuple(change[1][self._marks[name].key] for name in self._key): change for change in good}
+        last = {self._key_of(change[1]): change for change in good}
         return attempt(good) is None or attempt(list(last.values())) is None
 
     def _apply(self, connection: sa.Connection, changes: list[_Change]) -> None:
-        for is_delete, run in groupby(changes, lambda change: change[0]):
+        needed = self._without_superseded(changes) if self._are_rows_independent else changes
+        for is_delete, run in groupby(needed, lambda change: change[0]):
             rows = [parameters for _, parameters in run]
             if is_delete or self._upsert is not None:
                 connection.execute(self._delete if is_delete else self._upsert, rows)
@@ -139,6 +144,11 @@ class _TableWriter:
             for row in rows:
                 if not connection.execute(self._update, row).rowcount:
                     connection.execute(self._insert, row)
+
+    def _without_superseded(self, changes: list[_Change]) -> list[_Change]:
+        """PostgreSQL takes longer for each further version that one transaction gives a row."""
+        last = {self._key_of(parameters): at for at, (_, parameters) in enumerate(changes)}
+        return [change for at, change in enumerate(changes) if change[0] or last[self._key_of(change[1])] == at]
 
     def _upsert_for(self, table: sa.Table, updated: list[str]) -> Any:
         """Returns the one statement that inserts or updates a row, or None if the table allows of none."""

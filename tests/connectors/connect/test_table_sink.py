@@ -55,6 +55,16 @@ def test_cuts_and_replays_change_neither_the_table_nor_the_bad_rows(sql, seed, t
     assert (dict(sql("SELECT * FROM t")), refused) == (seats, bad)
 
 
+def test_where_rows_are_independent_only_deletes_and_each_key_s_last_row_are_sent(on_sqlite):
+    sql = on_sqlite
+    sql("CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER NOT NULL, own TEXT)", "INSERT INTO t VALUES (2, 0, 'old')")
+    sql("CREATE TABLE sent (n)", "CREATE TRIGGER note BEFORE INSERT ON t BEGIN INSERT INTO sent VALUES (new.n); END")
+    assert write(sql, {"id": [1, 2, 1, 2], "n": [1, None, 3, 4]}, deleted=[False, True, False, False]) == {}
+    assert sql("SELECT * FROM sent") == [(3,), (4,)]
+    assert list(write(sql, {"id": [1, 1, 1], "n": [5, 6, None]})) == [2]
+    assert sql("SELECT * FROM t") == [(1, 6, None), (2, 4, None)]
+
+
 def test_a_batch_that_was_judged_and_never_committed_is_written(sql, tmp_path):
     sql("CREATE TABLE t (id INTEGER PRIMARY KEY, seat INTEGER UNIQUE)")
     for _ in range(2):
