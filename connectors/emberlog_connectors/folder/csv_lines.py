@@ -47,6 +47,8 @@ class CsvLines(Lines):
                 nearest = (found, header)
         if is_final and (problem := _not_text(head) or (nearest[1] and self._lack(nearest[1]))):
             raise UnreadableFile(problem)
+        if is_final and re.search(rb"\w", head.removeprefix(BOM).removeprefix(b"sep=")):
+            raise UnreadableFile("its first lines are blank, or too long for a header")
         return None
 
     def _file(self, header: CsvHeader, places: dict[str, list[int]], text: bytes) -> "CsvFile":

@@ -128,7 +128,9 @@ class FolderReader:
     def advance(self, position: dict[str, Any]) -> dict[str, Any]:
         while True:
             with suppress(FolderChanged):
-                marks = self._advanced(_marks(position))
+                marks = self._advanced(before := _marks(position))
+                if self._last_sizes is not None and marks == before:
+                    self._fail_if_unread(marks)
                 return {"files": json.loads(json.dumps(msgspec.to_builtins(marks)))} if marks or position else {}
             time.sleep(0.05)
 
@@ -189,6 +191,13 @@ class FolderReader:
                     self._told[entry.name] = problem
                     found.append(f"{_shown(entry)!r} is not read, because {problem}")
         return found
+
+    def _fail_if_unread(self, marks: list[Mark]) -> None:
+        """Ends a run with `once`, after every other file has been copied."""
+        finished = {mark.file for mark in marks if mark.position == mark.file.size}
+        if unread := [each for each in self._entries().values() if each in self._unreadable and each not in finished]:
+            others = f" (the first of {len(unread):,} such files)" * (len(unread) > 1)
+            raise BadDataError(f"{_shown(unread[0])!r} is not read{others}, because {self._unreadable[unread[0]]}")
 
     def _letter(self, start: Mark, reason: str) -> pa.RecordBatch:
         origin, no_key = pa.array([f"{_shown(start.file)}:{start.lines + 1}"]), pa.nulls(1, pa.string())

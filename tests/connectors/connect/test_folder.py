@@ -199,6 +199,8 @@ def test_csv_as_people_save_it(tmp_path, text, most):
         (CLEAN.encode("cp1252"), {}, "it is not in UTF-8"),
         (CLEAN.replace("\n", " €\n").replace("total €", "total"), {}, "all bad, as 'a,Zoë,1.50 €' is: field total"),
         (CLEAN.replace(",", ";"), {"header": False}, "it has 1 cells, and the schema has 3"),
+        ("\n" * 101 + CLEAN, {}, "its first lines are blank"),
+        pytest.param(CLEAN.replace("\n", " ") * 9000, {}, "too long for a header", id="one long line"),
     ],
 )
 def test_a_file_that_can_t_be_read_is_named_once_and_read_when_it_is_mended(tmp_path, data, settings, cause):
@@ -208,6 +210,16 @@ def test_a_file_that_can_t_be_read_is_named_once_and_read_when_it_is_mended(tmp_
     assert (cause in told, files.reader.news()) == (True, [])
     saved(tmp_path, CLEAN + "\n")
     assert files.values() == ["a", "b", "c"]
+
+
+def test_once_does_not_fail_over_a_file_that_was_read_with_an_earlier_schema(tmp_path):
+    files = saved(tmp_path, CLEAN)
+    assert files.values() == ["a", "b", "c"]
+    files.source = FolderSource(tmp_path, format="csv", schema="order_id string, added int")
+    files.restart()
+    files.reader.warnings()
+    files.reader.stop_at_present_end()
+    assert files.values() == files.bad == []
 
 
 def test_names_that_differ_only_in_punctuation_are_told_apart(tmp_path):

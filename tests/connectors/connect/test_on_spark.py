@@ -144,6 +144,20 @@ def test_one_mysql_table_follows_another_through_a_replay(spark, on_mysql, tmp_p
     ]
 
 
+@pytest.mark.slow
+def test_once_fails_over_a_file_that_it_can_t_read_after_it_has_copied_the_others(spark, inbox, on_sqlite, capsys):
+    for name, text in (("a.csv", "other\n1\n"), ("b.csv", "n\n2\n3\n")):
+        (inbox / name).write_text(text)
+    files = FolderSource(inbox, format="csv", schema="n int", settle_seconds=0, max_rows=1)
+    connector = Connector("c", files, TableSink(on_sqlite.url, "t", key="n"))
+    with pytest.raises(EmberlogError, match=r"^c stopped: 'a\.csv' is not read, because its header has no column n"):
+        connector.run(once=True, spark=spark)
+    assert (on_sqlite("SELECT * FROM t"), "starts again" in capsys.readouterr().err) == ([(2,), (3,)], False)
+    (inbox / "a.csv").write_text("n\n1\n")
+    connector.run(once=True, spark=spark)
+    assert on_sqlite("SELECT * FROM t ORDER BY n") == [(1,), (2,), (3,)]
+
+
 def test_a_wrong_condition_is_named(spark, inbox):
     connector = Connector("c", FolderSource(inbox, format="log"), ParquetSink("out"), delete_when="lnie = ''")
     with pytest.raises(EmberlogError, match=r"delete_when can't be used: .*lnie"):
