@@ -42,20 +42,25 @@ def status(route: Route) -> list[tuple[object, ...]]:
 
 
 def differences(route: Route) -> Iterator[str]:
-    """A topic that is cut over goes its own way, so of that only the source's records are looked for."""
+    """A topic that is cut over goes its own way, so of that only the source's records and positions are sought."""
     with closing(route.sides()) as sides:
         copies = find_copies(sides, check_sides(sides), route.topics)
+        if not any(copy.source for copy in copies):
+            yield "the source shows no topic to compare"
         for copy in copies:
             if copy.obstacle or copy.state is State.NEW:
                 yield f"topic {copy.name}: {copy.obstacle or 'it has not been copied'}"
             elif copy.source:
                 yield from _topic_differences(sides, copy)
-        mirrored = {copy.name for copy in copies if copy.state is State.MIRRORED}
+        states = {copy.name: copy.state for copy in copies if copy.state in (State.MIRRORED, State.CUT_OVER)}
         for group in route.groups or sorted(list_groups(sides.source)):
-            wanted = {at: one for at, one in read_commits(sides.source, group).items() if at.topic in mirrored}
+            if not (commits := read_commits(sides.source, group)) and route.groups:
+                yield f"group {group} has no positions on the source"
+            wanted = {at: one for at, one in commits.items() if at.topic in states}
             present = read_commits(sides.target, group) if wanted else {}
             for at, commit in wanted.items():
-                if (here := present.get(at)) != commit:
+                here = present.get(at)
+                if here != commit and not (here and states[at.topic] is State.CUT_OVER and here[0] >= commit[0]):
                     ours = "nothing" if here is None else "other metadata" if here[0] == commit[0] else here.offset
                     yield f"group {group} has committed {commit.offset} in {at} on the source, and {ours} here"
     if route.source.registry_url:
@@ -71,6 +76,8 @@ def _topic_differences(sides: Sides, copy: Copy) -> Iterator[str]:
     is_mirrored = copy.state is State.MIRRORED
     for key, value in differing_settings(sides, copy.name)[0].items() if is_mirrored else ():
         yield f"topic {copy.name}: {key} is {value} only on the source"
+    if is_mirrored and copy.source and copy.target and len(copy.target.leaders) > len(copy.source.leaders):
+        yield f"topic {copy.name}: it has more partitions here"
     compacted = is_compacted(sides, copy.name)
     for standing in survey(sides, [copy]):
         partition, _, source, target = standing

@@ -93,6 +93,7 @@ class Mirror:
     def cut_over(self) -> list[str]:
         """Catches up, and lets writers in if the source has stopped. Returns the topics, and can be run again."""
         self.catch_up()
+        earlier = self._read_groups()
         self._wait_for_writers()
         self._refresh()
         self.standings = survey(self._sides, self._copies, committed=False)
@@ -103,12 +104,15 @@ class Mirror:
         commits, has_members = self._read_groups(stable=True), list_groups(self._sides.source)
         names = [copy.name for copy in self._copies]
         for group, positions in commits.items():
-            if has_members.get(group) and any(topic in names for topic, _ in positions):
+            ours = {at: commit for at, commit in positions.items() if at.topic in names}
+            if ours and has_members.get(group):
                 self._note(f"group {group}", "it still has members on the source: stop them first")
+            elif ours.items() - earlier.get(group, {}).items():  # a reader that assigns its own partitions is no member
+                self._note(f"group {group}", "its positions still move on the source: stop its readers first")
         self._copy_groups(commits)
         self._raise_problems()
         for name in names:
-            set_settings(self._sides.target, name, {MIRROR_SOURCE: CUT_OVER})
+            set_settings(self._sides.target, name, {MIRROR_SOURCE: f"{CUT_OVER}/{self._source_id}"})
         if self._schemas and all(one.state is not State.MIRRORED for one in self._find(every=True)):
             self._schemas.open_for_writes()
         return names
@@ -181,13 +185,13 @@ class Mirror:
             goal = goals.setdefault(one.partition, one.source)
             return one.target.stop < goal.stop or one.target.start < goal.start
 
-        last_move = time.monotonic()
+        last_move, reached = time.monotonic(), None
         while True:
-            moved = self._round()
+            self._round()
             if not (short := list(filter(is_short, self._sound()))):
                 return
-            if moved:
-                last_move = time.monotonic()
+            if (now := [one.target for one in short]) != reached:  # a busy partition must not hide one that is stuck
+                last_move, reached = time.monotonic(), now
             elif time.monotonic() - last_move > self._route.source.patience:
                 for one in short:
                     self._note(f"topic {one.copy.name}", f"{one.partition} {one.obstacle or 'gives no records'}")

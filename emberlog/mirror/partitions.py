@@ -104,6 +104,7 @@ class PartitionCopier:
             return False
         except DivergedError:
             self._epochs.pop(standing.partition, None)
+            _append(sides.target, standing, 0, b"")  # which is refused if it is the cut-over that has let others write
             raise
 
     def _copy_some(self, sides: Sides, standing: Standing) -> bool:
@@ -147,8 +148,8 @@ def _check_tail(sides: Sides, standing: Standing, end: int) -> None:
     assert source is not None
     assert target is not None
     tail = range(max(source.start, target.start, end - _TAIL_OFFSETS), end)
-    theirs, ours = (
-        {record.offset: record for record in standing.reader(sides, side).records(tail)} for side in (SOURCE, TARGET)
+    theirs, ours = (  # only hashes are kept, since the records may take gigabytes
+        {one.offset: hash(one) for one in standing.reader(sides, side).records(tail)} for side in (SOURCE, TARGET)
     )
     if theirs != ours:  # each side compacts in its own time
         offsets = theirs.keys() & ours.keys() if is_compacted(sides, copy.name) else theirs.keys() | ours.keys()

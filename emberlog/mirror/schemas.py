@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from emberlog.mirror.route import MirrorError, Route, reaching_source
 from emberlog_registry import contexts
 from emberlog_registry.client import (
@@ -16,16 +18,19 @@ from emberlog_registry.client import (
     RegistryError,
     RegistryUnavailableError,
 )
+from emberlog_registry.formats.table import format_of
+from emberlog_registry.store.catalog import identity
 
 Slot = tuple[str, int]  # a subject and a version's number
 
 _LEVEL = "compatibilityLevel"
+_ONE_REGISTRY = "--from-registry names the registry that it would be copied to"
 
 
 class SchemaCopier:
     def __init__(self, route: Route) -> None:
         if route.source.registry_url.rstrip("/") == route.target.registry_url.rstrip("/"):
-            raise MirrorError("--from-registry names the registry that it would be copied to")
+            raise MirrorError(_ONE_REGISTRY)
         self._source = RegistryClient(route.source, route.source.patience / 2)
         self._target = RegistryClient(route.target, route.target.patience / 2)
         self._imported: set[Slot] = set()  # by this process, which checks even those that the target has
@@ -38,10 +43,14 @@ class SchemaCopier:
         with reaching_source():
             wanted = _versions(self._source)
         present = _versions(self._target)
-        self._imported &= {slot for slot, live in present.items() if live or not wanted.get(slot)}
+        self._imported &= {slot for slot, live in wanted.items() if present.get(slot) in (True, live)}
         if not self._imported or wanted.keys() - self._imported:
             self._import_all(wanted, present)
             present = _versions(self._target)
+        subjects = {subject for subject, _ in wanted}
+        for slot, live in present.items():
+            if live and slot not in wanted and slot[0] in subjects:
+                warn(f"{_titled(slot)} is not on the source, and stays here")
         for subject, number in _dependents_first(self._source, wanted, present):
             self._target.delete(subject, number)
         for scope, settings in self._differing_settings(wanted):
@@ -65,18 +74,29 @@ class SchemaCopier:
         for slot, live in wanted.items():
             if slot not in present:
                 yield f"{_titled(slot)} is missing"
-            elif (ours := _read(self._target, slot).id) != (theirs := _read(self._source, slot).id):
-                yield f"{_titled(slot)} has the id {ours}, and {theirs} on the source"
+            elif clash := self._clash(slot):
+                yield clash
             elif live != present[slot]:
                 yield f"{_titled(slot)} is deleted on only one side"
         for scope, settings in self._differing_settings(wanted):
             yield f"{_named(scope)} has another {', '.join(settings)} on the source"
 
+    def _clash(self, slot: Slot) -> str | None:
+        ours, theirs = _read(self._target, slot), _read(self._source, slot)
+        if ours.id != theirs.id:
+            return f"{_titled(slot)} has the id {ours.id}, and {theirs.id} on the source"
+        if ours.source != theirs.source and _meaning(ours) != _meaning(theirs):
+            return f"{_titled(slot)} is another schema on the source"
+        return None
+
     def _import_all(self, wanted: dict[Slot, bool], present: dict[Slot, bool]) -> None:
         before = self._target.mode()
+        may_be_one = before != "IMPORT" and wanted == present and self._source.mode() == before
         if before != "IMPORT":
             self._target.set_mode("IMPORT")
         try:
+            if may_be_one and self._source.mode() == "IMPORT":  # two URLs can lead to one registry
+                raise MirrorError(_ONE_REGISTRY)
             for slot in wanted:
                 self._import(slot, wanted, present)
         except MirrorError:
@@ -88,6 +108,8 @@ class SchemaCopier:
         if slot in self._imported:
             return
         if present.get(slot) is False and not wanted.get(slot):  # an import would bring it back
+            if clash := self._clash(slot):
+                raise MirrorError(clash)
             self._imported.add(slot)
             return
         found = _read(self._source, slot)
@@ -143,6 +165,14 @@ def _read(registry: RegistryClient, slot: Slot) -> RegisteredSchema:
 def _references(found: RegisteredSchema) -> list[Slot]:
     context = contexts.context_of(found.subject)
     return [(contexts.qualified(one.subject, context), one.version) for one in found.source.references]
+
+
+def _meaning(found: RegisteredSchema) -> object:
+    """Each registry lays a text out in its own way."""
+    rules = format_of(found.schema_type)
+    referenced = {name: rules.load(text) for name, text in found.referenced.items()}
+    text = rules.stored(found.source.text, referenced, normalize=True)
+    return identity(replace(found.source, text=text, references=())), set(_references(found))
 
 
 def _titled(slot: Slot) -> str:

@@ -64,7 +64,7 @@ def find_copies(sides: Sides, source_id: str, names: Sequence[str]) -> list[Copy
             continue
         origin = f"{source_id}/{source.id}" if source else ""
         marked = (describe_settings(sides.target, name)[MIRROR_SOURCE].value or "") if target else None
-        if marked == CUT_OVER:
+        if marked in (CUT_OVER, f"{CUT_OVER}/{source_id}"):
             state = State.CUT_OVER
         elif marked and marked.startswith(f"{source_id}/"):
             state = State.MIRRORED if marked == origin else State.RECREATED if source else State.DELETED

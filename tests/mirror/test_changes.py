@@ -7,6 +7,7 @@ import pytest
 
 from emberlog.mirror.following import Mirror
 from emberlog.mirror.monitoring import metrics_server
+from emberlog.mirror.partitions import survey
 from emberlog.mirror.route import MirrorError
 from emberlog_common.http.serving import Serving
 from tests.support.cluster import lasting_port
@@ -113,11 +114,34 @@ def test_the_comparison_names_each_difference(pair):
     pair.old.write("a")
     pair.old.commit(pair.topic, 1)
     pair.old.run("topic", "config", pair.topic, "--set", "retention.ms=-1")
-    assert pair.differences() == [
+    pair.new.run("topic", "grow", pair.topic, "-p", 2)
+    assert pair.differences("--group", pair.topic, "--group", "mistyped") == [
         "topic T: retention.ms is -1 only on the source",
+        "topic T: it has more partitions here",
         "T-0 ends at 1 on the source, and at 0 here",
         "group T has committed 1 in T-0 on the source, and nothing here",
+        "group mistyped has no positions on the source",
     ]
+
+
+def test_a_source_that_shows_no_topic_is_not_called_equal(brokers, tmp_path):
+    with start_broker(tmp_path, SETTINGS) as empty:
+        outcome = Pair(empty.address, brokers[1].address, "").new.attempt(
+            "mirror", "--from", empty.address, "--compare"
+        )
+    assert (outcome.code, outcome.data) == (1, b"the source shows no topic to compare\n")
+
+
+def test_a_single_pass_gives_up_on_a_leaderless_partition_while_another_is_busy(pair, monkeypatch):
+    def with_a_write_and_no_leader(*arguments):
+        pair.old.write("more")
+        busy, stuck = survey(*arguments)
+        return [busy, stuck._replace(source=None)]
+
+    pair.old.create(partitions=2)
+    monkeypatch.setattr("emberlog.mirror.following.survey", with_a_write_and_no_leader)
+    with Mirror(pair.route(patience=0.2)) as mirror, pytest.raises(MirrorError, match="-1 is missing or has no leader"):
+        mirror.catch_up()
 
 
 def test_a_deletion_that_the_mirror_missed_is_a_difference(pair):

@@ -1,7 +1,10 @@
 import pytest
 from confluent_kafka import KafkaException
 
-from tests.support.mirroring import consumer
+from emberlog.mirror.following import Mirror
+from emberlog_common.errors import EmberlogError
+from tests.support.mirroring import SETTINGS, Pair, consumer
+from tests.support.requests import start_broker
 from tests.support.waiting import wait_for
 
 
@@ -77,3 +80,37 @@ def test_a_running_mirror_follows_a_group_that_is_reset_on_the_source(pair):
         for offset in (3, 1):
             pair.old.commit(pair.topic, offset)
             wait_for(lambda: pair.new.position(pair.topic) == offset)  # noqa: B023
+
+
+def test_a_reader_that_is_no_member_holds_up_the_cut_over_too(pair, monkeypatch):
+    monkeypatch.setattr(Mirror, "_wait_for_writers", lambda _: pair.old.commit(pair.topic, 1))
+    assert "its positions still move on the source" in pair.failure("--cut-over")
+    assert pair.mirror("--cut-over") == f"Cut over: {pair.topic}\n"
+
+
+def test_a_group_that_is_behind_after_the_cut_over_is_a_difference(pair):
+    pair.old.commit(pair.topic, 1)
+    pair.mirror("--cut-over")
+    pair.old.commit(pair.topic, 2)
+    assert pair.differences() == ["group T has committed 2 in T-0 on the source, and 1 here"]
+    pair.new.commit(pair.topic, 3)
+    pair.assert_equal()
+
+
+def test_a_running_mirror_does_not_take_the_first_new_writes_for_a_loss(pair, monkeypatch):
+    with Mirror(pair.route()) as running:
+        running.catch_up()
+        pair.mirror("--cut-over")
+        pair.new.write("d")
+        monkeypatch.setattr(running, "_refresh", lambda: None)  # it has yet to learn of the cut-over
+        with pytest.raises(EmberlogError, match="not a mirror of that source, or no longer"):
+            running.catch_up()
+    assert pair.new.values() == dict(enumerate("abcd"))
+
+
+def test_a_topic_that_came_from_another_source_does_not_pass_for_this_ones(pair, tmp_path):
+    pair.mirror("--cut-over")
+    with start_broker(tmp_path, SETTINGS) as other:
+        second = Pair(other.address, pair.new.address, pair.topic)
+        second.old.create()
+        assert "a topic of that name is here already" in second.failure("--cut-over")

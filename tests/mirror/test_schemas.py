@@ -1,8 +1,12 @@
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
+import msgspec
 import pytest
 
+from emberlog.mirror.route import MirrorError, Route
+from emberlog.mirror.schemas import SchemaCopier
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.client import RegistryClient, RegistryError
 from emberlog_registry.model import Reference
@@ -59,6 +63,58 @@ def test_an_id_that_means_another_schema_here_stops_the_mirror_before_any_record
     assert "version 1 of the subject payments-value can't be copied with its id 1" in pair.failure("--once")
     assert "payments" not in pair.new.run("topic", "list")
     assert pair.new.registry.register("still-open", '"long"') == 2
+
+
+def test_the_same_id_and_version_with_another_text_is_a_clash_even_if_it_is_deleted(pair):
+    clash = "version 1 of the subject T-value is another schema on the source"
+    for side, text in ((pair.old, MONEY), (pair.new, '"int"')):
+        side.registry.register("payments-value", text)
+    assert clash in pair.differences()
+    for side in (pair.old, pair.new):
+        side.registry.delete("payments-value")
+    assert pair.failure("--once").replace(pair.topic, "T") == clash
+
+
+def test_another_registrys_layout_is_no_difference(pair, monkeypatch):
+    def as_written(client, subject, *arguments, **options):
+        found = version(client, subject, *arguments, **options)
+        is_source = client._connection.registry_url == pair.old.url
+        return replace(found, source=msgspec.structs.replace(found.source, text=texts[subject])) if is_source else found
+
+    old, version = pair.old.registry, RegistryClient.version
+    texts = {
+        "money": 'syntax = "proto3"; package shop; message Money { int64 cents = 1; }',
+        "payments-value": 'syntax = "proto3"; package shop; import "money.proto"; message Pay { Money amount = 1; }',
+    }
+    old.register("money", texts["money"], "PROTOBUF")
+    old.register("payments-value", texts["payments-value"], "PROTOBUF", [Reference("money.proto", "money", 1)])
+    monkeypatch.setattr(RegistryClient, "version", as_written)
+    pair.mirror("--once")
+    assert pair.new.registry.version("money", 1).text != texts["money"]
+    assert pair.mirror("--compare") == "Both sides are equal\n"
+
+
+def test_a_version_that_the_source_deleted_for_good_is_told_and_not_taken_for_its_successor(pair):
+    old, warnings = pair.old.registry, []
+    old.set_compatibility("NONE")
+    for text in ('"int"', '"long"'):
+        old.register("payments-value", text)
+    with closing(SchemaCopier(Route(*(Connection("", side.url) for side in (pair.old, pair.new))))) as copier:
+        copier.copy(warnings.append)
+        for permanent in (False, True):
+            old.delete("payments-value", 2, permanent=permanent)
+        copier.copy(warnings.append)
+        assert warnings == ["version 2 of the subject payments-value is not on the source, and stays here"]
+        old.register("payments-value", MONEY)
+        with pytest.raises(MirrorError, match="already has another id"):
+            copier.copy(warnings.append)
+
+
+def test_the_sources_registry_under_another_name_is_refused_and_stays_open(pair):
+    pair.old.registry.register("payments-value", MONEY)
+    refusal = pair.failure("--once", "--registry-url", pair.old.url.replace("127.0.0.1", "localhost"))
+    assert refusal == "--from-registry names the registry that it would be copied to"
+    assert pair.old.registry.mode() == "READWRITE"
 
 
 def test_the_pages_steps_move_a_whole_cluster(pair, monkeypatch):

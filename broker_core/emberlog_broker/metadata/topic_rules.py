@@ -6,7 +6,7 @@ from typing import Any
 from emberlog_broker.log.config import LogConfig
 from emberlog_broker.metadata.topics import Topic
 from emberlog_broker.settings.resolution import BrokerSettings
-from emberlog_common.kafka.protocol.extensions import CUT_OVER, MIRROR_SOURCE
+from emberlog_common.kafka.protocol.extensions import MIRROR_SOURCE, is_mirrored
 from emberlog_common.kafka.records.compression import Compression
 from emberlog_common.kafka.records.validation import BatchRules
 
@@ -22,7 +22,7 @@ class TopicRules:
     @classmethod
     def of(cls, topic: Topic, settings: BrokerSettings) -> "TopicRules":
         values = settings.for_topic(topic.configs)
-        mirror_source = None if values[MIRROR_SOURCE] in ("", CUT_OVER) else values[MIRROR_SOURCE]
+        mirror_source = values[MIRROR_SOURCE] if is_mirrored(values[MIRROR_SOURCE]) else None
         if mirror_source:
             values |= _WHILE_MIRRORED
         codec = values["compression.type"]

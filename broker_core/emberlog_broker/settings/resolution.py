@@ -10,7 +10,7 @@ from emberlog_broker.settings.security_table import is_about_security, listener_
 from emberlog_broker.settings.setting import Setting, SettingSource, SettingValue
 from emberlog_broker.settings.topic_table import BROKER_SYNONYMS, TOPIC_SETTINGS
 from emberlog_common.errors import SettingError
-from emberlog_common.kafka.protocol.extensions import CUT_OVER, MIRROR_SOURCE
+from emberlog_common.kafka.protocol.extensions import MIRROR_SOURCE, is_mirrored
 
 _SYNONYMS_OF = {name: tuple(synonyms) for synonyms in BROKER_SYNONYMS.values() for name in synonyms}
 
@@ -109,7 +109,7 @@ class BrokerSettings:
 def _check_tiered(values: Mapping[str, Any]) -> None:
     if "compact" in values["cleanup.policy"]:
         raise SettingError("remote.storage.enable is not for compacted topics")
-    if values[MIRROR_SOURCE] not in ("", CUT_OVER):  # a mirror trims and restarts the log, but not what is uploaded
+    if is_mirrored(values[MIRROR_SOURCE]):  # a mirror trims and restarts the log, but not what is uploaded
         raise SettingError("remote.storage.enable is not for a mirrored topic before its cut-over")
     if values["remote.log.copy.disable"]:
         raise SettingError("remote.log.copy.disable is not supported on a tiered topic")

@@ -137,7 +137,12 @@ HOLD_COMMITS = Api.extension(
 )
 
 MIRROR_SOURCE = "mirror.source"  # the topic setting that names what a topic is a copy of
-CUT_OVER = "cut-over"  # its value once the copy is an ordinary topic
+CUT_OVER = "cut-over"  # how its value begins once the copy is an ordinary topic
+
+
+def is_mirrored(mirror_source: str) -> bool:
+    return bool(mirror_source) and mirror_source.partition("/")[0] != CUT_OVER
+
 
 MIRROR_APPEND = Api.extension(
     10006,
