@@ -25,7 +25,7 @@ test: setup
 # Peers, faults, installs, the browser and outside servers. .ci/run installs what they need.
 test-slow: setup
 	scripts/install-test-servers
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not soak'
 
 # Long runs of what CI runs briefly. docs/development.md explains the variables.
 SEEDS ?= 10000
@@ -36,6 +36,8 @@ FAULT_SEED ?= 2
 ON_EITHER_BROKER = tests/pipelines/test_app.py tests/pipelines/test_moving.py tests/faults/test_waiting_kill.py
 
 soak: setup
+	scripts/install-test-servers
+	$(PYTEST) -m soak --ignore tests/faults
 	$(BIN)/python -m tests.simulation $(SEEDS)
 	$(PYTEST) --timeout 3600 -m hypothesis --hypothesis-profile soak
 	EMBERLOG_FUZZ_FACTOR=$(FUZZ_FACTOR) $(PYTEST) --timeout 3600 -k test_fuzz.py

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from emberlog.mirror.route import MirrorError, Sides
 from emberlog_common.kafka.client.cluster import GROUP, Cluster, TopicPartition
-from emberlog_common.kafka.client.errors import raise_on_error
+from emberlog_common.kafka.client.errors import raise_on_error, require_answers
 from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.errors import ErrorCode
 
@@ -82,7 +82,11 @@ class GroupCopier:
             given = {"partition_index": index, "committed_offset": offset, "committed_metadata": metadata}
             topics.setdefault(name, []).append(given)
         request = {"group_id": group, "topics": [{"name": name, "partitions": some} for name, some in topics.items()]}
-        for topic in self._target.coordinator(GROUP, group).call(kafka_api("offset_commit"), 8, request).topics:
+        answers = self._target.coordinator(GROUP, group).call(kafka_api("offset_commit"), 8, request).topics
+        require_answers(
+            commits, (TopicPartition(one.name, each.partition_index) for one in answers for each in one.partitions)
+        )
+        for topic in answers:
             for answer in topic.partitions:
                 if answer.error_code == ErrorCode.unknown_member_id:
                     raise MirrorError("it has members here, so its positions can't be set")

@@ -36,6 +36,7 @@ def test_from_a_wheel_that_is_built_from_the_source_archive(tmp_path):
     )
 
 
+@pytest.mark.soak
 def test_from_a_git_url(tmp_path):
     install(f"git+file://{ROOT}", tmp_path)
 

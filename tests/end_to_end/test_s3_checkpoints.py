@@ -9,7 +9,7 @@ import pytest
 from tests.support.processes import QUICK_JVM, ROOT, run
 from tests.support.servers import seaweedfs
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.soak, pytest.mark.timeout(600)]
 
 HADOOP = "3.5.0"
 ARTIFACTS = [  # hadoop-aws, and the two libraries that it needs

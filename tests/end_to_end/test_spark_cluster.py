@@ -156,6 +156,7 @@ def test_the_order_job_survives_an_executors_death(tmp_path):
     assert len(verdicts) == 3 * ORDERS
 
 
+@pytest.mark.soak
 def test_a_sample_gets_its_verdicts_though_the_state_moves_midway(tmp_path):
     sample = order_sample(ORDER_KINDS[-1], tmp_path)
     with on_a_cluster(tmp_path) as (app, _, submitted):

@@ -59,7 +59,7 @@ def feed(app, orders, enough):
     ("buckets", "left_out", "shape"),
     [
         (1, [], "1 bucket in 1 operator"),
-        (2, ["fraud"], "2 buckets in 2 operators"),
+        pytest.param(2, ["fraud"], "2 buckets in 2 operators", marks=pytest.mark.soak),
         (2, [], "2 buckets in 3 operators"),
     ],
 )
