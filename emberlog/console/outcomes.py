@@ -1,8 +1,6 @@
 """The records behind an application's figures, what its shadow checks would change, and the retry of its errors."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -14,7 +12,7 @@ from emberlog.console.applications import find
 from emberlog.console.backend import Backend, Name
 from emberlog.console.paging import newest
 from emberlog.console.status_counts import FINDINGS, KEPT_MS, LONGEST_REASON, tally
-from emberlog.console.topic_reader import MIB, Ranges, ReadBudget, TopicReader
+from emberlog.console.topic_reader import MIB, ReadBudget, TopicReader
 from emberlog_common.clock import wall_clock_ms
 from emberlog_pipelines.dead_letters import retry
 from emberlog_pipelines.schemas import STATUS, VERDICT
@@ -79,7 +77,7 @@ def shadows(backend: Backend, application: Name, minutes: Annotated[int, Query(g
         names = [check.name for check in app.graph.checks if check.severity == "shadow"]
         ranges = reader.since(reader.topic_ranges(app.require("verdicts")), wall_clock_ms() - minutes * 60_000)
         judged, objections, budget = Counter[str](), list[dict[str, Any]](), ReadBudget(1024 * MIB, SHADOW_SECONDS)
-        for table in _newest_first(reader, ranges, budget):
+        for _, table, _ in reader.windows_in_turn(ranges, budget, backwards=True):
             verdicts = backend.decode(VERDICT, table["value"].combine_chunks()).drop_null()
             verdicts = verdicts.filter(pc.is_in(verdicts.field("check"), pa.array(names, pa.string())))
             judged.update(
@@ -104,19 +102,13 @@ def shadows(backend: Backend, application: Name, minutes: Annotated[int, Query(g
 def _statuses_of(backend: Backend, reader: TopicReader, topic: str, ids: set[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     keys = pa.array([id.encode() for id in ids], pa.binary())
-    for table in _newest_first(
-        reader, reader.topic_ranges(topic) if ids else {}, ReadBudget(1024 * MIB, SHADOW_SECONDS)
-    ):
+    ranges = reader.topic_ranges(topic) if ids else {}
+    for _, table, _ in reader.windows_in_turn(ranges, ReadBudget(1024 * MIB, SHADOW_SECONDS), backwards=True):
         rows = table.filter(pc.is_in(table["key"], keys)).to_pylist()
         found = {each["id"]: each["status"] for each in backend.values(STATUS, rows)} | found
         if len(found) == len(ids):
             break
     return found
-
-
-def _newest_first(reader: TopicReader, ranges: Ranges, budget: ReadBudget) -> Iterator[pa.Table]:
-    for windows in zip_longest(*(reader.windows(*each, budget, backwards=True) for each in ranges.items())):
-        yield from (table for table, _ in filter(None, windows))
 
 
 def _mask(condition: pa.BooleanArray) -> Any:

@@ -1,7 +1,6 @@
 """Searches of whole topics. The log has no index, so a search goes on from one request of a live page to the next."""
 
 import threading
-from itertools import zip_longest
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -57,15 +56,9 @@ class Search:
         self._matches: pa.Table | None = None
 
     def _read(self, reader: TopicReader, ranges: Ranges, budget: ReadBudget, *, backwards: bool) -> None:
-        walks = (reader.windows(*each, budget, backwards=backwards, headers=self._headers) for each in ranges.items())
-        for windows in zip_longest(*walks):
-            for each, window in zip(ranges, windows, strict=True):
-                if window:
-                    table, reached = window
-                    if table.num_rows and (new := self._select(table)).num_rows:
-                        matches = pa.concat_tables(filter(None, [self._matches, new]))
-                        self._matches = self._thin(
-                            matches.sort_by([("timestamp", "ascending"), ("offset", "ascending")])
-                        )
-                    done = self._searched[each]
-                    self._searched[each] = range(reached, done.stop) if backwards else range(done.start, reached)
+        for each, table, reached in reader.windows_in_turn(ranges, budget, backwards=backwards, headers=self._headers):
+            if table.num_rows and (new := self._select(table)).num_rows:
+                matches = pa.concat_tables(filter(None, [self._matches, new]))
+                self._matches = self._thin(matches.sort_by([("timestamp", "ascending"), ("offset", "ascending")]))
+            done = self._searched[each]
+            self._searched[each] = range(reached, done.stop) if backwards else range(done.start, reached)

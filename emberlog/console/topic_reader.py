@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import zip_longest
 from typing import Any
 from uuid import UUID
 
@@ -131,6 +132,16 @@ class TopicReader:
             yield table, window.start if backwards else window.stop
             rest = rest[:-width] if backwards else rest[width:]
             width = max(min(width * 8, width * _WINDOW_BYTES // max(table.nbytes, 1), _WIDEST_WINDOW), 1)
+
+    def windows_in_turn(
+        self, ranges: Ranges, budget: ReadBudget, *, backwards: bool, headers: bool = False
+    ) -> Iterator[tuple[TopicPartition, pa.Table, int]]:
+        """Yields a window of each partition in turn, so that none spends the whole budget."""
+        walks = (self.windows(*each, budget, backwards=backwards, headers=headers) for each in ranges.items())
+        for windows in zip_longest(*walks):
+            for partition, window in zip(ranges, windows, strict=True):
+                if window:
+                    yield partition, window[0], window[1]
 
     def last_value(self, partition: TopicPartition, offsets: range) -> tuple[int, bytes] | None:
         """Returns the timestamp and the value of the last record that has a value."""
