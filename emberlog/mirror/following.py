@@ -16,10 +16,11 @@ from emberlog.mirror.groups import Commits, GroupCopier, list_groups, read_commi
 from emberlog.mirror.partitions import PartitionCopier, Standing, survey
 from emberlog.mirror.route import MirrorError, Route, check_sides
 from emberlog.mirror.schemas import SchemaCopier
-from emberlog.mirror.topics import Copy, State, find_copies, keep_in_step, set_settings
+from emberlog.mirror.topics import Copy, State, find_copies, keep_in_step
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.errors import BrokerUnavailableError
 from emberlog_common.kafka.protocol.extensions import CUT_OVER, MIRROR_SOURCE
+from emberlog_common.kafka.topics import set_settings
 from emberlog_common.logs import say
 from emberlog_common.text import printable
 from emberlog_registry.client import RegistryUnavailableError

@@ -1,6 +1,6 @@
 """Finds each chosen topic's copy, creates it, and keeps its partitions and settings in step."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal, InvalidOperation
 from enum import StrEnum
 from functools import partial
@@ -11,7 +11,7 @@ from emberlog_common.kafka.client.cluster import Cluster, TopicMetadata
 from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.protocol.extensions import CUT_OVER, MIRROR_SOURCE
-from emberlog_common.kafka.topics import TOPIC_RESOURCE, describe_settings, ensure_topics
+from emberlog_common.kafka.topics import describe_settings, ensure_topics, set_settings
 
 _SET_ON_TOPIC = 1
 # These belong to the source's own servers, and are copied only if they are named.
@@ -115,18 +115,6 @@ def differing_settings(sides: Sides, name: str) -> tuple[dict[str, str], list[st
 
 def is_compacted(sides: Sides, name: str) -> bool:
     return any("compact" in describe_settings(side, name)["cleanup.policy"].value for side in sides)
-
-
-def set_settings(target: Cluster, name: str, values: Mapping[str, str]) -> None:
-    configs = [{"name": key, "config_operation": 0, "value": value} for key, value in values.items()]
-    request = {"resources": [{"resource_type": TOPIC_RESOURCE, "resource_name": name, "configs": configs}]}
-
-    def attempt() -> None:
-        (answer,) = target.any_broker().call(kafka_api("incremental_alter_configs"), 1, request).responses
-        needs = f"AlterConfigs on the topic {name}"
-        raise_on_error(answer.error_code, f"the settings of {name}", answer.error_message, needs=needs)
-
-    target.retrying(attempt)
 
 
 def _grow(target: Cluster, name: str, count: int) -> None:

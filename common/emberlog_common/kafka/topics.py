@@ -13,6 +13,7 @@ from emberlog_common.kafka.protocol.errors import ErrorCode, ProtocolError
 
 BROKER_DEFAULT = -1
 TOPIC_RESOURCE = 2
+_SET = 0  # an operation of IncrementalAlterConfigs
 
 # State expires by the log's timestamps, so they must come from the broker's clock and not from any producer's.
 _SETTINGS = {"retention.ms": "-1", "message.timestamp.type": "LogAppendTime"}
@@ -104,3 +105,16 @@ def _create(
             raise
         default = running
     ask(max(default, min(_FEWEST_REPLICAS, running)), validate_only=trial)
+
+
+def set_settings(cluster: Cluster, topic: str, values: Mapping[str, str], subject: str | None = None) -> None:
+    """Leaves the topic's other settings as they are. `subject` starts the message of a refusal."""
+    configs = [{"name": name, "config_operation": _SET, "value": value} for name, value in values.items()]
+    request = {"resources": [{"resource_type": TOPIC_RESOURCE, "resource_name": topic, "configs": configs}]}
+
+    def attempt() -> None:
+        (answer,) = cluster.any_broker().call(kafka_api("incremental_alter_configs"), 1, request).responses
+        needs = f"AlterConfigs on the topic {topic}"
+        raise_on_error(answer.error_code, subject or f"the settings of {topic}", answer.error_message, needs=needs)
+
+    cluster.retrying(attempt)

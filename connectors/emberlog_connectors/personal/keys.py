@@ -18,14 +18,12 @@ from uuid import UUID
 from emberlog_common.clock import wall_clock_ms
 from emberlog_common.errors import EmberlogError
 from emberlog_common.kafka.client.cluster import Cluster, TopicPartition
-from emberlog_common.kafka.client.errors import raise_on_error
 from emberlog_common.kafka.client.reading import EARLIEST, LATEST
 from emberlog_common.kafka.client.writing import produce
 from emberlog_common.kafka.connection import Connection, Credentials
-from emberlog_common.kafka.protocol.codec import kafka_api
 from emberlog_common.kafka.ranges import RangeReader
 from emberlog_common.kafka.records.record import Record, build_batch
-from emberlog_common.kafka.topics import TOPIC_RESOURCE, describe_settings, ensure_topics
+from emberlog_common.kafka.topics import describe_settings, ensure_topics, set_settings
 from emberlog_connectors.source.logs import LogAccess, Logs, TopicInfo
 from emberlog_connectors.source.opening import open_logs
 
@@ -51,7 +49,6 @@ SETTINGS = {
     "max.compaction.lag.ms": "3600000",  # so a forget that was interrupted still takes effect
     "file.delete.delay.ms": "0",
 }
-_SET = 0  # an operation of IncrementalAlterConfigs
 
 
 class KeyStoreError(EmberlogError):
@@ -182,12 +179,4 @@ def ensure_topic(connection: Connection) -> None:
 
 
 def configure(cluster: Cluster, changes: Mapping[str, str]) -> None:
-    def attempt() -> None:
-        configs = [{"name": name, "config_operation": _SET, "value": value} for name, value in changes.items()]
-        request = {"resources": [{"resource_type": TOPIC_RESOURCE, "resource_name": TOPIC, "configs": configs}]}
-        api = kafka_api("incremental_alter_configs")
-        (answer,) = cluster.any_broker().call(api, 1, {**request, "validate_only": False}).responses
-        needs = f"AlterConfigs on the topic {TOPIC}"
-        raise_on_error(answer.error_code, f"the topic {TOPIC} can't be set up", answer.error_message, needs=needs)
-
-    cluster.retrying(attempt)
+    set_settings(cluster, TOPIC, changes, f"the topic {TOPIC} can't be set up")
