@@ -27,7 +27,7 @@ test-slow: setup
 	scripts/install-test-servers
 	$(PYTEST) -m 'slow and not soak'
 
-# Long runs of what CI runs briefly. docs/development.md explains the variables.
+# Long runs of what CI runs briefly. docs/internals/development.md explains the variables.
 SEEDS ?= 10000
 FUZZ_FACTOR ?= 20
 KILL_ROUNDS ?= 30

@@ -1,4 +1,4 @@
-"""Runs Emberlog and its peers in turn, and keeps the ratios in build/bench.json. docs/benchmarks.md has the method."""
+"""Runs Emberlog and its peers in turn, and keeps the ratios in build/bench.json. docs/reference/benchmarks.md has the method."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""Fills the table and draws the chart of docs/benchmarks.md: python -m benchmarks.report
+"""Fills the table and draws the chart of docs/reference/benchmarks.md: python -m benchmarks.report
 
 recorded.json holds the page's rows. Each benchmark in build/bench.json replaces its own there, and the others stay.
 """

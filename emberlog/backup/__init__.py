@@ -1,1 +1,1 @@
-"""Backups of a running broker or cluster, and restoring one. docs/operations.md has the format."""
+"""Backups of a running broker or cluster, and restoring one. docs/guide/operations.md has the format."""

@@ -1,4 +1,4 @@
-"""Screens card payments: emberlog submit screen.py. docs/screening.md builds it step by step."""
+"""Screens card payments: emberlog submit screen.py. docs/guide/screening.md builds it step by step."""
 
 import json
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""Commands and an App's preparation, with the rights that docs/clients.md lists and with one missing."""
+"""Commands and an App's preparation, with the rights that docs/guide/security.md lists and with one missing."""
 
 import sys
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""One Spark run over SASL_SSL with a registry on HTTPS. The order job has the rights in docs/clients.md."""
+"""One Spark run over SASL_SSL with a registry on HTTPS. The order job has the rights in docs/guide/security.md."""
 
 import json
 import os

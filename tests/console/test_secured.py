@@ -17,7 +17,7 @@ from tests.support.console import Api, StagedJob
 from tests.support.processes import ROOT
 from tests.support.secured import SecuredBroker
 
-PAGE = (ROOT / "docs/console.md").read_text()
+PAGE = (ROOT / "docs/guide/operations.md").read_text()
 PERSON = {
     "type": "record",
     "name": "Person",

@@ -1,4 +1,4 @@
-"""The order job on a standalone cluster, submitted as docs/cluster.md says."""
+"""The order job on a standalone cluster, submitted as docs/guide/spark.md says."""
 
 import os
 import shutil

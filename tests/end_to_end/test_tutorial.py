@@ -20,7 +20,7 @@ def shell(script, folder, stack):
 def test_the_tutorial(tmp_path):
     checked = 0
     with stack_up(tmp_path) as stack:
-        for name, language, text in BLOCK.findall((ROOT / "docs/tutorial.md").read_text()):
+        for name, language, text in BLOCK.findall((ROOT / "docs/guide/tutorial.md").read_text()):
             if language == "sh":
                 output = shell(text, tmp_path, stack)
             elif language == "text":

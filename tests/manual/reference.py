@@ -1,4 +1,4 @@
-"""Makes docs/python.md from the public docstrings. `python -m tests.manual.reference` rewrites it."""
+"""Makes docs/reference/python.md from the public docstrings. `python -m tests.manual.reference` rewrites it."""
 
 import inspect
 import re
@@ -9,7 +9,7 @@ from emberlog_pipelines.runtime.background import AppRun
 from tests.manual import surface
 from tests.support.processes import ROOT
 
-FILE = ROOT / "docs/python.md"
+FILE = ROOT / "docs/reference/python.md"
 _HEAD = """# Python reference
 
 This page is made from the docstrings of every public name, and the tests run each example. The examples leave out their

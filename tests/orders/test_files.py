@@ -236,7 +236,7 @@ def test_a_dry_run_prints_what_was_read_and_writes_nothing(command):
 
 
 def test_the_example_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs/orders.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guide/orders.md").read_text()
     content, command, printed = re.search(
         r"```csv\n(.*?)```\s+```console\n\$ emberlog (.*?)\n(.*?)```", page, re.S
     ).groups()

@@ -1,4 +1,4 @@
-"""Where the scenarios may differ: each subject in the table of docs/compatibility.md, and what it excuses."""
+"""Where the scenarios may differ: each subject in the table of docs/reference/compatibility.md, and what it excuses."""
 
 KNOWN = {
     "A refused batch": (

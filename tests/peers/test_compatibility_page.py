@@ -1,4 +1,4 @@
-"""docs/compatibility.md says what is so. These need no peer, so they run with the fast tests."""
+"""docs/reference/compatibility.md says what is so. These need no peer, so they run with the fast tests."""
 
 import re
 from pathlib import Path

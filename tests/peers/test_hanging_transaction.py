@@ -1,4 +1,4 @@
-"""The way out that docs/operations.md gives for a transaction that nobody ends."""
+"""The way out that docs/guide/operations.md gives for a transaction that nobody ends."""
 
 import pytest
 

@@ -14,7 +14,7 @@ from emberlog_registry.server import RegistryThread
 from tests.support.commands import Commands
 
 REGISTRY_PASSWORD = "registry-s3cr3t-7f1c"
-PAGE = Path(__file__).parents[2] / "docs/clients.md"
+PAGE = Path(__file__).parents[2] / "docs/guide/security.md"
 
 
 def properties(secured, user):

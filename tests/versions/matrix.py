@@ -27,7 +27,7 @@ SMOKE = [
     "tests/pipelines/test_moving.py::test_state_moves_to_more_buckets_with_no_history_and_can_be_read",
 ]
 
-# It confirms what docs/versions.md says is missing, and that each way in names the version.
+# It confirms what docs/reference/compatibility.md says is missing, and that each way in names the version.
 OLD_SPARK = """
 import importlib.util
 import pytest

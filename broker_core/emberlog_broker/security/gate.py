@@ -63,7 +63,7 @@ class Gate:
                 continue
             where = f"listener {name} ({bound[name]}) is open beyond this machine"
             if not listener.authenticates:
-                logger.warning("%s with no authentication: use SASL_SSL or mutual TLS (docs/security.md)", where)
+                logger.warning("%s with no authentication: use SASL_SSL or mutual TLS (docs/guide/security.md)", where)
             elif listener.tls is None:
                 logger.warning("%s with no TLS: records and logins can be read on the way", where)
         if (self._super_users or self.access.acls) and not self.authorizer:

@@ -1,4 +1,4 @@
-"""Confluent-framed Avro to and from Arrow. Schemas are parsed JSON; docs/formats.md has the type mapping."""
+"""Confluent-framed Avro to and from Arrow. Schemas are parsed JSON; docs/reference/schemas.md has the type mapping."""
 
 from emberlog_connectors.avro.decoder import AvroDecoder
 from emberlog_connectors.avro.encoder import AvroEncoder

@@ -1,4 +1,4 @@
-"""How a topic's keys or values are written. docs/formats.md describes each format."""
+"""How a topic's keys or values are written. docs/reference/schemas.md describes each format."""
 
 from emberlog_connectors.formats.format import Decoder, Encoder, Format
 

@@ -1,1 +1,1 @@
-"""Personal fields, encrypted with a key for each person. docs/forgetting.md has the formats."""
+"""Personal fields, encrypted with a key for each person. docs/guide/security.md has the formats."""

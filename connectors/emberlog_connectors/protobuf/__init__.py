@@ -1,1 +1,1 @@
-"""Confluent-framed Protobuf to and from Arrow. docs/formats.md has the type mapping."""
+"""Confluent-framed Protobuf to and from Arrow. docs/reference/schemas.md has the type mapping."""

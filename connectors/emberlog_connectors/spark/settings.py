@@ -31,7 +31,7 @@ MANY_CORES = 4
 
 
 def job_java_options() -> list[str]:
-    """Returns the flags for a job's JVM on this machine. docs/validators.md explains them."""
+    """Returns the flags for a job's JVM on this machine. docs/guide/validators.md explains them."""
     options = []
     if (os.cpu_count() or 1) < MANY_CORES:
         options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m", "-XX:+NeverActAsServerClassMachine"]

@@ -1,4 +1,4 @@
-"""Which versions and kinds of Spark can serve. docs/versions.md says what the others lack."""
+"""Which versions and kinds of Spark can serve. docs/reference/compatibility.md says what the others lack."""
 
 from __future__ import annotations
 

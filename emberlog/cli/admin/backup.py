@@ -72,7 +72,7 @@ def _warn_of_missing_security(access: "SavedAccess") -> None:
     if security:
         warnings.append(
             f"the cluster had {' and '.join(security)}. A broker on this directory is open to every client "
-            "unless you give it the same security settings (docs/security.md)"
+            "unless you give it the same security settings (docs/guide/security.md)"
         )
     if access.users:
         warnings.append(

@@ -64,7 +64,7 @@ class Window:
     >>> [event.at.minute for event in harness.state("velocity", "a").events]
     [0, 4, 8, 15]
 
-    docs/windows.md says when events are dropped, and what a late one gets.
+    docs/guide/validators.md says when events are dropped, and what a late one gets.
     """
 
     _span: ClassVar[int]

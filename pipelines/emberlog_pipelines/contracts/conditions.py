@@ -1,6 +1,6 @@
 """Runs one schema's conditions on a message, as confluent-kafka's serializer and deserializer do between them.
 
-docs/contracts.md lists where it differs from them on purpose.
+docs/reference/schemas.md lists where it differs from them on purpose.
 """
 
 from collections.abc import Collection, Sequence

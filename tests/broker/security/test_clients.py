@@ -1,4 +1,4 @@
-"""confluent-kafka, with the rights that docs/security.md lists and no more."""
+"""confluent-kafka, with the rights that docs/guide/security.md lists and no more."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Follows docs/security.md with a shell, as a reader would."""
+"""Follows docs/guide/security.md with a shell, as a reader would."""
 
 import os
 import re

@@ -5,9 +5,9 @@ the object store.
 
 In the exactly-once sink, tasks begin attempts, and the driver commits the winners of a batch in one step. Its three
 calls go to the sink id's transaction coordinator, and may be retried. SinkAudit and HoldCommits are about
-transactions that span brokers. docs/transactions.md has the rules of all five.
+transactions that span brokers. docs/internals/log.md has the rules of all five.
 
-MirrorAppend stores another cluster's batches at the offsets that they have there. docs/mirror.md has its rules.
+MirrorAppend stores another cluster's batches at the offsets that they have there. docs/guide/apache-kafka.md has its rules.
 """
 
 import socket
