@@ -5,6 +5,8 @@ from collections import Counter
 from itertools import islice
 from typing import Annotated, Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from fastapi import Body, Query
 from pydantic import Field
 
@@ -33,7 +35,7 @@ def list_topics(backend: Backend) -> dict[str, Any]:
         topics = dead_letter_topics(reader.cluster)
     summaries = []
     for topic in topics:
-        letters, page = _letters(backend, topic, COUNTED, None)
+        letters, page = _letters(backend, topic, COUNTED)
         waiting = Counter(letter["reason"] for letter in letters if not letter["redriven"])
         summaries.append(
             {
@@ -48,8 +50,10 @@ def list_topics(backend: Backend) -> dict[str, Any]:
     return {"topics": summaries, "counted": COUNTED}
 
 
-def list_letters(backend: Backend, topic: Topic, before: str | None = None) -> dict[str, Any]:
-    letters, page = _letters(backend, topic, PAGE, before)
+def list_letters(
+    backend: Backend, topic: Topic, reason: str | None = None, before: str | None = None
+) -> dict[str, Any]:
+    letters, page = _letters(backend, topic, PAGE, reason, before)
     return {"letters": letters, "older": page.older, "limited": page.limited}
 
 
@@ -67,10 +71,10 @@ def show_letter(backend: Backend, topic: Topic, partition: _Number, offset: _Num
         return {"key": plain(letters[0]["key"]), "value": Presenter(backend).payloads([letters[0]["value"]])[0]}
 
 
-def list_waiting(backend: Backend, topic: Topic) -> dict[str, Any]:
+def list_waiting(backend: Backend, topic: Topic, reason: str | None = None) -> dict[str, Any]:
     """A page redrives just these, so it sends no letter that it has not counted."""
     with backend.reader() as reader:
-        waiting = DeadLetterTopic(reader.cluster, topic).waiting(LetterFilter())
+        waiting = DeadLetterTopic(reader.cluster, topic).waiting(LetterFilter(reasons=[reason] if reason else ()))
         letters = [(letter.id, letter.reason) for letter in islice(waiting, MOST_REDRIVEN)]
         return {
             "places": [place for place, _ in letters],
@@ -90,9 +94,18 @@ def redrive(backend: Backend, topic: Topic, places: _LetterIds) -> dict[str, Any
         _redriving.release()
 
 
-def _letters(backend: Backend, topic: str, limit: int, before: str | None) -> tuple[list[Row], Page]:
+def _letters(
+    backend: Backend, topic: str, limit: int, reason: str | None = None, before: str | None = None
+) -> tuple[list[Row], Page]:
+    def keep(table: pa.Table) -> pa.Table:
+        if not reason:
+            return table
+        reasons = pc.struct_field(backend.decode(DEAD_LETTER, table["value"].combine_chunks()), "reason")
+        return table.filter(pc.equal(reasons, reason))
+
     with backend.reader() as reader:
-        dead, page = DeadLetterTopic(reader.cluster, topic), newest(reader, reader.topic_ranges(topic), limit, before)
+        dead = DeadLetterTopic(reader.cluster, topic)
+        page = newest(reader, reader.topic_ranges(topic), limit, before, keep)
         decoded = backend.decode(DEAD_LETTER, [row["value"] for row in page.rows]).to_pylist()
         found = {(row["partition"], row["offset"]): one for row, one in zip(page.rows, decoded, strict=True) if one}
         redriven = dead.redriven(among=set(found)) if found else set()

@@ -1,6 +1,7 @@
 """The records behind an application's figures, what its shadow checks would change, and the retry of its errors."""
 
 from collections import Counter
+from itertools import filterfalse
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -91,12 +92,17 @@ def shadows(backend: Backend, application: Name, minutes: Annotated[int, Query(g
     checks = []
     for name in names:
         own = [each | {"status": statuses.get(each["id"])} for each in objections if each["check"] == name]
-        changed = [each for each in own if each["status"] == "VALIDATED" and each["result"] != "WARN"]
+        changed = list(filter(_would_change, own))
+        examples = changed[:_EXAMPLES] + list(filterfalse(_would_change, own))[:_EXAMPLES]
         checks.append(
             {"check": name, "judged": judged[name], "objected": len(own), "changed": len(changed)}
-            | {"unknown": sum(each["status"] is None for each in own), "examples": changed[:_EXAMPLES]}
+            | {"unknown": sum(each["status"] is None for each in own), "examples": examples}
         )
-    return {"checks": checks, "limited": is_partial}
+    return {"checks": checks, "topic": app.require("verdicts"), "limited": is_partial}
+
+
+def _would_change(objection: dict[str, Any]) -> bool:
+    return bool(objection["status"] == "VALIDATED" and objection["result"] != "WARN")
 
 
 def _statuses_of(backend: Backend, reader: TopicReader, topic: str, ids: set[str]) -> dict[str, str]:

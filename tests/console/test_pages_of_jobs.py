@@ -127,8 +127,24 @@ def test_a_shadow_check_shows_what_it_would_have_changed(page, local_job):
     expect(page.locator(".node.check", has_text="cap")).to_contain_text("Shadow")
     row = page.locator("tr.opens", has_text="cap")
     expect(row.locator("td.number")).to_have_text(["3", "2 (66.7%)", "1"])
-    row.click()
-    expect(page.locator(".details tbody a")).to_have_text(["large"])
+    row.get_by_label("Details").click()
+    expect(page.locator(".details tbody a")).to_have_text(["large", "failed anyway"])
+    expect(page.locator(".details tbody td:nth-child(2)")).to_have_text(["Validated", "Failed"])
+    row.get_by_role("link", name="3").click()
+    expect(page.locator("tr.opens td.clip")).to_have_text([re.compile('"check": ?"cap"')] * 3)
+
+
+def test_a_reason_leads_to_its_letters_and_only_they_are_redriven(page, job):
+    job.reject(b"a", b"b")
+    job.reject(b"c", reason="missing_id")
+    page.goto("/#/dead-letters")
+    page.locator("tr", has_text=job.letters).get_by_role("link", name="undecodable · 2").click()
+    expect(page.locator("tr.opens .tag")).to_have_text(["undecodable"] * 2)
+    page.get_by_role("button", name="Redrive all waiting").click()
+    confirm(page, "Redrive")
+    expect(page.locator(".notice.good")).to_have_text("Sent 2 letters back.")
+    follow(page, "All reasons")
+    expect(page.locator("tr.opens td:last-child")).to_have_text(["Redrive", "Redriven", "Redriven"])
 
 
 def test_redrive_all_counts_what_it_sends_on_a_live_page(page, job):

@@ -87,9 +87,9 @@ class StagedJob:
         self.write(self.verdicts, schemas.VERDICT, [(each["id"], each) for each in verdicts])
         self.write(self.status, schemas.STATUS, [(each["id"], each) for each in statuses])
 
-    def reject(self, *values):
+    def reject(self, *values, reason="undecodable"):
         letter = {"topic": self.name, "partition": 0, "offset": 0, "timestamp_ms": 1000, "key": b"k"}
-        letter |= {"reason": "undecodable", "detail": "truncated"}
+        letter |= {"reason": reason, "detail": "truncated"}
         self.write(self.letters, schemas.DEAD_LETTER, [(None, letter | {"value": value}) for value in values])
 
 

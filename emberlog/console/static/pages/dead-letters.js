@@ -4,9 +4,13 @@ import { count, plural, second } from "../lib/format.js";
 import { panel } from "../lib/payload.js";
 import { href, recordHref } from "../lib/routes.js";
 import { openRows, table } from "../lib/table.js";
-import { badge, card, confirm, empty, header, muted, notice, tag } from "../lib/widgets.js";
+import { badge, card, confirm, empty, header, muted, notice } from "../lib/widgets.js";
 
 const ABOUT = "Records that a job could not read or apply. Mend the cause, then send them back.";
+
+const reasonTag = (topic, reason, text = reason) => h("a.tag", { href: href("dead-letters", topic, { reason }) }, text);
+const total = (field) => (each) =>
+  h("a", { href: href("dead-letters", each.topic) }, count(each[field]) + (each.has_more ? "+" : ""));
 
 const TOPICS = [
   ["Topic", (each) => h("a.strong", { href: href("dead-letters", each.topic) }, each.topic)],
@@ -15,11 +19,11 @@ const TOPICS = [
     (each) =>
       h(
         "span.tags",
-        Object.entries(each.reasons).map(([reason, total]) => tag(`${reason} · ${count(total)}`)),
+        Object.entries(each.reasons).map(([reason, waiting]) => reasonTag(each.topic, reason, `${reason} · ${count(waiting)}`)),
       ),
   ],
-  ["Waiting", (each) => count(each.waiting) + (each.has_more ? "+" : ""), "number"],
-  ["Redriven", (each) => count(each.redriven) + (each.has_more ? "+" : ""), "number"],
+  ["Waiting", total("waiting"), "number"],
+  ["Redriven", total("redriven"), "number"],
   ["Latest", (each) => second(each.latest_ms), "time"],
 ];
 
@@ -36,7 +40,7 @@ export function deadLetterTopics({ signal }) {
   ];
 }
 
-export function deadLetterTopic({ name: topic, query: { before }, signal }) {
+export function deadLetterTopic({ name: topic, query: { reason, before }, signal }) {
   const outcome = h("div.stack");
   let reload;
 
@@ -48,9 +52,9 @@ export function deadLetterTopic({ name: topic, query: { before }, signal }) {
   }
 
   async function sendAll() {
-    const { places, reasons, has_more: hasMore } = await call("waiting-letters", { topic });
+    const { places, reasons, has_more: hasMore } = await call("waiting-letters", { topic, reason });
     if (!places.length) return notice("No letter is waiting.", "plain");
-    const kinds = Object.entries(reasons).map(([reason, total]) => `${count(total)} × ${reason}`);
+    const kinds = Object.entries(reasons).map(([kind, waiting]) => `${count(waiting)} × ${kind}`);
     const rest = hasMore ? " That is the limit for one go, and more are waiting." : "";
     return send(places, `Redrive ${plural(places.length, "letter")}?`, `They are ${kinds.join(", ")}.${rest} `);
   }
@@ -71,7 +75,7 @@ export function deadLetterTopic({ name: topic, query: { before }, signal }) {
       "time",
     ],
     ["Time", (each) => second(each.timestamp_ms), "time"],
-    ["Reason", (each) => tag(each.reason), "time"],
+    ["Reason", (each) => reasonTag(topic, each.reason), "time"],
     ["Detail", (each) => each.detail, "clip"],
     [
       "",
@@ -90,18 +94,18 @@ export function deadLetterTopic({ name: topic, query: { before }, signal }) {
   return [
     header(topic, { parent: ["Dead letters", href("dead-letters")], about: ABOUT, tools: all }),
     outcome,
-    live("letters", { topic, before }, { signal, seconds: 3 }, ({ letters, older, limited }, again) => {
+    live("letters", { topic, reason, before }, { signal, seconds: 3 }, ({ letters, older, limited }, again) => {
       reload = again;
       all.disabled = !older && !before && letters.every((each) => each.redriven);
       const links = [
-        before && h("a.button", { href: href("dead-letters", topic) }, "Newest"),
-        older && h("a.button", { href: href("dead-letters", topic, { before: older }) }, "Older"),
+        before && h("a.button", { href: href("dead-letters", topic, { reason }) }, "Newest"),
+        older && h("a.button", { href: href("dead-letters", topic, { reason, before: older }) }, "Older"),
       ];
       return [
         limited && notice("The console read its limit before this page was full. The next page goes on from there."),
         card(
-          null,
-          null,
+          reason && `Only the reason ${reason}`,
+          h("a.button", { href: href("dead-letters", topic) }, "All reasons"),
           letters.length
             ? table(columns, letters, { details, ...opened })
             : empty("No dead letters here", "Letters stay for as long as their topic keeps records.", "dead-letters"),
