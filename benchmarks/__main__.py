@@ -1,4 +1,4 @@
-"""Runs Emberlog and its peers in turn, and keeps the ratios in build/bench.json. docs/reference/benchmarks.md has the method."""
+"""Runs Emberlog and its peers in turn, as docs/reference/benchmarks.md says. The ratios go to build/bench.json."""
 
 import argparse
 import os

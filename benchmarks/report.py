@@ -1,18 +1,25 @@
-"""Fills the table and draws the chart of docs/reference/benchmarks.md: python -m benchmarks.report
+"""Fills the tables and draws the chart of docs/reference/benchmarks.md: python -m benchmarks.report
 
 recorded.json holds the page's rows. Each benchmark in build/bench.json replaces its own there, and the others stay.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from benchmarks.results import RESULTS, Row, describe, figure, read_rows, replace_rows, score
 
-PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "benchmarks.md"
 RECORDED = Path(__file__).with_name("recorded.json")
 _START, _END = "<!-- results: written by python -m benchmarks.report -->", "<!-- end of results -->"
 _HEADINGS = ("Work", "Emberlog", "Against", "Its figure", "Ratio", "Target", "Outcome")
 _COLOURS = {True: "#2a6fb0", False: "#d9731a", None: "#999999"}  # by whether the target was met
+# The other side is Emberlog too when its name starts so.
+_OWN_SIDES = ("Emberlog at", "a tenth of", "10 partitions", "one bucket", "the second quarter", "tiering off")
+
+
+def is_against_peer(row: Row) -> bool:
+    return "error" in row or not row["peer"]["name"].startswith(_OWN_SIDES)
 
 
 def fill(page: str, rows: Sequence[Row]) -> str:
@@ -24,11 +31,25 @@ def fill(page: str, rows: Sequence[Row]) -> str:
         "",
         *(_describe_run(*run, some) for run, some in runs.items()),
         "",
-        "![Each ratio beside its target](benchmarks.svg)",
+        "### Against peers",
         "",
-        *(f"| {' | '.join(cells)} |" for cells in (_HEADINGS, ["---"] * len(_HEADINGS), *map(describe, rows))),
+        "![Each ratio against a peer, beside its target](benchmarks.svg)",
+        "",
+        _table(filter(is_against_peer, rows)),
+        "",
+        "### Against Emberlog itself",
+        "",
+        "These rows compare Emberlog with its first release, or with itself on less data or with other settings.",
+        "",
+        _table(filterfalse(is_against_peer, rows)),
     ]
     return "\n".join([page[: page.index(_START)] + _START, *lines, page[page.index(_END) :]])
+
+
+def _table(rows: Iterable[Row]) -> str:
+    return "\n".join(
+        f"| {' | '.join(cells)} |" for cells in (_HEADINGS, ["---"] * len(_HEADINGS), *map(describe, rows))
+    )
 
 
 def _describe_run(date: str, machine: str, flags: str, rows: Sequence[Row]) -> str:
@@ -47,7 +68,7 @@ def draw(rows: Sequence[Row], file: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
-    rows = [row for row in rows if "error" not in row]
+    rows = [row for row in rows if "error" not in row and is_against_peer(row)]
     places, gains = range(len(rows)), [advantage(row, row["ratio"]) for row in rows]
     chart = Figure(figsize=(11, 1.2 + 0.25 * len(rows)), layout="constrained")
     axes = chart.subplots()
@@ -60,7 +81,7 @@ def draw(rows: Sequence[Row], file: Path) -> None:
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}x")
-    axes.set(xlabel="Times as good as what it is compared with", ylim=(len(rows) - 0.3, -0.7))
+    axes.set(xlabel="Times as good as the peer", ylim=(len(rows) - 0.3, -0.7))
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
     keys = [*(Patch(color=colour) for colour in _COLOURS.values()), targets]

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import report
 from benchmarks.__main__ import BENCHMARKS, record
 from benchmarks.report import PAGE, advantage, fill
-from benchmarks.results import Comparison, figure, in_turns, percentile
+from benchmarks.results import Comparison, figure, in_turns, percentile, read_rows
 
 LABELS = {"machine": "2 cores", "date": "2030-01-02"}
 
@@ -60,6 +60,14 @@ def test_the_page_shows_a_miss_as_a_miss_and_explains_every_benchmark():
     assert "| Scan | 6 s (4 to 100) | Kafka | 3 s (1 to 3) | 2 | ≥ 3 | MISS |" in page
     assert fill(page, rows) == page
     assert all(f"`{name}`" in page for name in BENCHMARKS)
+
+
+def test_the_page_keeps_peers_apart_from_emberlog_itself():
+    _, peers, own = fill(PAGE.read_text(), read_rows(report.RECORDED)).split("\n### Against ")
+    assert "| Apache Kafka |" in peers
+    assert "| a tenth of the log |" in own
+    assert "Kafka |" not in own.partition("<!--")[0]
+    assert "| Emberlog at" not in peers
 
 
 def test_a_report_keeps_the_rows_that_were_not_run_again_and_counts_only_targets(tmp_path, monkeypatch):
