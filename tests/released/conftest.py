@@ -1,1 +1,1 @@
-collect_ignore_glob = ["*/tutorial"]  # a release's own tests run in a process of their own
+collect_ignore_glob = ["*/tutorial", "*/card_payments"]  # a release's own tests run in a process of their own

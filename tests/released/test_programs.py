@@ -1,4 +1,4 @@
-"""Programs that were written for 0.1.0 run unedited: the project from `emberlog init`, and the order validators."""
+"""Programs that were written for a release run unedited: the tutorial, the order validators and the payment screen."""
 
 import hashlib
 import importlib
@@ -18,6 +18,10 @@ from tests.support.processes import EMBERLOG, QUICK_JVM, run, stack_up
 from tests.support.samples import order_sample
 
 RELEASE = Path(__file__).with_name("0.1.0")
+DIGESTS = {
+    "0.1.0": "093e73a9837db3ba9b22855b595292754adcde5b8dce9f5b7eef1e68a5c246d8",
+    "0.2.0": "DIGEST",
+}
 
 CHECK_PAYMENTS = """
 import json
@@ -63,10 +67,17 @@ def released_orders(monkeypatch):
     assert all(file.is_relative_to(RELEASE) for file in files)
 
 
-def test_the_released_files_are_unedited():
-    files = sorted(path for path in RELEASE.rglob("[!.]*") if path.is_file() and "__pycache__" not in path.parts)
+@pytest.mark.parametrize("release", DIGESTS)
+def test_the_released_files_are_unedited(release):
+    paths = RELEASE.with_name(release).rglob("[!.]*")
+    files = sorted(path for path in paths if path.is_file() and "__pycache__" not in path.parts)
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
-    assert digest == "093e73a9837db3ba9b22855b595292754adcde5b8dce9f5b7eef1e68a5c246d8", "mend Emberlog instead"
+    assert digest == DIGESTS[release], "mend Emberlog instead"
+
+
+def test_the_payment_screens_own_tests_pass(tmp_path):
+    screen = shutil.copytree(RELEASE.with_name("0.2.0") / "card_payments", tmp_path / "screen")
+    assert "NN passed" in run([sys.executable, "-m", "pytest"], screen)
 
 
 def test_the_tutorials_own_tests_pass(tutorial):

@@ -26,8 +26,11 @@ EMAIL = "ann@example.org"
 
 
 @contextmanager
-def serving(data):
-    with start_broker(data, BROKER_SETTINGS) as broker, RegistryThread(Connection(broker.address)) as registry:
+def serving(data, settings=None):
+    with (
+        start_broker(data, BROKER_SETTINGS | (settings or {})) as broker,
+        RegistryThread(Connection(broker.address)) as registry,
+    ):
         yield broker.address, registry.url
 
 
