@@ -1,4 +1,5 @@
-# Prometheus's alert rules for Emberlog. Name this file under rule_files. docs/reference/monitoring.md explains the metrics.
+# Prometheus's alert rules for Emberlog. Name this file under rule_files.
+# docs/reference/monitoring.md explains the metrics.
 # "critical" means that reads, writes or verdicts have stopped, or are about to. Adjust the thresholds to your traffic.
 groups:
   - name: emberlog-processes

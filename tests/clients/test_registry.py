@@ -7,7 +7,8 @@ from emberlog_common.kafka.client.errors import AccessError
 from emberlog_common.kafka.connection import VARIABLE, Connection
 from emberlog_registry.client import RegistryClient
 from emberlog_registry.server import RegistryThread
-from tests.support.clients import REGISTRY_PASSWORD, properties, reaching, snippet
+from tests.manual.pages import find
+from tests.support.clients import REGISTRY_PASSWORD, properties, reaching
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,9 @@ def test_a_registry_that_may_not_keep_its_schemas_says_so(secured, user):
 
 def test_the_pages_file_and_program_work(secured, https_registry, topic, tmp_path, monkeypatch):
     own_authority = "schema.registry.ssl.ca.location"
-    text = snippet("properties") + f"{own_authority}={https_registry.settings[own_authority]}"
+    text = (
+        find("security", "bootstrap.servers=broker").text + f"{own_authority}={https_registry.settings[own_authority]}"
+    )
     for example, real in {
         "broker.example:9093": secured.address,
         "https://registry.example:8081": https_registry.url,
@@ -61,7 +64,7 @@ def test_the_pages_file_and_program_work(secured, https_registry, topic, tmp_pat
     (tmp_path / "ca.pem").write_bytes(secured.ca_file.read_bytes())
     (tmp_path / "client.properties").write_text(text)
     monkeypatch.setenv(VARIABLE, str(tmp_path / "client.properties"))
-    exec(snippet("python"), made := {})
+    exec(find("security", "import emberlog").text, made := {})
     with RegistryClient(Connection(registry_url=https_registry.url)) as ours:
         ours.register(topic, '"string"')
     assert topic in made["registry"].get_subjects()

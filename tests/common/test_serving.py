@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import socket
 import ssl
 from base64 import b64encode
@@ -17,8 +16,9 @@ from emberlog import EmberlogError, Serving
 from emberlog_common.http import credentials
 from emberlog_common.http.front import Hosts, Refusal
 from emberlog_common.http.server import WebServer
+from tests.manual.pages import find
 from tests.support.commands import Commands
-from tests.support.scraping import PAGE, Scrape, get
+from tests.support.scraping import Scrape, get
 
 ANN = ("ann", "pä:ss word")
 commands = Commands("")
@@ -229,7 +229,7 @@ def test_listening_beyond_loopback_warns_unless_it_is_locked(users, pems, monkey
 
 
 def test_the_pages_example_serves(users, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", PAGE.with_name("http.md").read_text(), re.DOTALL)
+    example = find("security", "from fastapi").text
     users.rename(users.with_suffix(".json"))
     monkeypatch.chdir(users.parent)
     answers = []

@@ -1,6 +1,5 @@
 """The console on a broker with SASL_SSL and ACLs, as a user with the rights that its page in the manual lists."""
 
-import re
 import shlex
 from dataclasses import replace
 
@@ -11,13 +10,12 @@ from emberlog import Serving, encrypt_personal
 from emberlog.console.server import web_server
 from emberlog_common.kafka.connection import VARIABLE, Connection
 from emberlog_registry.server import RegistryThread
+from tests.manual.pages import commands_in, find
 from tests.support.clients import properties, reaching, write_properties
 from tests.support.commands import Commands
 from tests.support.console import Api, StagedJob
-from tests.support.processes import ROOT
 from tests.support.secured import SecuredBroker
 
-PAGE = (ROOT / "docs/guide/operations.md").read_text()
 PERSON = {
     "type": "record",
     "name": "Person",
@@ -30,7 +28,7 @@ def test_the_documented_rights_show_every_page(tmp_path, monkeypatch):
     with SecuredBroker(tmp_path) as secured:
         secured.add_user("console")
         file = write_properties(tmp_path / "admin.properties", properties(secured, "admin"))
-        for line in re.findall(r"^emberlog (acl .*)$", PAGE, re.MULTILINE):
+        for line in commands_in("operations", "acl allow console"):
             Commands(secured.address).run("--client-config", file, *shlex.split(line))
         user = reaching(secured.address, properties(secured, "console"))
         monkeypatch.setenv(VARIABLE, str(file))
@@ -73,5 +71,5 @@ def test_the_documented_rights_show_every_page(tmp_path, monkeypatch):
 
 
 def test_the_manuals_snippet_prints_an_address(capsys):
-    exec(re.search("```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
+    exec(find("operations", "LocalStack").text, {})
     assert capsys.readouterr().out.startswith("http://127.0.0.1:")

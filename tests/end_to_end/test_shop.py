@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
-from tests.support.processes import EMBERLOG, ROOT, Family, run
+from tests.manual.pages import find
+from tests.support.processes import EMBERLOG, Family, run
 from tests.support.shop import MailServer, an_order, files_with
 from tests.support.waiting import wait_for
 
@@ -59,7 +60,7 @@ def served(folder):
 
 
 def follow_the_manual(url):
-    script = re.search(r"```sh\n(.*?)```", (ROOT / "docs" / "shop.md").read_text(), re.DOTALL)[1]
+    script = find("orders", "curl").text
     script = script.replace("localhost:8000", url).replace("curl ", r"curl -sS --noproxy '*' -w '\n' ")
     printed = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
     _, placed, decided, shipped, found, stock = map(json.loads, printed.splitlines())

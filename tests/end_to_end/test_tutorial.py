@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import EMBERLOG, ROOT, run, stack_up
+from tests.manual.pages import PATHS
+from tests.support.processes import EMBERLOG, run, stack_up
 
 BLOCK = re.compile(r"(?:as `(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
@@ -20,7 +21,7 @@ def shell(script, folder, stack):
 def test_the_tutorial(tmp_path):
     checked = 0
     with stack_up(tmp_path) as stack:
-        for name, language, text in BLOCK.findall((ROOT / "docs/guide/tutorial.md").read_text()):
+        for name, language, text in BLOCK.findall(PATHS["tutorial"].read_text()):
             if language == "sh":
                 output = shell(text, tmp_path, stack)
             elif language == "text":

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tests.support.processes import ROOT
 
-PATHS = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PATHS = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*/*.md"))]}
 _FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
 
@@ -16,6 +16,13 @@ class Block(NamedTuple):
 
 def blocks_of(page):
     return [Block(*found) for found in _FENCED.findall(PATHS[page].read_text())]
+
+
+def commands_in(page, start):
+    """The page's lines that run `emberlog` with this start, without that first word."""
+    lines = re.findall(f"^emberlog ({start} .*)$", PATHS[page].read_text(), re.MULTILINE)
+    assert lines, f"{page} has no line `emberlog {start}`"
+    return lines
 
 
 def prose_of(page):

@@ -53,7 +53,8 @@ def test_every_page_that_the_code_names_exists():
         for path in (ROOT / name).rglob("*.*")
         if path.suffix in (".py", ".toml", ".properties")
     ]
-    assert {page for path in files for page in re.findall(r"docs/([\w-]+)\.md", path.read_text())} <= PATHS.keys()
+    named = {ROOT / page for path in files for page in re.findall(r"docs/[\w/-]+\.md", path.read_text())}
+    assert named <= set(PATHS.values())
 
 
 @pytest.mark.parametrize("page", PATHS)

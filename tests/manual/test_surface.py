@@ -11,18 +11,24 @@ def code_in(page):
     return "\n".join([*spans, *(block.text for block in blocks_of(page))])
 
 
+def taught_code():
+    """The Python reference is made from the surface itself, so it proves nothing."""
+    return [code_in(page) for page in PATHS if page != "python"]
+
+
 def test_the_public_surface_is_the_listed_one():
     assert surface.listing() == surface.FILE.read_text(), "if you mean it, run: python -m tests.manual.surface"
 
 
-def test_every_name_is_taught():
-    words = set(re.findall(r"\w+", "\n".join(map(code_in, PATHS))))
-    assert [name for name in surface.names() if name.rpartition(".")[2] not in words] == []
+def test_every_name_and_member_is_taught():
+    words = set(re.findall(r"\w+", "\n".join(taught_code())))
+    names = re.findall(r"^emberlog\.(?:[\w.]|\(\)(?=\.))+", surface.listing(), re.MULTILINE)
+    assert [name for name in names if name.rpartition(".")[2] not in words] == []
 
 
 def test_every_command_is_taught():
     """A subcommand may stand alone, on a page that names its group."""
-    pages = [code_in(page) for page in PATHS]
+    pages = taught_code()
 
     def is_taught(path):
         group, _, last = path.rpartition(" ")
@@ -39,7 +45,7 @@ def test_every_command_is_taught():
 
 
 def test_every_flag_is_taught():
-    words = set(re.findall(r"[\w-]+", "\n".join(map(code_in, PATHS))))
+    words = set(re.findall(r"[\w-]+", "\n".join(taught_code())))
     untaught = [
         f"{path} {parameter.opts[0]}"
         for path, command in surface.commands().items()

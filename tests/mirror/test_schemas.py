@@ -122,7 +122,7 @@ def test_the_pages_steps_move_a_whole_cluster(pair, monkeypatch):
     pair.old.write("a", "b")
     pair.old.commit("readers", 1)
     monkeypatch.setenv("EMBERLOG_REGISTRY_URL", pair.new.url)
-    steps = find("mirror", "--cut-over").text.replace("kafka:9092", pair.old.address)
+    steps = find("apache-kafka", "--cut-over").text.replace("kafka:9092", pair.old.address)
     follow, *others = (words[1:] for words in lines_of(steps.replace("http://registry:8081", pair.old.url)))
     printed = [pair.new.run(*words) for words in ([*follow, "--once"], *others)]
     assert printed[-2:] == ["Cut over: payments\n", "Both sides are equal\n"]

@@ -19,6 +19,7 @@ from emberlog_orders.files.tables.columns import parse_mapping
 from emberlog_orders.files.verdicts import Decisions, write_verdicts
 from emberlog_orders.model import Decision, Finding, Line, Order
 from emberlog_orders.settings import Settings, read_settings
+from tests.manual.pages import PATHS
 from tests.support.commands import Commands
 from tests.support.order_files import HEADER, file, read_orders, read_stock
 
@@ -236,7 +237,7 @@ def test_a_dry_run_prints_what_was_read_and_writes_nothing(command):
 
 
 def test_the_example_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs/guide/orders.md").read_text()
+    page = PATHS["orders"].read_text()
     content, command, printed = re.search(
         r"```csv\n(.*?)```\s+```console\n\$ emberlog (.*?)\n(.*?)```", page, re.S
     ).groups()

@@ -1,13 +1,13 @@
 """docs/reference/compatibility.md says what is so. These need no peer, so they run with the fast tests."""
 
 import re
-from pathlib import Path
 
 from emberlog_broker.server.handler import HANDLERS
+from tests.manual.pages import PATHS
 from tests.peers.known_differences import KNOWN
 from tests.support.wire import Wire
 
-PAGE = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
+PAGE = PATHS["compatibility"].read_text()
 
 
 def test_the_table_of_apis_is_what_the_broker_advertises(broker):

@@ -95,7 +95,7 @@ def test_a_tick_is_written_when_an_alarm_is_due_and_no_event_is_in_an_open_trans
 
 def test_the_manuals_commands_list_and_decide(job):
     job.prepare(Positive())
-    cli, text = Commands(job.address), find("waiting", "emberlog waiting").text.replace("payments", job.name)
+    cli, text = Commands(job.address), find("validators", "emberlog waiting").text.replace("payments", job.name)
     listing, deciding = (shlex.split(line)[1:] for line in text.splitlines())
     assert cli.run(*listing) == "No record is held.\n"
     job.list(

@@ -1,9 +1,7 @@
 """Client configuration files for a secured broker, and a registry on HTTPS that keeps its schemas there."""
 
-import re
 import shlex
 from contextlib import contextmanager
-from pathlib import Path
 
 import trustme
 
@@ -11,10 +9,10 @@ from emberlog_common.http.credentials import new_hashes, write_users
 from emberlog_common.http.serving import Serving
 from emberlog_common.kafka.connection import Connection, Credentials
 from emberlog_registry.server import RegistryThread
+from tests.manual.pages import commands_in
 from tests.support.commands import Commands
 
 REGISTRY_PASSWORD = "registry-s3cr3t-7f1c"
-PAGE = Path(__file__).parents[2] / "docs/guide/security.md"
 
 
 def properties(secured, user):
@@ -55,14 +53,8 @@ def secured_registry(secured, user, folder):
         yield registry
 
 
-def snippet(language):
-    return re.search(f"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
-
-
 def documented_rights(user):
-    lines = re.findall(f"^emberlog (acl allow {user} .*)$", PAGE.read_text(), re.MULTILINE)
-    assert lines
-    return lines
+    return commands_in("security", f"acl allow {user}")
 
 
 def grant_as_documented(secured, user, folder):

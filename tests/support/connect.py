@@ -2,8 +2,6 @@
 
 import json
 import pickle
-import re
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -43,10 +41,6 @@ class Following:
         while (planned := self.plan())[0] != planned[1]:
             found += [next(iter(row.values())) for row in self.read(*planned)]
         return found
-
-
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text(), re.DOTALL)[1]
 
 
 def delta_rows(path):

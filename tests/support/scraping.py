@@ -1,12 +1,13 @@
 """Reads a server's metrics as Prometheus does."""
 
 import re
-from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-PAGE = Path(__file__).parents[2] / "docs" / "monitoring.md"
+from tests.manual.pages import PATHS
+
+PAGE = PATHS["monitoring"]
 
 _http = httpx.Client(timeout=60)
 

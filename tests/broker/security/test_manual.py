@@ -14,18 +14,18 @@ from emberlog_broker.security.listener import peer_security
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.children import Child
 from emberlog_common.properties import parse_properties
+from tests.manual.pages import find
 from tests.support.waiting import free_port
 
 pytestmark = pytest.mark.slow
-
-PAGE = (Path(__file__).parents[3] / "docs" / "security.md").read_text()
 
 
 def test_a_secured_broker_from_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     port = str(free_port())
-    blocks = re.findall(r"```\w+\n(.*?)```", PAGE.replace("9093", port), re.DOTALL)
+    starts = ["umask", "listeners=", "--offline", "bootstrap.servers=127", "export", "acl deny", "ssl.truststore"]
+    blocks = [find("security", start).text.replace("9093", port) for start in starts]
     certificates, broker_file, start, admin_file, first_steps, more_acls, cluster_file = blocks
 
     def shell(script, stdin="PASSWORD\n"):

@@ -95,5 +95,5 @@ def test_the_sample_file_shows_the_true_defaults():
 
 
 def test_every_setting_is_documented():
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*/*.md"))
     assert [name for name in BROKER_SETTINGS | TOPIC_SETTINGS if f"`{name}`" not in docs] == []

@@ -22,8 +22,9 @@ from emberlog import (
     TopicSink,
     TopicSource,
 )
+from tests.manual.pages import find
 from tests.support.commands import Commands
-from tests.support.connect import batch_of, example
+from tests.support.connect import batch_of
 from tests.support.processes import EMBERLOG, ROOT, Family
 from tests.support.servers import POSTGRES_PASSWORD
 from tests.support.waiting import wait_for
@@ -51,16 +52,16 @@ def test_the_sample_file_and_the_page_s_example(spark, inbox, tmp_path):
     (inbox / "may.csv").write_text(
         "order_id,status,total,placed_at\na,new,19.99,2024-05-01T12:00:00+02:00\nb,new,1,\nc,new,lots,\nb,cancelled,,\n"
     )
-    _, *command = shlex.split(example("connectors.md", "sh"), comments=True)
+    _, *command = shlex.split(find("connectors", "emberlog connect").text, comments=True)
     outcome = Commands("").attempt(*(ROOT / word if word.startswith("conf/") else word for word in command))
     assert (outcome.code, outcome.error.splitlines()[-1]) == (0, "orders-to-sql: 3 rows written, 1 dead letter")
     with closing(sqlite3.connect("shop.db")) as database:
         assert database.execute("SELECT * FROM orders").fetchall() == [
             ("a", "new", 19.99, "2024-05-01 10:00:00.000000")
         ]
-    assert letters(tmp_path / "rejected") == [json.loads(example("connectors.md", "json"))]
+    assert letters(tmp_path / "rejected") == [json.loads(find("connectors", '{"version"').text)]
 
-    exec(example("connectors.md", "python").replace("max_rows", "settle_seconds=0, max_rows"), {})
+    exec(find("connectors", "TableSource").text.replace("max_rows", "settle_seconds=0, max_rows"), {})
     with SearchIndex("orders.index") as index:
         assert index.search(fields={"status": "new"}, since=datetime(2024, 5, 1, 10, tzinfo=UTC)).ids == ["a"]
 

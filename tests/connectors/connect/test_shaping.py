@@ -17,8 +17,8 @@ from emberlog_common.kafka.topics import partition_counts
 from emberlog_connectors.connect import shaping
 from emberlog_connectors.connect.batch import with_notes
 from emberlog_connectors.formats.shape import ddl_shape
+from tests.manual.pages import find
 from tests.support.confluent import consume, produce
-from tests.support.connect import example
 from tests.support.scraping import Scrape, get
 from tests.support.waiting import free_port, wait_for
 
@@ -58,7 +58,7 @@ def test_deletes_and_unread_rows_pass_by_the_filter_and_keep_their_keys(shaped):
 
 def test_the_page_s_shaping(shaped):
     rows = [{"id": 1, "customer": {"name": "Ann"}, "lines": [{"sku": "POST"}, {"sku": "MUG"}]}]
-    steps = tomllib.loads(example("connectors.md", "toml"))
+    steps = tomllib.loads(find("connectors", "explode =").text)
     assert shaped(rows, **steps) == [{"order_id": 1, "name": "Ann", "sku": "MUG", "_key": "0:1"}]
 
 

@@ -15,7 +15,7 @@ import trustme
 
 from emberlog import EmberlogError, SearchIndex
 from emberlog_connectors.search import remote
-from tests.support.connect import example
+from tests.manual.pages import find
 from tests.support.waiting import free_port
 
 
@@ -146,5 +146,5 @@ def test_loads_nothing_heavy():
 
 def test_the_page_s_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(example("search.md", "python"), {})
+    exec(find("connectors", "SearchIndex").text, {})
     assert (tmp_path / "orders.index").stat().st_mode & 0o077 == 0

@@ -1,6 +1,5 @@
 """The services against a secured cluster, and against a search server."""
 
-import re
 import shlex
 import ssl
 
@@ -11,9 +10,10 @@ from emberlog import App
 from emberlog_common.http.credentials import new_hashes, write_users
 from emberlog_orders.application import NAME, validate_orders
 from emberlog_orders.settings import SearchSettings, Settings
+from tests.manual.pages import commands_in
 from tests.support.clients import properties, secured_registry, write_properties
 from tests.support.commands import Commands
-from tests.support.processes import EMBERLOG, ROOT, Family, run
+from tests.support.processes import EMBERLOG, Family, run
 from tests.support.secured import SecuredBroker
 from tests.support.servers import opensearch
 from tests.support.shop import Decider, an_order
@@ -30,7 +30,7 @@ def test_each_service_runs_alone_with_the_documented_rights(tmp_path, monkeypatc
         monkeypatch.setenv("EMBERLOG_CLIENT_CONFIG", str(tmp_path / "admin"))
         validate_orders(App(NAME), Settings()).prepare()
         serve = [*EMBERLOG, "--client-config", "shop", "orders", "serve", "--port", 0, "--only"]
-        for line in re.findall("^emberlog (acl .*)", (ROOT / "docs" / "shop.md").read_text(), re.MULTILINE):
+        for line in commands_in("orders", "acl"):
             Commands(secured.address).run(*shlex.split(line))
         write_users(tmp_path / "callers", {"front": new_hashes("password")})
         locked = ["--tls-cert", secured.keystore("api"), "--credentials", "callers"]

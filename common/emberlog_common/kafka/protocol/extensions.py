@@ -7,7 +7,7 @@ In the exactly-once sink, tasks begin attempts, and the driver commits the winne
 calls go to the sink id's transaction coordinator, and may be retried. SinkAudit and HoldCommits are about
 transactions that span brokers. docs/internals/log.md has the rules of all five.
 
-MirrorAppend stores another cluster's batches at the offsets that they have there. docs/guide/apache-kafka.md has its rules.
+MirrorAppend stores another cluster's batches at their own offsets. docs/guide/apache-kafka.md has its rules.
 """
 
 import socket
