@@ -87,6 +87,11 @@ class Archiver:
 
     def _first_kept(self, catalogue: Catalogue, remote: RemoteRange) -> int:
         log, config, now = self._partition.log, self._partition.log.config, wall_clock_ms()
+        if (listed_from := catalogue.entries[0].upload.start if catalogue.entries else remote.end) > remote.start:
+            raise RemoteError(
+                f"retention stops at offsets {remote.start} to {listed_from - 1}, whose index is not in "
+                f"{self._objects.store.url}: put it back or, if it is lost, trim the partition to {listed_from}"
+            )
         local = sum(segment.size for segment in log.segments if segment.base_offset >= remote.end)
         excess = local + sum(entry.size for entry in catalogue.entries) - config.retention_bytes
         start, counted = remote.start, config.retention_bytes >= 0

@@ -84,6 +84,15 @@ def test_a_damaged_object_is_an_error_with_its_offsets(filled, caplog, kind, har
     assert "is sound" in Commands("").run("verify", filled.path)
 
 
+def test_retention_that_stops_at_a_lost_index_says_so_and_goes_on_after_a_trim(filled, caplog):
+    filled.objects("*.json")[1].unlink()
+    filled.configure({"retention.bytes": 0})
+    wait_for(lambda: "retention stops at offsets 5 to 9" in caplog.text)
+    assert list_offset(filled.wire, "a", EARLIEST).offset == 5
+    Commands(filled.address).run("topic", "trim", "a", "--before", 10)
+    wait_for(lambda: list_offset(filled.wire, "a", EARLIEST).offset >= 20)
+
+
 def test_a_search_and_a_task_fail_on_a_lost_object_until_it_is_back(filled):
     victim = filled.objects("*.log")[0]
     aside = victim.rename(filled.path / "aside")
