@@ -30,7 +30,7 @@ class CsvLines(Lines):
     def for_file(self, head: bytes, is_all: bool) -> tuple[Lines, int] | None:
         start, columns = len(BOM) * head.startswith(BOM), self._format.shape().fields
         if not self._has_header:
-            return CsvFile(self.type, list(columns.values()), self._delimiter or ",", None, False), start
+            return CsvFile(self.type, list(columns.values()), self._delimiter or ",", None, False, head), start
         is_final = is_all or len(head) >= self.head_bytes or head.count(b"\n") > MAX_LINES_ABOVE_HEADER
         lines = BytesIO(head[start : None if is_all else head.rfind(b"\n") + 1]).readlines()
         texts = [line.decode(errors="replace") for line in lines[: 2 * MAX_LINES_ABOVE_HEADER]]
@@ -42,7 +42,7 @@ class CsvLines(Lines):
                 if b"\0" in own:  # names in UTF-16 match too, since only their letters count
                     raise UnreadableFile(_not_text(head))
                 if is_all or own.count(b'"') % 2 == 0 or header.lines.stop < len(lines):
-                    return self._file(header, places, own), start + sum(map(len, lines[: header.lines.stop]))
+                    return self._file(header, places, own, head), start + sum(map(len, lines[: header.lines.stop]))
             if any(map(str.strip, header.names)) and found > nearest[0]:
                 nearest = (found, header)
         if is_final and (problem := _not_text(head) or (nearest[1] and self._lack(nearest[1]))):
@@ -51,7 +51,7 @@ class CsvLines(Lines):
             raise UnreadableFile("its first lines are blank, or too long for a header")
         return None
 
-    def _file(self, header: CsvHeader, places: dict[str, list[int]], text: bytes) -> "CsvFile":
+    def _file(self, header: CsvHeader, places: dict[str, list[int]], text: bytes, head: bytes) -> "CsvFile":
         fields = [ValueShape(pa.string(), name=f"#{at + 1}") for at in range(len(header.names))]
         for name, (at, *others) in places.items():
             if others:
@@ -59,7 +59,7 @@ class CsvLines(Lines):
             fields[at] = self._format.shape().fields[name]
         separator = header.separator.encode()
         is_padded = len(fields) > 1 and text.count(separator + b" ") >= len(fields) - 1
-        return CsvFile(self.type, fields, header.separator, text.rstrip(b"\r\n"), is_padded)
+        return CsvFile(self.type, fields, header.separator, text.rstrip(b"\r\n"), is_padded, head)
 
     def _lack(self, header: CsvHeader) -> str:
         name = next((name for name, found in _places(self.type.names, header.names).items() if not found), "")
@@ -72,7 +72,13 @@ class CsvFile(Lines):
     """Reads the rows of one file, whose cells are the `fields`."""
 
     def __init__(
-        self, kind: pa.DataType, fields: list[ValueShape], delimiter: str, header: bytes | None, is_padded: bool
+        self,
+        kind: pa.DataType,
+        fields: list[ValueShape],
+        delimiter: str,
+        header: bytes | None,
+        is_padded: bool,
+        head: bytes,
     ) -> None:
         self.type, self._fields, self._delimiter, self._is_padded = kind, fields, delimiter, is_padded
         self._header, mark = header, rf"\x{ord(delimiter):02x}"
@@ -83,6 +89,8 @@ class CsvFile(Lines):
         self._totals = (
             rf'(?i)^"?(grand |sub-?)?totals?:?"?({number})*{mark}("")?({number})*$'  # with a gap, unlike data
         )
+        amount = rf'(?m)(?:^|{mark})[" ]*-?\d[\d.]*,\d+[" \r]*(?:{mark}|$)'
+        self._has_decimal_commas = delimiter != "," and re.search(amount.encode(), head) is not None
         pad = " *+" * is_padded
         cell = rf'{pad}(?:"(?:[^"]++|"")*+"{pad}|(?!")[^{mark}\n]*+)'
         self._record = re.compile(rf"{cell}(?:{mark}{cell})*+\r?(?:\n|\Z)".encode())
@@ -118,12 +126,25 @@ class CsvFile(Lines):
         records = records_of(data, self.ends(data, is_all))
         if len(rows := pc.indices_nonzero(self.are_rows(records))) == 0:
             return
+        self._refuse_another_header(records.take(rows))
         errors = self.decode(records.take(rows))[1]
         if pc.match_substring(errors, "UTF-8").true_count > 1 and data.decode(errors="ignore").isascii():
             raise UnreadableFile(f"it is not in UTF-8: {_SAVE_AGAIN}")
         if len(errors) >= _ROWS_TO_JUDGE_BY and not errors.null_count:
             first = records[rows[0].as_py()].as_py().decode(errors="replace")[:80]
             raise UnreadableFile(f"its first {len(errors):,} rows are all bad, as {first!r} is: {errors[0]}")
+
+    def _refuse_another_header(self, rows: pa.Array) -> None:
+        """Below it, cells would land in the wrong columns."""
+        if self._header is None or len(self.type) == 1:
+            return
+        places = {plain_name(field.name): at for at, field in enumerate(self._fields) if field.name in self.type.names}
+        word = max(re.findall(r"[A-Za-z]+", self.type.names[0]), key=len, default="")
+        for row in rows.filter(pc.match_substring(rows, word, ignore_case=True)).to_pylist():
+            text = row.decode(errors="replace")
+            names = list(map(plain_name, text.split(self._delimiter)))
+            if places.keys() <= set(names) and any(names[at : at + 1] != [name] for name, at in places.items()):
+                raise UnreadableFile(f"it has a second header, {text[:80]!r}, in another order: split the file there")
 
     def decode(self, records: pa.Array) -> ValuesAndErrors:
         if self._is_padded:  # as in: a, "b", c
@@ -143,6 +164,8 @@ class CsvFile(Lines):
             return texts
         texts = pc.utf8_trim_whitespace(texts)
         if self._delimiter != "," and (pa.types.is_decimal(field.type) or pa.types.is_floating(field.type)):
+            if self._has_decimal_commas:  # then 1.200 is as doubtful as 1,200
+                texts = pc.replace_substring_regex(texts, r"^(-?[1-9]\d{0,2})\.(\d{3})$", r"\1,\2")
             # A comma before exactly three digits may mark thousands, so that stays a bad value.
             texts = pc.replace_substring_regex(texts, r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
         return pc.if_else(pc.equal(texts, ""), None, texts) if field.type != pa.binary() else texts

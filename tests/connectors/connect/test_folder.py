@@ -195,6 +195,7 @@ def test_csv_as_people_save_it(tmp_path, text, most):
         (CLEAN.replace(",", ";"), {"delimiter": ","}, "no column order_id: line 1 has 'order_id;name;total', with the"),
         ("May\n" + CLEAN.replace("total", "sum"), {}, "no column total: line 2 has 'order_id', 'name', 'sum'"),
         (CLEAN.replace("name", "name,name"), {}, "more than one column name"),
+        (CLEAN + "Name,Order ID,total\nAnn,d,1\n", {}, "a second header, 'Name,Order ID,total', in another order"),
         (CLEAN.encode("utf-16"), {}, "it is in UTF-16"),
         (CLEAN.encode("cp1252"), {}, "it is not in UTF-8"),
         (CLEAN.replace("\n", " €\n").replace("total €", "total"), {}, "all bad, as 'a,Zoë,1.50 €' is: field total"),
@@ -230,6 +231,14 @@ def test_names_that_differ_only_in_punctuation_are_told_apart(tmp_path):
 def test_a_comma_that_may_mark_thousands_is_not_guessed_at(tmp_path):
     files = saved(tmp_path, "n;x\n1,5;\n1,234;\n", schema="n double")
     assert (files.values(), [origin for origin, _ in files.bad]) == ([1.5], ["a.csv:3"])
+
+
+@pytest.mark.parametrize(
+    ("other", "values", "bad"), [("2,5", [0.125, 2.5], ["a.csv:2"]), ("2.5", [1.2, 0.125, 2.5], [])]
+)
+def test_a_point_that_may_mark_thousands_is_not_guessed_at_beside_decimal_commas(tmp_path, other, values, bad):
+    files = saved(tmp_path, f"n;x\n1.200;\n0.125;\n{other};\n", schema="n double")
+    assert (files.values(), [origin for origin, _ in files.bad]) == (values, bad)
 
 
 def test_csv_that_grows_by_single_bytes(tmp_path):
