@@ -62,6 +62,8 @@ def test_a_lookup_and_a_list_of_columns():
             return fail(embargo.value) if embargo else PASS
 
     harness = Harness([Embargo()], schema="country string")
+    with pytest.raises(EmberlogError, match="a dict of its fields, which are value"):
+        harness.send("embargoes", "sunk", key="Atlantis")
     harness.send("embargoes", {"value": "sunk"}, key="Atlantis")
     assert harness.check({"country": "Atlantis"}).reasons == {"embargo": "sunk"}
     harness.send("embargoes", None, key="Atlantis")

@@ -103,7 +103,9 @@ class Format(msgspec.Struct, frozen=True):
         for topic in topics:
             subject = self.subject(topic)
             if (latest := self._latest(subject, connection)) is None:
-                raise OptionError(f"the topic {topic} has no schema: emberlog schema register {subject} FILE")
+                raise OptionError(
+                    f"the topic {topic} has no schema: emberlog schema register {subject} FILE, or name its format"
+                )
             found[topic] = latest
         if not found:
             raise OptionError(f"no topic matches, so there is no schema to read {self.part}s with")

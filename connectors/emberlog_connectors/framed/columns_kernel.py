@@ -191,7 +191,7 @@ def decode(
             size: cython.longlong = offsets[row + 1] - offsets[row]
             frame_size: cython.longlong = 17 if size and data[offsets[row]] else 5
             if size < frame_size or data[offsets[row]] > 1:
-                raise BadRecordError("", "bad framing: a record starts with a zero byte and a 4-byte schema id")
+                raise BadRecordError("", "bad framing: a record must start with a zero byte and a 4-byte schema id")
             source.open(cython.address(data[offsets[row]]), size)
             frame: cython.p_const_uchar = source.take(frame_size, "")
             if not last_frame or frame[0] != last_frame[0] or memcmp(frame, last_frame, frame_size):

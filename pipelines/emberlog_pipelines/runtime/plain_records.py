@@ -31,7 +31,10 @@ class PlainRecords:
         """With `keep_format`, records under a JSON Schema stay JSON, as a contract's rules expect them."""
         schema = given or declared.schema
         if schema is None and declared.kind not in ("string", "bytes"):
-            raise DefinitionError(f"there is no registry here, so give the Harness a schema for {topic}")
+            raise DefinitionError(
+                f"there is no registry here, so give the Harness a schema for {topic}: "
+                "as schema= for the validated topic, or else in schemas={topic: ...}"
+            )
         is_text = isinstance(schema, str) and not schema.lstrip().startswith("{")
         kind = "protobuf" if is_protobuf(schema) else "json" if is_text else declared.kind
         is_class = hasattr(schema, "DESCRIPTOR")
@@ -62,6 +65,9 @@ class PlainRecords:
             self.decoder = unframed_decoder(self.format, self.format.shape(), closed=False)
 
     def write(self, record: Mapping[str, Any]) -> bytes:
+        if isinstance(record, str | bytes):
+            fields = ", ".join(self.decoder.type.names)
+            raise DefinitionError(f"a record of {self._topic} is given as a dict of its fields, which are {fields}")
         try:
             if self.format.kind == "protobuf":
                 return self._as_protobuf(record)
