@@ -47,6 +47,7 @@ export function live(path, query, { signal, seconds }, render) {
       if (turn < asked) return; // a later answer is on its way
       const isHeld = text !== last && last && isInUse(content);
       fill(warning, isHeld && h("div.paused", notice("Paused while you select. There is newer data.", "plain")));
+      if (Object.keys(answer.searching ?? {}).length) pause = 0.1; // a search goes on only while it is asked
       if (isHeld) pause = 1;
       else if (text !== last) refill(content, render(answer, load));
       last = isHeld ? last : text;
