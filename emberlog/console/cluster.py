@@ -50,9 +50,8 @@ def start_broker(backend: Backend, id: int) -> dict[str, Any]:
 
 
 def list_groups(backend: Backend) -> dict[str, Any]:
-    admin = backend.admin()
     rows: list[dict[str, Any]] = [{"name": name, "state": state} for name, state in _states(backend)]
-    budget = ReadBudget(seconds=_SECONDS)
+    admin, budget = backend.admin(), ReadBudget(seconds=_SECONDS)
     for row in rows:
         if budget.is_spent:
             return {"groups": rows, "limited": True}
@@ -63,10 +62,9 @@ def list_groups(backend: Backend) -> dict[str, Any]:
 
 
 def show_group(backend: Backend, name: Name) -> dict[str, Any]:
-    admin = backend.admin()
     if name not in dict(_states(backend)):
         raise MissingError(f"there is no group {name!r}")
-    return _report(admin, name)
+    return _report(backend.admin(), name)
 
 
 def _states(backend: Backend) -> list[tuple[str, str]]:

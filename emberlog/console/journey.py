@@ -51,10 +51,12 @@ def trace(backend: Backend, application: Name, id: Name) -> dict[str, Any]:
     verdicts = backend.values(VERDICT, verdicts)
     checks = [each["check"] for each in (*verdicts, *(waits or ()))]
     record = _give_fates(source, copies, letters, read, judged_again=len(set(checks)) < len(checks))
+    presenter = Presenter(backend)
     return {
         "application": app.summary(),
         "id": id,
-        "record": Presenter(backend).records(source, [record])[0] if record else None,
+        "record": presenter.records(source, [record])[0] if record else None,
+        "problem": presenter.problem,
         "keys": _keys(backend, app, record) if record else {},
         "copies": [
             {name: copy[name] for name in ("partition", "offset", "timestamp", "fate", "why")} for copy in copies

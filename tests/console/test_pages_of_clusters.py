@@ -10,8 +10,9 @@ import pytest
 from confluent_kafka import Consumer, Producer
 from playwright.sync_api import expect
 
+from emberlog import Console
 from emberlog.console import topics
-from emberlog.console.topic_reader import ReadBudget
+from emberlog.console.topic_reader import ReadBudget, TopicReader
 from emberlog_registry.client import RegistryClient
 from tests.support import avro
 from tests.support.browser import Visit
@@ -19,7 +20,7 @@ from tests.support.commands import Commands
 from tests.support.confluent import create_topic, produce
 from tests.support.processes import EMBERLOG, Family
 from tests.support.source import write_transactions
-from tests.support.waiting import wait_for
+from tests.support.waiting import free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -81,6 +82,23 @@ def test_an_open_transaction_is_named_as_what_holds_readers_back(page, broker, t
     expect(page.locator(".notice")).to_contain_text(f"The open transaction of {topic}-writer holds back 11 offsets")
     expect(page.locator(".empty h2")).to_have_text("No record can be shown here yet")
     writer.abort_transaction(60)
+
+
+def test_the_records_of_an_offline_partition_do_not_look_lost(page, broker, topic, monkeypatch):
+    produce(broker.address, topic, [(None, "x")])
+    monkeypatch.setattr(TopicReader, "_answers", lambda *_: False)
+    page.goto(f"/#/topics/{topic}")
+    expect(page.locator(".stats dd")).to_contain_text(["Offline", "0+"])
+    expect(page.locator(".notice")).to_have_text("Offline, and left out: partition 0.")
+    page.goto(f"/#/topics?filter={topic}")
+    expect(page.locator("tbody td")).to_contain_text(["Offline", "0+"])
+
+
+def test_a_stopped_broker_is_named_with_no_advice_to_start_another(page, registry):
+    with Console(f"127.0.0.1:{free_port()}", registry.url) as console:
+        for path in ("groups", "groups/any"):
+            page.goto(f"{console.url}/#/{path}")
+            expect(page.get_by_role("alert")).to_contain_text("No broker is serving")
 
 
 def test_a_lag_is_unknown_without_a_commit_and_deleted_records_are_lost(page, broker, topic):

@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 from great_expectations import expectations as gxe
@@ -52,6 +53,25 @@ def test_a_journey_shows_the_judged_record_and_what_became_of_its_copies(page, l
     expect(page.locator(".card-head")).to_have_text("r2Validated")
     expect(step(page, "Rejected")).to_contain_text(re.compile("0:1 .*conflicting_id"))
     expect(step(page, "dropped as a repeat")).to_contain_text("0:2")
+
+
+def test_a_long_id_is_not_cut_off_on_a_phone(page, local_job):
+    id = "f" * 100
+    job = local_job(Positive()).pay(payment(id)).pay(payment(id, 2))
+    page.set_viewport_size({"width": 380, "height": 800})
+    page.goto(f"/#/journey/{job.name}?id={id}")
+    assert step(page, "Rejected").evaluate("step => step.scrollWidth <= step.clientWidth")
+    follow(page, "conflicting_id")
+    expect(page.locator(".card-head h2")).to_have_text("Only the reason conflicting_id")
+    page.get_by_label("Details").click()
+    assert page.locator(".details pre").first.evaluate("record => record.getBoundingClientRect().right") < 380
+
+
+def test_a_journey_says_why_its_record_is_not_decoded(page, local_job, monkeypatch):
+    job = local_job(Positive()).pay(payment("p"))
+    monkeypatch.setattr("emberlog.console.payloads.RecordDecoder", Mock(side_effect=EmberlogError("no registry")))
+    page.goto(f"/#/journey/{job.name}?id=p")
+    expect(page.locator(".notice")).to_have_text("The record is shown undecoded: no registry.")
 
 
 def test_figures_lead_to_their_records_and_a_retried_one_counts_once(page, local_job, monkeypatch):
@@ -192,8 +212,11 @@ def test_quality_shows_twins_old_failures_row_rules_and_a_stop(page, local_job):
         expect(page.locator(".stats .badge")).to_have_text(["Passing", "Stopped the job"])
         last_failures = page.locator("table").first.locator("tr.opens td:nth-child(5)")
         expect(last_failures).to_have_text([re.compile(r"\d:\d"), "None"])
+        expect(page.locator(".stats").first).to_contain_text(re.compile(r"Records checked\d+See the rows that failed"))
     page.locator(".stats", has_text="On each row").get_by_role("link", name="failed").click()
     expect(page.locator("tbody a")).to_have_text(["high"])
+    page.goto(f"/#/applications/{job.name}")
+    expect(page.locator(".node.check", has_text="twins").locator(".figure")).to_have_text("no record failed")
 
 
 def test_counts_are_in_sight_and_go_on_under_a_resting_pointer(page, local_job):

@@ -36,7 +36,8 @@ function validation(activity) {
     const found = Object.keys(FINDINGS).filter(total).slice(0, 2);
     const shares = found.map((result) => `${percent(total(result), decided)} ${FINDINGS[result][0]}`);
     // Statuses don't name shadow checks, nor tell a check that passed from one that was not run.
-    const quiet = decided && check.severity !== "shadow" ? "no failures" : "";
+    // Nor do they show that a suite failed on a whole batch.
+    const quiet = decided && check.severity !== "shadow" ? "no record failed" : "";
     const filter = { result: found[0] ?? "FAIL", check: check.name, since: activity.start_ms };
     return {
       title: check.name,

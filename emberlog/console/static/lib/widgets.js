@@ -75,7 +75,7 @@ export function empty(title, hint, picture = "search") {
 export function failure(error, retry) {
   const [title, picture] = error.status === 404 ? ["Not found", "search"] : ["This can't be shown", "alert"];
   const button = h("button", { onclick: retry }, "Try again");
-  const message = error.message.replace(/^(the|there|no|a|can't) /, (start) => sentence(start));
+  const message = error.message.replace(/^(the|there|no|a|can't|partition) /, (start) => sentence(start));
   return h("div.empty.card.failure", { role: "alert" }, icon(picture), h("h2", title), h("p", message), button);
 }
 

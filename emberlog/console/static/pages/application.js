@@ -126,7 +126,7 @@ function lag({ start_ms: start, step_ms: step, lag: values }) {
 function reasons({ application: job, start_ms: start, step_ms: step, reasons: found }) {
   const label = "Failure reasons";
   if (!found.length)
-    return card(label, null, empty("No failures", "No check has failed or warned in this time.", "good"));
+    return card(label, null, empty("No failures", "No record has a failure or a warning in this time.", "good"));
   const colourOf = (reason) => (found.indexOf(reason) < COLOURED_REASONS ? `series-${found.indexOf(reason)}` : "other");
   const bars = found
     .slice(0, COLOURED_REASONS)

@@ -19,7 +19,9 @@ const TOPICS = [
     (each) =>
       h(
         "span.tags",
-        Object.entries(each.reasons).map(([reason, waiting]) => reasonTag(each.topic, reason, `${reason} · ${count(waiting)}`)),
+        Object.entries(each.reasons).map(([reason, waiting]) =>
+          reasonTag(each.topic, reason, `${reason} · ${count(waiting)}`),
+        ),
       ),
   ],
   ["Waiting", total("waiting"), "number"],

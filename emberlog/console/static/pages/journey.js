@@ -66,7 +66,7 @@ function steps(found, states) {
     muted(` at ${moment(timestamp)}`),
   ];
   function arrival(copy) {
-    const letters = href("dead-letters", topicOf("dead_letters"));
+    const letters = href("dead-letters", topicOf("dead_letters"), { reason: copy.why?.reason });
     const why = copy.why && h("div", h("a", { href: letters }, code(copy.why.reason)), " ", copy.why.detail);
     return step(...FATES[copy.fate], place("source", copy), why);
   }
@@ -89,6 +89,7 @@ function steps(found, states) {
   const state = waits?.length ? "waiting" : (status?.status ?? (isDropped ? unjudged : "undecided"));
   return [
     searching(found.searching),
+    found.problem && notice(`The record is shown undecoded: ${found.problem}.`),
     found.clipped && notice("This id is in the log too often to show all. Only the first and the latest are here."),
     !waits && notice("Too many records wait for the console to tell whether this one does."),
     h(

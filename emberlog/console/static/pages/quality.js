@@ -26,7 +26,14 @@ export function quality({ signal }) {
 function failingRows({ application, check }) {
   const link = (result, text) => h("a", { href: outcomesHref(application, { result, check }) }, text);
   return (
-    application && ["Rows that ", link("FAIL", "failed"), ", ", link("WARN", "warned"), " or ", link("ERROR", "raised")]
+    application && [
+      "See the rows that ",
+      link("FAIL", "failed"),
+      ", ",
+      link("WARN", "warned"),
+      " or ",
+      link("ERROR", "raised"),
+    ]
   );
 }
 
@@ -73,7 +80,7 @@ function suite(found, opened) {
     stats(
       ["Suite", name, ["in ", topicLink(topic)]],
       ["Batches passed", percent(passed, total), `${count(passed)} of the latest ${count(total)}`],
-      ["Records", count(sum(batches.map((each) => each.records))), failingRows(found) ?? "in those batches"],
+      ["Records checked", count(sum(batches.map((each) => each.records))), failingRows(found) ?? "in those batches"],
       ["Latest batch", badge(latest), second((stopped ?? batches.at(-1)).timestamp)],
     ),
     card(stopped && "The batches before it", null, table(columns, expectations, { details, ...opened })),

@@ -49,7 +49,7 @@ export function records(topic, query, signal) {
             "The console read its limit of 64 MiB or 10 seconds before this page was full. The next page goes on from there.",
           ),
         page.held && notice(heldBack(page.held)),
-        page.offline.length > 0 && notice(`Offline partitions are left out: ${page.offline.join(", ")}.`, "bad"),
+        page.offline.length > 0 && notice(`Offline, and left out: partition ${page.offline.join(", ")}.`, "bad"),
         card(
           null,
           null,

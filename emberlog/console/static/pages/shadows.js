@@ -28,6 +28,10 @@ export function shadows(application, minutes, signal) {
   ];
   return live("shadows", { application, minutes }, { signal, seconds: 10 }, ({ checks, topic, limited }) => [
     limited && notice("There were too many verdicts to read: the shadow checks' figures cover only the newest."),
-    card("Shadow checks", muted("Their verdicts change nothing"), table(columns(topic), checks, { details, ...opened })),
+    card(
+      "Shadow checks",
+      muted("Their verdicts change nothing"),
+      table(columns(topic), checks, { details, ...opened }),
+    ),
   ]);
 }

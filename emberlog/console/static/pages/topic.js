@@ -4,7 +4,7 @@ import { href } from "../lib/routes.js";
 import { table } from "../lib/table.js";
 import { badge, card, choices, code, empty, header, replicas, stats, tag } from "../lib/widgets.js";
 import { records } from "./records.js";
-import { health } from "./topics.js";
+import { atLeast, health } from "./topics.js";
 
 const TABS = { "": "Records", partitions: "Partitions", settings: "Settings" };
 
@@ -31,8 +31,8 @@ export function topic({ name, query, signal }) {
         ["State", health(found)],
         ["Partitions", count(found.partition_count)],
         ["Replicas", count(found.replicas)],
-        ["Offsets", count(found.offsets)],
-        ["Size", bytes(found.bytes)],
+        ["Offsets", atLeast(found, count(found.offsets))],
+        ["Size", atLeast(found, bytes(found.bytes))],
       ),
       choices("tabs", "Parts of the topic", tabs),
       tab === "" && records(found, query, signal),

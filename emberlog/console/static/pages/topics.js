@@ -8,13 +8,16 @@ import { badge, card, choices, code, empty, header, nameFilter, stats } from "..
 export const health = (topic) =>
   badge(topic.offline ? "offline" : topic.under_replicated ? "under-replicated" : "healthy");
 
+/** What offline partitions hold is not known, and must not look lost. */
+export const atLeast = (topic, figure) => (topic.offline && /\d/.test(figure) ? `${figure}+` : figure);
+
 const COLUMNS = [
   ["Topic", (each) => h("a.strong", { href: href("topics", each.name) }, each.name), "wide"],
   ["State", health],
   ["Partitions", (each) => count(each.partition_count), "number"],
   ["Replicas", (each) => count(each.replicas), "number"],
-  ["Offsets", (each) => count(each.offsets), "number"],
-  ["Size", (each) => bytes(each.bytes), "number"],
+  ["Offsets", (each) => atLeast(each, count(each.offsets)), "number"],
+  ["Size", (each) => atLeast(each, bytes(each.bytes)), "number"],
 ];
 
 export function topics({ query, signal }) {
@@ -39,7 +42,7 @@ export function topics({ query, signal }) {
         stats(
           ["Topics", count(found.length)],
           ["Partitions", count(total("partition_count"))],
-          ["Size", bytes(total("bytes"))],
+          ["Size", atLeast({ offline: total("offline") }, bytes(total("bytes")))],
         ),
         card(
           null,
