@@ -221,3 +221,12 @@ def test_pyspark_sql_pandas_types():
 def test_pyspark_cloudpickle():
     conversions.CodePickler(pickled := io.BytesIO()).dump(lambda: 7)
     assert pickle.loads(pickled.getvalue())() == 7
+
+
+@pytest.mark.parametrize(("failure", "is_printed"), [(EOFError, False), (ValueError, True)])
+def test_a_jvm_that_hangs_up_on_the_accumulator_server_prints_no_traceback(spark, capsys, failure, is_printed):
+    try:
+        raise failure
+    except failure:
+        spark.sparkContext._accumulatorServer.handle_error(None, "")
+    assert ("Traceback" in capsys.readouterr().err) == is_printed

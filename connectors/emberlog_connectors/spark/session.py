@@ -80,6 +80,7 @@ def register(spark: SparkSession) -> SparkSession:
     # A client can't reach the workers' environment, and a listener's thread would keep its program from ending.
     if not is_connect(spark):
         _prepare_workers(spark.sparkContext)
+        jvm.quiet_accumulator_server(spark.sparkContext)
         spark.streams.addListener(LagListener())
     try:
         spark.dataSource.register(EmberlogSource)

@@ -1,6 +1,7 @@
 """Calls into Spark's JVM for which PySpark has no public function."""
 
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
@@ -68,6 +69,13 @@ def quiet_state_server(spark: SparkSession) -> None:
     """The state server warns of each key that is not there yet, and `setLogLevel` would silence all of Spark."""
     log4j = java(spark).org.apache.logging.log4j
     log4j.core.config.Configurator.setLevel(STATE_SERVER, log4j.Level.ERROR)
+
+
+def quiet_accumulator_server(context: SparkContext) -> None:
+    """PySpark prints a traceback if a JVM that is stopping closes its connection before this server has shut down."""
+    server: Any = context._accumulatorServer
+    report = server.handle_error
+    server.handle_error = lambda *request: isinstance(sys.exception(), EOFError) or report(*request)
 
 
 def with_causes(failure: BaseException | None) -> Iterator[BaseException]:
