@@ -20,7 +20,7 @@ from tests.support.samples import order_sample
 RELEASE = Path(__file__).with_name("0.1.0")
 DIGESTS = {
     "0.1.0": "093e73a9837db3ba9b22855b595292754adcde5b8dce9f5b7eef1e68a5c246d8",
-    "0.2.0": "DIGEST",
+    "0.2.0": "6d87ef7dc35071ce6fb3e9d7f63285b35b2664920879cefa5963500f99ba0f2a",
 }
 
 CHECK_PAYMENTS = """
@@ -77,7 +77,7 @@ def test_the_released_files_are_unedited(release):
 
 def test_the_payment_screens_own_tests_pass(tmp_path):
     screen = shutil.copytree(RELEASE.with_name("0.2.0") / "card_payments", tmp_path / "screen")
-    assert "NN passed" in run([sys.executable, "-m", "pytest"], screen)
+    assert "9 passed" in run([sys.executable, "-m", "pytest"], screen)
 
 
 def test_the_tutorials_own_tests_pass(tutorial):
