@@ -10,7 +10,7 @@ import pytest
 from tests.manual.pages import PATHS
 from tests.support.processes import EMBERLOG, run, stack_up
 
-BLOCK = re.compile(r"(?:as `(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
+BLOCK = re.compile(r"(?:as\s`(\S+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
 def shell(script, folder, stack):
