@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from io import BytesIO
 from typing import Any
 
@@ -89,8 +90,7 @@ class CsvFile(Lines):
         self._totals = (
             rf'(?i)^"?(grand |sub-?)?totals?:?"?({number})*{mark}("")?({number})*$'  # with a gap, unlike data
         )
-        amount = rf'(?m)(?:^|{mark})[" ]*-?\d[\d.]*,\d+[" \r]*(?:{mark}|$)'
-        self._has_decimal_commas = delimiter != "," and re.search(amount.encode(), head) is not None
+        self._head, self._comma_amount = head, rf'(?m)(?:^|{mark})[" ]*-?\d[\d.]*,\d+[" \r]*(?:{mark}|$)'
         pad = " *+" * is_padded
         cell = rf'{pad}(?:"(?:[^"]++|"")*+"{pad}|(?!")[^{mark}\n]*+)'
         self._record = re.compile(rf"{cell}(?:{mark}{cell})*+\r?(?:\n|\Z)".encode())
@@ -124,14 +124,14 @@ class CsvFile(Lines):
     def check_start(self, head: bytes, start: int, is_all: bool) -> None:
         data = head[start:]
         records = records_of(data, self.ends(data, is_all))
-        if len(rows := pc.indices_nonzero(self.are_rows(records))) == 0:
+        if len(rows := records.filter(self.are_rows(records))) == 0:
             return
-        self._refuse_another_header(records.take(rows))
-        errors = self.decode(records.take(rows))[1]
+        self._refuse_another_header(rows)
+        errors = self.decode(rows)[1]
         if pc.match_substring(errors, "UTF-8").true_count > 1 and data.decode(errors="ignore").isascii():
             raise UnreadableFile(f"it is not in UTF-8: {_SAVE_AGAIN}")
         if len(errors) >= _ROWS_TO_JUDGE_BY and not errors.null_count:
-            first = records[rows[0].as_py()].as_py().decode(errors="replace")[:80]
+            first = rows[0].as_py().decode(errors="replace")[:80]
             raise UnreadableFile(f"its first {len(errors):,} rows are all bad, as {first!r} is: {errors[0]}")
 
     def _refuse_another_header(self, rows: pa.Array) -> None:
@@ -156,6 +156,11 @@ class CsvFile(Lines):
             errors = pc.if_else(pc.match_substring_regex(records, self._totals), "it is a row of totals", errors)
         columns = dict(zip(values.type.names, values.flatten(), strict=True))
         return pa.StructArray.from_arrays([columns[name] for name in self.type.names], fields=list(self.type)), errors
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        """Searches only when a number is decoded, since planning makes a `CsvFile` each time it looks at a file."""
+        return re.search(self._comma_amount.encode(), self._head) is not None
 
     def _tidy(self, field: ValueShape, texts: pa.Array) -> pa.Array:
         if field.name.startswith("#") and field.name not in self.type.names:  # nobody reads it
