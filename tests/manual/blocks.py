@@ -1,8 +1,10 @@
 """What runs each fenced block of the manual.
 
 A row is a page, a test, and some text from each of the page's blocks that the test runs. A test in this folder gets
-those blocks from the fixture `blocks`, in that order. A test elsewhere reads the page itself.
+those blocks from the fixture `blocks`, in that order. A test elsewhere calls `blocks_for`, or reads the page itself.
 """
+
+from tests.manual.pages import find
 
 SHOWN = "is output, a layout or a diagram"
 
@@ -87,3 +89,7 @@ ROWS = [
     ("schemas", SHOWN, ["error: "]),
     ("spark", SHOWN, ['{"version"']),
 ]
+
+
+def blocks_for(name):
+    return [find(page, text).text for page, test, texts in ROWS if test == name for text in texts]

@@ -5,8 +5,7 @@ import pytest
 from emberlog_broker.server.running import BrokerThread
 from emberlog_common.kafka.connection import Connection
 from emberlog_registry.server import RegistryThread
-from tests.manual.blocks import ROWS
-from tests.manual.pages import find
+from tests.manual.blocks import blocks_for
 from tests.manual.reader import Reader
 
 QUICK = {
@@ -19,7 +18,7 @@ QUICK = {
 
 @pytest.fixture
 def blocks(request):
-    return [find(page, text).text for page, test, texts in ROWS if test == request.node.name for text in texts]
+    return blocks_for(request.node.name)
 
 
 @pytest.fixture

@@ -14,18 +14,17 @@ from emberlog_broker.security.listener import peer_security
 from emberlog_broker.settings.resolution import BrokerSettings
 from emberlog_common.children import Child
 from emberlog_common.properties import parse_properties
-from tests.manual.pages import find
+from tests.manual.blocks import blocks_for
 from tests.support.waiting import free_port
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_secured_broker_from_nothing(tmp_path, monkeypatch):
+def test_a_secured_broker_from_nothing(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     port = str(free_port())
-    starts = ["umask", "listeners=", "--offline", "bootstrap.servers=127", "export", "acl deny", "ssl.truststore"]
-    blocks = [find("security", start).text.replace("9093", port) for start in starts]
+    blocks = [text.replace("9093", port) for text in blocks_for(request.node.name)]
     certificates, broker_file, start, admin_file, first_steps, more_acls, cluster_file = blocks
 
     def shell(script, stdin="PASSWORD\n"):
