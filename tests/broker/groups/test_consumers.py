@@ -166,6 +166,8 @@ def test_three_libraries_share_one_group(quick_broker, member, topic):
 
     def run_kafka_python():
         with closing(kafka.KafkaConsumer(topic, **settings)) as consumer:
+            # As a leader that has no metadata yet, it would assign nothing to anyone.
+            wait_for(lambda: consumer.partitions_for_topic(topic))
             while not done.is_set():
                 consumer.poll(50)
                 owned["kafka-python"] = {partition.partition for partition in consumer.assignment()}
